@@ -85,19 +85,12 @@ static bool parse_flags(Cli *cli, Login *login, GError **error)
 /* All of it, since Google's passwords are JSON files. */
 static char *read_piped_password(GError **error)
 {
-    g_autoptr(GBytes) bytes = fd_read_all(STDIN_FILENO, LARGEST_PASSWORD, "the password", error);
-    if (!bytes) {
+    char *password = fd_read_text(STDIN_FILENO, LARGEST_PASSWORD, "standard input", error);
+    if (!password) {
+        error_wrap(error, "cannot read the password");
         error_recode(error, ERROR_USAGE);
         return NULL;
     }
-    gsize length;
-    const char *text = g_bytes_get_data(bytes, &length);
-    if (strlen(text) != length) {
-        error_set(error, ERROR_USAGE, "the password holds NUL bytes");
-        error_hint(error, "if its file is UTF-16, save it again as UTF-8");
-        return NULL;
-    }
-    char *password = g_strdup(text_skip_byte_order_mark(text));
     text_drop_line_ends(password);
     return password;
 }

@@ -112,19 +112,16 @@ GBytes *file_read(int dir, const char *path, uint64_t limit, GError **error)
     return fd < 0 ? NULL : fd_read_all(fd, limit, path, error);
 }
 
+char *fd_read_text(int fd, uint64_t limit, const char *name, GError **error)
+{
+    g_autoptr(GBytes) content = fd_read_all(fd, limit, name, error);
+    return content ? text_decode(content, name, error) : NULL;
+}
+
 char *file_read_text(int dir, const char *path, uint64_t limit, GError **error)
 {
-    g_autoptr(GBytes) content = file_read(dir, path, limit, error);
-    if (!content)
-        return NULL;
-    gsize length;
-    const char *text = g_bytes_get_data(content, &length);
-    if (strlen(text) != length) {
-        error_set(error, ERROR_USAGE, "'%s' is not UTF-8 text: it holds NUL bytes", path);
-        error_hint(error, "if it is UTF-16, save it again as UTF-8");
-        return NULL;
-    }
-    return g_strdup(text);
+    auto_fd int fd = file_open(dir, path, O_RDONLY, error);
+    return fd < 0 ? NULL : fd_read_text(fd, limit, path, error);
 }
 
 bool file_write(int dir, const char *path, const void *data, size_t length, mode_t mode,

@@ -34,11 +34,13 @@ bool fd_write_sparse(int fd, uint64_t offset, const void *data, size_t length, c
 bool fd_copy(int from, int to, const char *name, GError **error);
 /* Reads to the end, refusing more than `limit` bytes. A NUL follows the data. */
 GBytes *fd_read_all(int fd, uint64_t limit, const char *name, GError **error);
+/* The same, through text_decode(). Every text file of a user's is read this way. */
+char *fd_read_text(int fd, uint64_t limit, const char *name, GError **error);
 
 /* open(2) with O_CLOEXEC; files are created 0666 before the umask. Returns -1 on failure. */
 int file_open(int dir, const char *path, int flags, GError **error);
 GBytes *file_read(int dir, const char *path, uint64_t limit, GError **error);
-/* The same, as a string. Refuses a file with NUL bytes, which is how UTF-16 shows. */
+/* The same, through text_decode(). */
 char *file_read_text(int dir, const char *path, uint64_t limit, GError **error);
 /* Writes in place, with exactly this mode. For files that nobody is reading yet. */
 bool file_write(int dir, const char *path, const void *data, size_t length, mode_t mode,

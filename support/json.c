@@ -27,8 +27,12 @@ json_t *json_text(const char *text)
 {
     if (!text)
         return json_null();
-    g_autofree char *valid = g_utf8_make_valid(text, -1);
-    return json_string(valid);
+    g_autoptr(GString) valid = g_string_new(NULL);
+    for (const char *bad; !g_utf8_validate(text, -1, &bad); text = bad + 1) {
+        g_string_append_len(valid, text, bad - text);
+        g_string_append_printf(valid, "\ufffd%02X", (guchar)*bad);
+    }
+    return json_string(g_string_append(valid, text)->str);
 }
 
 const char *json_get_text(const json_t *object, const char *key)

@@ -10,7 +10,10 @@ json_t *json_parse_bytes(GBytes *bytes, GError **error);
 /* Compact, with sorted keys: equal values give equal bytes. */
 GBytes *json_to_bytes(const json_t *value);
 
-/* A JSON string, with bytes that are not UTF-8 replaced; JSON null for NULL. */
+/*
+ * A JSON string; JSON null for NULL. A byte that is not UTF-8 is spelt as U+FFFD and its value in
+ * hexadecimal, so texts that differ only in such bytes still give different keys.
+ */
 json_t *json_text(const char *text);
 const char *json_get_text(const json_t *object, const char *key);
 json_int_t json_get_integer(const json_t *object, const char *key);

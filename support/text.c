@@ -120,6 +120,34 @@ const char *text_skip_byte_order_mark(const char *text)
     return g_str_has_prefix(text, mark) ? text + strlen(mark) : text;
 }
 
+/* NULL if a character is cut, malformed or NUL. Unlike iconv, this needs no module of the host. */
+static char *convert_utf16(const guint8 *bytes, size_t length, bool big_endian)
+{
+    glong count = (glong)(length / 2), converted;
+    g_autofree gunichar2 *units = g_new0(gunichar2, count + 1);
+    for (glong i = 0; i < count; i++, bytes += 2)
+        units[i] = (gunichar2)(bytes[!big_endian] << 8 | bytes[big_endian]);
+    g_autofree char *text = g_utf16_to_utf8(units, count, &converted, NULL, NULL);
+    return text && (size_t)converted * 2 == length ? g_steal_pointer(&text) : NULL;
+}
+
+char *text_decode(GBytes *content, const char *name, GError **error)
+{
+    gsize length;
+    const guint8 *bytes = g_bytes_get_data(content, &length) ?: "";
+    unsigned mark = length < 2 ? 0 : bytes[0] << 8 | bytes[1];
+    g_autofree char *text = NULL;
+    if (mark == 0xfeff || mark == 0xfffe)
+        text = convert_utf16(bytes, length, mark == 0xfeff);
+    else if (!memchr(bytes, '\0', length))
+        text = g_strndup((const char *)bytes, length);
+    if (text)
+        return g_strdup(text_skip_byte_order_mark(text));
+    error_set(error, ERROR_USAGE, "'%s' is neither UTF-8 nor UTF-16 with a byte order mark", name);
+    error_hint(error, "save it as UTF-8");
+    return NULL;
+}
+
 void text_drop_line_ends(char *text)
 {
     for (size_t length = strlen(text); length && strchr("\r\n", text[length - 1]);)

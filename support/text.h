@@ -4,6 +4,8 @@
 #include <glib.h>
 #include <stdbool.h>
 
+#include "support/error.h"
+
 /* A NULL-terminated list of borrowed strings, alive until the end of the enclosing block. */
 #define STRINGS(...) ((const char *const[]){ __VA_ARGS__, NULL })
 
@@ -23,6 +25,11 @@ void text_assign(char **slot, const char *value);
 /* A copy that is one line of valid UTF-8, and cannot steer a terminal. */
 char *text_make_printable(const char *text);
 
+/*
+ * A file's content as a string, with no byte order mark. UTF-16 that has one becomes UTF-8, and
+ * other bytes stay as they are. NUL is refused. `name` serves error messages.
+ */
+char *text_decode(GBytes *content, const char *name, GError **error);
 const char *text_skip_byte_order_mark(const char *text);
 /* Cuts off the line ends that finish `text`, and no other space. */
 void text_drop_line_ends(char *text);

@@ -319,8 +319,6 @@ YamlNode *yaml_node_parse(const char *file, const void *data, size_t length, GEr
 
 YamlNode *yaml_node_load(const char *path, GError **error)
 {
-    g_autoptr(GBytes) bytes = file_read(AT_FDCWD, path, YAML_MOST_BYTES, error);
-    if (!bytes)
-        return NULL;
-    return yaml_node_parse(path, g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes), error);
+    g_autofree char *text = file_read_text(AT_FDCWD, path, YAML_MOST_BYTES, error);
+    return text ? yaml_node_parse(path, text, strlen(text), error) : NULL;
 }

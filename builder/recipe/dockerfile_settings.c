@@ -8,6 +8,21 @@
 
 typedef void (*PairSetter)(Section *section, const char *name, const char *value);
 
+/* The config is JSON, which cannot hold other bytes. */
+static bool require_utf8(const char *text, GError **error)
+{
+    if (g_utf8_validate(text, -1, NULL))
+        return true;
+    error_set(error, ERROR_USAGE, "an image's settings must be UTF-8, and this is not");
+    return error_hint(error, "save the Dockerfile as UTF-8, and give build arguments in it");
+}
+
+static char *expand(Translation *translation, const char *text, GError **error)
+{
+    g_autofree char *expanded = expander_expand(&translation->expander, text, error);
+    return expanded && require_utf8(expanded, error) ? g_steal_pointer(&expanded) : NULL;
+}
+
 static void set_variable(Section *section, const char *name, const char *value)
 {
     config_set_env(section->config, name, value);
@@ -23,12 +38,11 @@ static bool set_pair(Translation *translation, const char *text, size_t name_len
                      const char *value_text, PairSetter set, GError **error)
 {
     g_autofree char *written = g_strndup(text, name_length);
-    g_autofree char *name = expander_expand(&translation->expander, written, error);
-    g_autofree char *value =
-        name ? expander_expand(&translation->expander, value_text, error) : NULL;
+    g_autofree char *name = expand(translation, written, error);
+    g_autofree char *value = name ? expand(translation, value_text, error) : NULL;
     if (!value)
         return false;
-    if (!*name || strchr(name, '=') || !g_utf8_validate(name, -1, NULL))
+    if (!*name || strchr(name, '='))
         return error_set(error, ERROR_USAGE, "'%s' is not a name", name);
     set(translation->section, name, value);
     return true;
@@ -105,8 +119,7 @@ static bool read_shell(Translation *translation, GError **error)
 
 static bool set_text(Translation *translation, const char *setting, GError **error)
 {
-    g_autofree char *text =
-        expander_expand(&translation->expander, translation->instruction->rest, error);
+    g_autofree char *text = expand(translation, translation->instruction->rest, error);
     if (text)
         config_take(translation->section->config, setting, json_text(text));
     return text != NULL;
@@ -133,8 +146,7 @@ static bool read_stopsignal(Translation *translation, GError **error)
 static bool read_workdir(Translation *translation, GError **error)
 {
     json_t *config = translation->section->config;
-    g_autofree char *path =
-        expander_expand(&translation->expander, translation->instruction->rest, error);
+    g_autofree char *path = expand(translation, translation->instruction->rest, error);
     if (!path)
         return false;
     g_autofree char *joined = g_build_path(
@@ -154,8 +166,7 @@ static void add_to_set(json_t *config, const char *setting, GStrv members)
 
 static bool read_expose(Translation *translation, GError **error)
 {
-    g_autofree char *text =
-        expander_expand(&translation->expander, translation->instruction->rest, error);
+    g_autofree char *text = expand(translation, translation->instruction->rest, error);
     if (!text)
         return false;
     g_auto(GStrv) words = dockerfile_split_blanks(text);
@@ -178,6 +189,9 @@ static bool read_volume(Translation *translation, GError **error)
         return false;
     if (g_strv_contains((const char *const *)paths, ""))
         return error_set(error, ERROR_USAGE, "a volume's path is empty");
+    g_autofree char *all = g_strjoinv(" ", paths);
+    if (!require_utf8(all, error))
+        return false;
     add_to_set(translation->section->config, "Volumes", paths);
     return true;
 }
@@ -296,6 +310,8 @@ bool translate_setting(Translation *translation, GError **error)
         { "WORKDIR", read_workdir },
     };
     const char *keyword = translation->instruction->keyword;
+    if (!g_str_equal(keyword, "ARG") && !require_utf8(translation->instruction->rest, error))
+        return false;
     for (size_t i = 0; i < G_N_ELEMENTS(settings); i++) {
         if (g_str_equal(keyword, settings[i].keyword))
             return settings[i].read(translation, error);

@@ -274,15 +274,8 @@ static bool read_dockerfile(Plan *plan, GError **error)
         text_assign(&plan->file, PLAN_STDIN);
     auto_fd int fd =
         is_piped ? dup(STDIN_FILENO) : file_open(AT_FDCWD, plan->file, O_RDONLY, error);
-    g_autoptr(GBytes) bytes =
-        fd < 0 ? NULL : fd_read_all(fd, LARGEST_DOCKERFILE, plan->file, error);
-    if (!bytes)
-        return false;
-    const char *text = g_bytes_get_data(bytes, NULL) ?: "";
-    if (strlen(text) == g_bytes_get_size(bytes))
-        return dockerfile_read(text, plan, error);
-    error_set(error, ERROR_USAGE, "'%s' has NUL bytes, as UTF-16 does", plan->file);
-    return error_hint(error, "save it as UTF-8");
+    g_autofree char *text = fd < 0 ? NULL : fd_read_text(fd, LARGEST_DOCKERFILE, plan->file, error);
+    return text && dockerfile_read(text, plan, error);
 }
 
 static bool read_plan(Plan *plan, GError **error)

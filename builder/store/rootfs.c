@@ -163,8 +163,7 @@ int rootfs_open(const Rootfs *rootfs, const char *path, GError **error)
 char *rootfs_read_text(const Rootfs *rootfs, const char *path, GError **error)
 {
     auto_fd int fd = rootfs_open(rootfs, path, error);
-    g_autoptr(GBytes) content = fd < 0 ? NULL : fd_read_all(fd, 64 * MIB, path, error);
-    return content ? g_strdup(g_bytes_get_data(content, NULL)) : NULL;
+    return fd < 0 ? NULL : fd_read_text(fd, 64 * MIB, path, error);
 }
 
 GPtrArray *rootfs_list(const Rootfs *rootfs, const char *path, GError **error)

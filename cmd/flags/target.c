@@ -58,15 +58,10 @@ static bool read_paste(const char *file, Target *target, GError **error)
 {
     bool piped = g_str_equal(file, "-");
     const char *source = piped ? "standard input" : file;
-    g_autoptr(GBytes) bytes = piped ? fd_read_all(STDIN_FILENO, LARGEST_PASTE, source, error)
-                                    : file_read(AT_FDCWD, file, LARGEST_PASTE, error);
-    if (!bytes)
+    g_autofree char *text = piped ? fd_read_text(STDIN_FILENO, LARGEST_PASTE, source, error)
+                                  : file_read_text(AT_FDCWD, file, LARGEST_PASTE, error);
+    if (!text)
         return error_recode(error, ERROR_USAGE);
-    const char *text = g_bytes_get_data(bytes, NULL) ?: "";
-    if (strlen(text) != g_bytes_get_size(bytes)) {
-        error_set(error, ERROR_USAGE, "%s has NUL bytes, as UTF-16 does", source);
-        return error_hint(error, "save it as UTF-8");
-    }
     return nvidia_smi_read(text, source, target, error);
 }
 

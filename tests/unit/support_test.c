@@ -2,6 +2,7 @@
 
 #include <errno.h>
 
+#include "support/digest.h"
 #include "support/parallel.h"
 #include "support/sink.h"
 #include "support/size.h"
@@ -100,6 +101,50 @@ TEST(first_failed_job_cancels_the_rest)
     assert_int_equal(ran, 3);
 }
 
+#define BYTES(literal) literal, sizeof(literal) - 1
+
+TEST(text_is_decoded_by_its_byte_order_mark)
+{
+    static const struct {
+        const char *bytes;
+        size_t length;
+        const char *text;
+    } cases[] = {
+        { BYTES(""), "" },
+        { BYTES("\xff\xfe"), "" },
+        { BYTES("\xef\xbb\xbfx\xc3\xa9"), "x\u00e9" },
+        { BYTES("x\xe9"), "x\xe9" },
+        { BYTES("\xff\xfex\0\xe9\0\x3d\xd8\x80\xde"), "x\u00e9\U0001f680" },
+        { BYTES("\xfe\xff\0x\0\xe9\xd8\x3d\xde\x80"), "x\u00e9\U0001f680" },
+        { BYTES("x\0y\0"), NULL },
+        { BYTES("\xff\xfex\0y"), NULL },
+        { BYTES("\xff\xfex\0\x3d\xd8"), NULL },
+        { BYTES("\xff\xfe\x80\xdex\0"), NULL },
+        { BYTES("\xff\xfe\0\0x\0\0\0"), NULL },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(GError) error = NULL;
+        g_autoptr(GBytes) content = g_bytes_new_static(cases[i].bytes, cases[i].length);
+        g_autofree char *text = text_decode(content, "file", &error);
+        if (cases[i].text)
+            assert_string_equal(text, cases[i].text);
+        else
+            assert_error(error, ERROR_USAGE, "'file' is neither UTF-8 nor", "save it as UTF-8");
+    }
+}
+
+TEST(keys_tell_apart_bytes_that_are_not_utf8)
+{
+    g_autoptr(GHashTable) keys = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    const char *const *texts = STRINGS("x\xe9", "x\xe8", "x\xe9\xe9", "x\ufffd", "x\\xE9", "x");
+    for (; *texts; texts++) {
+        json_auto_t *value = json_text(*texts);
+        assert_true(g_hash_table_add(keys, g_strdup(digest_of_json(value).text)));
+    }
+    json_auto_t *valid = json_text("x\u00e9\ufffd");
+    assert_string_equal(json_string_value(valid), "x\u00e9\ufffd");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -109,6 +154,8 @@ int main(void)
         cmocka_unit_test(sizes_print_with_three_digits),
         cmocka_unit_test(nearest_spelling_is_offered_only_when_close),
         cmocka_unit_test(lines_split_on_every_line_end),
+        cmocka_unit_test(text_is_decoded_by_its_byte_order_mark),
+        cmocka_unit_test(keys_tell_apart_bytes_that_are_not_utf8),
         cmocka_unit_test(verification_rejects_other_short_and_long_content),
         cmocka_unit_test(first_failed_job_cancels_the_rest),
     };
