@@ -2,18 +2,29 @@
 
 #include "builder/store/fingerprint.h"
 #include "builder/store/layer.h"
-#include "builder/store/tree_scan.h"
+#include "builder/store/watch.h"
 #include "image/config.h"
 #include "support/idmap.h"
 
 #define RECORD_KIND "folders"
 
+static bool watch_path(const char *path, const struct stat *status, void *watch)
+{
+    watch_add(watch, path, status);
+    return true;
+}
+
 static Layer *pack_directory(const Site *site, const Tree *tree, GError **error)
 {
-    g_autoptr(GPtrArray) entries = tree_scan(tree, error);
+    g_autoptr(Watch) watch = watch_new(tree);
+    g_autoptr(GPtrArray) entries = tree_scan_below(tree, "", watch_path, watch, error);
     if (!entries)
         return NULL;
+    watch_settle(watch);
+    Compression compression = { COMPRESSION_GZIP, 1 };
+    g_autofree char *packing = compression_to_text(compression);
     g_autoptr(Hasher) hasher = hasher_new();
+    hasher_add(hasher, packing, strlen(packing) + 1);
     for (guint i = 0; i < entries->len; i++) {
         Entry *entry = entries->pdata[i];
         /* From inside a user namespace, the host's root is nobody. */
@@ -28,11 +39,13 @@ static Layer *pack_directory(const Site *site, const Tree *tree, GError **error)
     if (layer)
         return g_steal_pointer(&layer);
 
-    g_autoptr(Compressor) compressor =
-        compressor_new((Compression){ COMPRESSION_GZIP, 1 }, site->jobs);
+    g_autoptr(Compressor) compressor = compressor_new(compression, site->jobs);
     g_autoptr(Meter) meter = meter_new("packed", 0);
     if (!(layer = layer_pack(site->store, tree, entries, compressor, meter, error)))
         return NULL;
+    /* The layer serves this command, but is no longer what the key describes. */
+    if (!watch_confirm(watch, NULL, NULL, NULL))
+        return g_steal_pointer(&layer);
     json_auto_t *record = layer_to_json(layer);
     return store_write_record(site->store, RECORD_KIND, &key, record, error)
                ? g_steal_pointer(&layer)

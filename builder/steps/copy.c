@@ -233,14 +233,36 @@ json_t *copy_describe(const Copy *copy, GError **error)
                      json_from_strv((const char *const *)request->excludes));
 }
 
-static bool run_copy(const Rootfs *below, Tree *draft, void *copy, GError **error)
+bool copy_confirm(const Copy *copy, Evaluation *evaluation)
 {
-    return copy_write(copy, below, draft, error);
+    for (guint i = 0; i < copy->contexts->len; i++) {
+        g_autoptr(GError) change = NULL;
+        if (!context_confirm(copy->contexts->pdata[i], &change)) {
+            evaluation_forgo_cache(evaluation, change);
+            return false;
+        }
+    }
+    return true;
+}
+
+typedef struct {
+    const Copy *copy;
+    Evaluation *evaluation;
+} CopyAction;
+
+static bool run_copy(const Rootfs *below, Tree *draft, void *context, GError **error)
+{
+    const CopyAction *action = context;
+    if (!copy_write(action->copy, below, draft, error))
+        return false;
+    copy_confirm(action->copy, action->evaluation);
+    return true;
 }
 
 bool copy_apply(Evaluation *evaluation, const CopyStep *step, const char *title, GError **error)
 {
     g_autoptr(Copy) copy = copy_gather(step, error);
     json_auto_t *inputs = copy ? copy_describe(copy, error) : NULL;
-    return inputs && evaluation_apply_to_outline(evaluation, title, inputs, run_copy, copy, error);
+    return inputs && evaluation_apply_to_outline(evaluation, title, inputs, run_copy,
+                                                 &(CopyAction){ copy, evaluation }, error);
 }

@@ -9,6 +9,7 @@ typedef struct {
     const Site *site;
     const Plan *plan;
     GHashTable *evaluations; /* Stage -> Evaluation */
+    Evaluation *own;         /* that of the step's stage */
 } Supply;
 
 typedef struct {
@@ -33,3 +34,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Copy, copy_free)
 /* For cache keys: all that decides what copy_write() does. */
 json_t *copy_describe(const Copy *copy, GError **error);
 bool copy_write(const Copy *copy, const Rootfs *below, Tree *draft, GError **error);
+/* After writing: whether that was what copy_describe() described. If not, the step is not cached.
+ */
+bool copy_confirm(const Copy *copy, Evaluation *evaluation);

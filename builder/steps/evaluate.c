@@ -318,7 +318,7 @@ static void leave_for_inspection(const Step *step)
 bool evaluate_stage(const Evaluator *evaluator, const StageWork *work, GError **error)
 {
     Evaluation *evaluation = g_hash_table_lookup(work->evaluations, work->stage);
-    const Supply supply = { evaluator->site, evaluator->plan, work->evaluations };
+    const Supply supply = { evaluator->site, evaluator->plan, work->evaluations, evaluation };
     json_auto_t *planned = work->only_pins ? json_object() : NULL;
     for (guint i = 0; i < work->stage->operations->len; i++) {
         const Operation *operation = work->stage->operations->pdata[i];

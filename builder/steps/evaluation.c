@@ -9,6 +9,7 @@
 #include "image/config.h"
 #include "support/file.h"
 #include "support/idmap.h"
+#include "support/text.h"
 
 Evaluation *evaluation_new(const Site *site, Image *base, bool no_cache)
 {
@@ -64,6 +65,8 @@ void evaluation_free(Evaluation *evaluation)
 {
     if (!evaluation)
         return;
+    tree_unref(evaluation->failed_draft);
+    g_free(evaluation->failed_title);
     inventory_free(evaluation->inventory);
     rootfs_free(evaluation->outline);
     rootfs_free(evaluation->rootfs);
@@ -191,8 +194,16 @@ static Snapshot *run_step(Evaluation *evaluation, const Digest *key, const Chang
     g_autoptr(Tree) draft = below ? tree_draft_new(store, error) : NULL;
     g_autoptr(GTimer) timer = g_timer_new();
     bool empty;
-    if (!draft || !change->action(below, draft, change->context, error) ||
-        !tree_normalise(draft, below, &empty, error))
+    if (!draft)
+        return NULL;
+    evaluation->forgoes_cache = false;
+    if (!change->action(below, draft, change->context, error)) {
+        tree_unref(evaluation->failed_draft);
+        evaluation->failed_draft = g_steal_pointer(&draft);
+        text_assign(&evaluation->failed_title, change->title);
+        return NULL;
+    }
+    if (!tree_normalise(draft, below, &empty, error))
         return NULL;
     json_auto_t *tally = evaluation->slim ? slim_tally_new() : NULL;
     if (tally && !slim_step(evaluation, change, below, draft, tally, error))
@@ -205,10 +216,19 @@ static Snapshot *run_step(Evaluation *evaluation, const Digest *key, const Chang
         return NULL;
     json_auto_t *record = json_pack("{s:s, s:O*, s:O*}", "tree", snapshot->id.text, "env",
                                     config_get(evaluation->config, "Env"), "slim", tally);
-    if (!store_write_record(store, RECORDS_STEPS, key, record, error))
+    if (!evaluation->forgoes_cache && !store_write_record(store, RECORDS_STEPS, key, record, error))
         return NULL;
     progress_note("done in %.1f s", g_timer_elapsed(timer, NULL));
     return g_steal_pointer(&snapshot);
+}
+
+static void add_snapshot(Evaluation *evaluation, Snapshot *snapshot)
+{
+    g_ptr_array_add(evaluation->snapshots, snapshot);
+    if (!snapshot_is_empty(snapshot))
+        evaluation->top = snapshot->id;
+    g_clear_pointer(&evaluation->outline, rootfs_free);
+    g_clear_pointer(&evaluation->inventory, inventory_free);
 }
 
 static bool apply_change(Evaluation *evaluation, const Change *change, const json_t *inputs,
@@ -227,11 +247,7 @@ static bool apply_change(Evaluation *evaluation, const Change *change, const jso
     Snapshot *snapshot = evaluation->no_cache ? NULL : recall_step(evaluation, &key, change->title);
     if (!snapshot && !(snapshot = run_step(evaluation, &key, change, error)))
         return false;
-    g_ptr_array_add(evaluation->snapshots, snapshot);
-    if (!snapshot_is_empty(snapshot))
-        evaluation->top = snapshot->id;
-    g_clear_pointer(&evaluation->outline, rootfs_free);
-    g_clear_pointer(&evaluation->inventory, inventory_free);
+    add_snapshot(evaluation, snapshot);
     return true;
 }
 
@@ -247,6 +263,29 @@ bool evaluation_apply_to_outline(Evaluation *evaluation, const char *title, cons
 {
     Change change = { title, evaluation_get_outline, action, context };
     return apply_change(evaluation, &change, inputs, error);
+}
+
+void evaluation_forgo_cache(Evaluation *evaluation, const GError *reason)
+{
+    if (!evaluation->forgoes_cache)
+        progress_note("%s, so this step is not cached", reason->message);
+    evaluation->forgoes_cache = true;
+}
+
+bool evaluation_keep_failed_step(Evaluation *evaluation, GError **error)
+{
+    g_autoptr(Tree) draft = g_steal_pointer(&evaluation->failed_draft);
+    if (!draft)
+        return true;
+    const Rootfs *below = evaluation_get_outline(evaluation, error);
+    bool empty;
+    if (!below || !tree_normalise(draft, below, &empty, error))
+        return false;
+    Snapshot *snapshot = snapshot_commit(evaluation->site->store, empty ? NULL : draft,
+                                         evaluation->failed_title, error);
+    if (snapshot)
+        add_snapshot(evaluation, snapshot);
+    return snapshot != NULL;
 }
 
 bool evaluation_require_native(const Evaluation *evaluation, GError **error)

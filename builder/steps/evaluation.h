@@ -29,6 +29,9 @@ typedef struct {
     guint snapshots_stacked;
     Rootfs *outline;
     Inventory *inventory;
+    bool forgoes_cache; /* for the step under way */
+    Tree *failed_draft;
+    char *failed_title;
 } Evaluation;
 
 /* Consumes `base`. */
@@ -60,6 +63,15 @@ bool evaluation_apply(Evaluation *evaluation, const char *title, const json_t *i
 /* The same for an action to which an outline of the files below is enough. */
 bool evaluation_apply_to_outline(Evaluation *evaluation, const char *title, const json_t *inputs,
                                  StepAction action, void *context, GError **error);
+
+/*
+ * For an action that met other files than its inputs describe, as context_confirm() tells. Its
+ * result serves this build alone.
+ */
+void evaluation_forgo_cache(Evaluation *evaluation, const GError *reason);
+
+/* After an action has failed, makes what it had written the last snapshot. No key leads to that. */
+bool evaluation_keep_failed_step(Evaluation *evaluation, GError **error);
 
 /* Fails, with ERROR_USAGE, if this host cannot run the image's programs. */
 bool evaluation_require_native(const Evaluation *evaluation, GError **error);

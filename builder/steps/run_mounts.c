@@ -20,6 +20,7 @@ typedef struct {
 
 struct RunMounts {
     const Store *store;
+    Evaluation *evaluation;
     Credentials credentials;
     GArray *slots;
     /* While it runs. */
@@ -105,8 +106,8 @@ RunMounts *run_mounts_gather(const GPtrArray *wanted, const Supply *supply, Cred
                              json_t *inputs, GError **error)
 {
     g_autoptr(RunMounts) mounts = g_new0(RunMounts, 1);
-    *mounts = (RunMounts){ supply->site->store, credentials, g_array_new(FALSE, TRUE, sizeof(Slot)),
-                           .secrets = g_ptr_array_new() };
+    *mounts = (RunMounts){ supply->site->store, supply->own, credentials,
+                           g_array_new(FALSE, TRUE, sizeof(Slot)), .secrets = g_ptr_array_new() };
     g_array_set_clear_func(mounts->slots, slot_clear);
     g_array_set_size(mounts->slots, wanted->len);
     for (guint i = 0; i < wanted->len; i++) {
@@ -131,7 +132,10 @@ static bool lend_files(const RunMounts *mounts, Slot *slot, GError **error)
     if (!(slot->files = tree_draft_new(mounts->store, error)))
         return false;
     slot->host_path = tree_dup_host_path(slot->files, COPY_NAME);
-    return copy_write(slot->copy, nothing, slot->files, error);
+    if (!copy_write(slot->copy, nothing, slot->files, error))
+        return false;
+    copy_confirm(slot->copy, mounts->evaluation);
+    return true;
 }
 
 static bool set_access(const char *path, const RunMount *wanted, GError **error)
@@ -141,14 +145,19 @@ static bool set_access(const char *path, const RunMount *wanted, GError **error)
 }
 
 /* The files are moved into place only once they are complete. */
-static bool seed_cache(const Slot *slot, const char *home, GError **error)
+static bool seed_cache(const RunMounts *mounts, Slot *slot, const char *home, GError **error)
 {
     g_autoptr(Rootfs) nothing = rootfs_new();
     g_autoptr(TempDir) folder = temp_dir_new(home, error);
     g_autoptr(Tree) draft = folder ? tree_wrap(folder, error) : NULL;
-    return draft && copy_write(slot->copy, nothing, draft, error) &&
-           (renameat(draft->fd, COPY_NAME, AT_FDCWD, slot->host_path) == 0 ||
-            error_errno(error, "cannot write '%s'", slot->host_path));
+    if (!draft || !copy_write(slot->copy, nothing, draft, error))
+        return false;
+    if (copy_confirm(slot->copy, mounts->evaluation))
+        return renameat(draft->fd, COPY_NAME, AT_FDCWD, slot->host_path) == 0 ||
+               error_errno(error, "cannot write '%s'", slot->host_path);
+    /* The cache is named after other files than these, so this step gets a copy of its own. */
+    g_clear_pointer(&slot->host_path, g_free);
+    return lend_files(mounts, slot, error);
 }
 
 static bool lend_cache(const RunMounts *mounts, Slot *slot, GError **error)
@@ -158,6 +167,8 @@ static bool lend_cache(const RunMounts *mounts, Slot *slot, GError **error)
                                       wanted->uid, wanted->gid, slot->content.text);
     Digest key = digest_of_json(identity);
     g_autofree char *name = g_strconcat("mount-", digest_get_hex(&key), NULL);
+    if (mounts->evaluation->no_cache && !store_renew_cache_dir(mounts->store, name, error))
+        return false;
     g_autofree char *home = store_dup_cache_dir(mounts->store, name, error);
     if (!home)
         return false;
@@ -165,7 +176,8 @@ static bool lend_cache(const RunMounts *mounts, Slot *slot, GError **error)
     if (!slot->copy)
         return set_access(home, wanted, error);
     auto_fd int lock = store_lock_key(mounts->store, &key, error);
-    return lock >= 0 && (access(slot->host_path, F_OK) == 0 || seed_cache(slot, home, error));
+    return lock >= 0 &&
+           (access(slot->host_path, F_OK) == 0 || seed_cache(mounts, slot, home, error));
 }
 
 static bool lend_file(const RunMounts *mounts, Slot *slot, const void *data, size_t length,

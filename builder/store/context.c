@@ -1,7 +1,7 @@
 #include "builder/store/context.h"
 
 #include "builder/store/host_path.h"
-#include "builder/store/tree_scan.h"
+#include "builder/store/watch.h"
 #include "support/file.h"
 #include "support/root.h"
 #include "support/text.h"
@@ -13,6 +13,7 @@ struct Context {
     Rootfs *files;
     IgnoreList *ignored;
     struct stat store, trees;
+    Watch *watch; /* NULL for files that are cukiln's own */
 };
 
 static Context *context_new(const Rootfs *below, Tree *top, const char *kind, const char *name)
@@ -45,6 +46,7 @@ Context *context_open_for(const char *directory, const char *dockerfile, const S
     g_autoptr(Context) context = context_of_folder(directory, error);
     if (!context)
         return NULL;
+    context->watch = watch_new(context_get_tree(context));
     (void)stat(store_get_dir(store), &context->store);
     (void)stat(store_get_trees_dir(store), &context->trees);
 
@@ -71,6 +73,7 @@ void context_free(Context *context)
     if (!context)
         return;
     g_free(context->name);
+    watch_free(context->watch);
     rootfs_free(context->files);
     ignore_list_free(context->ignored);
     g_free(context);
@@ -108,6 +111,12 @@ static bool is_visible(const Context *context, const char *path, const struct st
 {
     return !same_file(status, &context->store) && !same_file(status, &context->trees) &&
            may_admit(context->ignored, path, status);
+}
+
+static bool can_be_copied(const char *path, const struct stat *status, void *context)
+{
+    return !S_ISCHR(status->st_mode) && !S_ISBLK(status->st_mode) && !S_ISSOCK(status->st_mode) &&
+           is_visible(context, path, status);
 }
 
 static bool match_is_visible(const Context *context, const char *match)
@@ -166,9 +175,11 @@ static bool select_path(const Selection *selection, const char *path, GError **e
     struct stat status;
     if (!tree || fstatat(tree->fd, path, &status, AT_SYMLINK_NOFOLLOW) < 0)
         return error_errno(error, "cannot read '%s'", path);
-    if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode) || S_ISSOCK(status.st_mode) ||
-        !is_visible(context, path, &status) || !may_admit(selection->unwanted, below_top, &status))
+    if (!can_be_copied(path, &status, (Context *)context) ||
+        !may_admit(selection->unwanted, below_top, &status))
         return true;
+    if (context->watch)
+        watch_add(context->watch, path, &status);
     Entry *entry = tree_read_entry(tree, path, error);
     if (!entry)
         return false;
@@ -200,7 +211,7 @@ static bool select_below(const Selection *selection, const char *directory, GErr
 GPtrArray *context_select(const Context *context, const char *match, const IgnoreList *unwanted,
                           GError **error)
 {
-    struct stat status;
+    struct stat status = { 0 };
     g_autofree char *path = rootfs_resolve(context->files, match, error);
     if (!path)
         return NULL;
@@ -211,13 +222,23 @@ GPtrArray *context_select(const Context *context, const char *match, const Ignor
     g_autoptr(GPtrArray) entries = g_ptr_array_new_with_free_func((GDestroyNotify)entry_free);
     g_ptr_array_add(entries, top);
     Selection selection = { context, unwanted, path[1] ? strlen(path) : 0, entries };
-    return top->kind != ENTRY_DIRECTORY || select_below(&selection, top->path, error)
-               ? g_steal_pointer(&entries)
-               : NULL;
+    if (top->kind == ENTRY_DIRECTORY && !select_below(&selection, top->path, error))
+        return NULL;
+    if (context->watch) {
+        watch_add(context->watch, top->path, &status);
+        watch_settle(context->watch);
+    }
+    return g_steal_pointer(&entries);
 }
 
 GPtrArray *context_scan(const Context *context, const char *match, GError **error)
 {
     g_autoptr(IgnoreList) nothing = ignore_list_parse("", "", NULL);
     return context_select(context, match, nothing, error);
+}
+
+bool context_confirm(const Context *context, GError **error)
+{
+    return !context->watch ||
+           watch_confirm(context->watch, can_be_copied, (Context *)context, error);
 }

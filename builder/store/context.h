@@ -35,3 +35,10 @@ GPtrArray *context_scan(const Context *context, const char *match, GError **erro
 /* The same, less what `unwanted` excludes. Its patterns start at the match. */
 GPtrArray *context_select(const Context *context, const char *match, const IgnoreList *unwanted,
                           GError **error);
+
+/*
+ * Whether all that those two have listed of this context is still as it was then. A step keeps the
+ * context open from the making of its key, and asks once it has read the files. The error names
+ * one that changed, and then the step's result must not be cached under that key.
+ */
+bool context_confirm(const Context *context, GError **error);

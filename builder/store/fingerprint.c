@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 
+#include "builder/store/watch.h"
 #include "support/file.h"
 #include "support/size.h"
 
@@ -11,9 +12,10 @@
 static Digest identity_of(const struct stat *status)
 {
     json_auto_t *identity =
-        json_pack("[IIIIII]", (json_int_t)status->st_dev, (json_int_t)status->st_ino,
+        json_pack("[IIIIIII]", (json_int_t)status->st_dev, (json_int_t)status->st_ino,
                   (json_int_t)status->st_size, (json_int_t)status->st_mtime,
-                  (json_int_t)status->st_ctim.tv_sec, (json_int_t)status->st_ctim.tv_nsec);
+                  (json_int_t)status->st_mtim.tv_nsec, (json_int_t)status->st_ctim.tv_sec,
+                  (json_int_t)status->st_ctim.tv_nsec);
     return digest_of_json(identity);
 }
 
@@ -24,19 +26,25 @@ bool fingerprint_content(const Store *store, const Tree *tree, const char *path,
     auto_fd int fd = file_open(tree->fd, path, O_RDONLY | O_NOFOLLOW, error);
     if (fd < 0)
         return false;
-    /* A file written this very second could change again with no new time to show for it. */
+    /* A file that was just written could change again with no new time. FAT's tick is 2 s. */
     bool lasting = fstat(fd, &status) == 0 && (uint64_t)status.st_size >= SMALLEST_REMEMBERED &&
-                   status.st_ctime < time(NULL) - 1;
+                   status.st_ctime < time(NULL) - 2;
     Digest identity = lasting ? identity_of(&status) : (Digest){ "" };
     json_auto_t *known = lasting ? store_read_record(store, RECORD_KIND, &identity) : NULL;
     if (digest_parse(json_get_text(known, "digest"), digest, NULL))
         return true;
 
+    /* Writes through mmap() give a file a new time only if the page was clean. */
+    if (lasting)
+        (void)fdatasync(fd);
     g_autoptr(Sink) hash = sink_sha256_new(NULL, digest, NULL);
     if (!sink_write_fd(hash, fd, path, error) || !sink_finish(hash, error))
         return false;
+    struct stat after;
+    if (!lasting || fstat(fd, &after) < 0 || !status_is_unchanged(&status, &after))
+        return true;
     json_auto_t *record = json_pack("{s:s}", "digest", digest->text);
-    return !lasting || store_write_record(store, RECORD_KIND, &identity, record, error);
+    return store_write_record(store, RECORD_KIND, &identity, record, error);
 }
 
 static void add_field(Hasher *hasher, const void *data, size_t length)

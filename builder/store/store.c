@@ -31,6 +31,7 @@ struct Store {
     Remote *remote;
     Soundness *soundness;
     UsedRecords *used;
+    GHashTable *renewed; /* the names of cache folders */
 };
 
 static bool check_format(const Store *store, GError **error)
@@ -130,6 +131,7 @@ Store *store_open(const char *dir, const char *work_dir, const Network *network,
     store->trees_dir = g_build_filename(work, "trees", NULL);
     store->remote = remote_new(network);
     store->soundness = soundness_new();
+    store->renewed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     store->used = g_new0(UsedRecords, 1);
     g_mutex_init(&store->used->lock);
     store->used->keys = json_object();
@@ -150,6 +152,7 @@ void store_free(Store *store)
     g_mutex_clear(&store->used->lock);
     json_decref(store->used->keys);
     g_free(store->used);
+    g_hash_table_unref(store->renewed);
     scratch_free(store->blob_scratch);
     scratch_free(store->tree_scratch);
     janitor_free(store->janitor);
@@ -168,7 +171,7 @@ void store_start_janitor(Store *store)
 
 bool store_has_company(const Store *store)
 {
-    return scratch_has_company(store->tree_scratch);
+    return scratch_has_company(store->tree_scratch) || scratch_has_company(store->blob_scratch);
 }
 
 const char *store_get_temp_dir(const Store *store)
@@ -209,6 +212,21 @@ char *store_dup_cache_dir(const Store *store, const char *name, GError **error)
     g_autofree char *path = g_build_filename(parent, name, NULL);
     path_touch(path);
     return directory_make(path, error) ? g_steal_pointer(&path) : NULL;
+}
+
+bool store_renew_cache_dir(const Store *store, const char *name, GError **error)
+{
+    if (!g_hash_table_add(store->renewed, g_strdup(name)))
+        return true;
+    g_autofree char *path = store_dup_cache_dir(store, name, error);
+    if (!path)
+        return false;
+    g_autofree char *unique = g_uuid_string_random();
+    g_autofree char *aside = g_strconcat(path, "-", unique, NULL);
+    if (rename(path, aside) < 0 && errno != ENOENT)
+        return error_errno(error, "cannot empty '%s'", path);
+    /* Another build may have it mounted, so in company it is left to gc. */
+    return store_has_company(store) || path_remove(AT_FDCWD, aside, error);
 }
 
 int store_lock_key(const Store *store, const Digest *key, GError **error)

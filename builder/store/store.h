@@ -35,7 +35,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_free)
 
 /* Has the scratch folders removed even if this process is killed. Must come before any thread. */
 void store_start_janitor(Store *store);
-/* Whether another process has the trees' folder open. */
+/* Whether another process has the store or the trees' folder open. */
 bool store_has_company(const Store *store);
 
 /* This process's scratch folder, on the same disk as the trees. Removed with the Store. */
@@ -48,6 +48,8 @@ Remote *store_get_remote(const Store *store);
 Soundness *store_get_soundness(const Store *store);
 /* A lasting folder for downloads that belong to no image, such as a solver. Made if missing. */
 char *store_dup_cache_dir(const Store *store, const char *name, GError **error);
+/* Empties such a folder, the first time that this process asks. One thread at a time may. */
+bool store_renew_cache_dir(const Store *store, const char *name, GError **error);
 
 /* Waits until nobody else works on `key`. Closing the descriptor releases the lock. */
 int store_lock_key(const Store *store, const Digest *key, GError **error);
