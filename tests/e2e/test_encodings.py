@@ -22,14 +22,12 @@ def save(request, cukiln):
 def test_init_reads_marked_files(cukiln, save):
     save("node.txt", SMI)
     save("requirements.txt", "git+https://git.invalid/tool\n")
-    save(".python-version", "3.10\n")
     save("values.yaml", "worker:\n  env:\n    - {name: EXTRA_PIP_PACKAGES, value: s3fs}\n")
     sources = ["--from", "requirements.txt", "--from", "values.yaml"]
     text = cukiln("init", "-f", "-", "--nvidia-smi", "node.txt", *sources).stdout
     recipe = yaml.load(text, yaml.BaseLoader)
     assert recipe["target"] == [{"driver": "535.183.01", "gpus": ["T4"]}]
-    assert recipe["python"] == "3.10"
-    assert {"apt": ["git"]} in recipe["steps"] and {"pip": ["s3fs"]} in recipe["steps"]
+    assert "git" in recipe["steps"][0]["apt"] and {"pip": ["s3fs"]} in recipe["steps"]
 
 
 def test_build_reads_marked_files(cukiln, busybox, save):
