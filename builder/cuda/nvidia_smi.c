@@ -124,12 +124,11 @@ static void add_gpu(Paste *paste, const char *name, const char *capability)
         gpu = name ? gpu_of_capability(name, stated.capability) : stated;
         known = true;
     }
+    paste->node->has_unknown_gpu |= name && !known;
     if (known)
         node_add_parsed_gpu(paste->node, &gpu);
     else if (name && g_hash_table_add(paste->unknown_names, g_strdup(name)))
-        progress_warn("%s: %s, so that GPU is not judged; name it with --gpu, or paste 'nvidia-smi "
-                      "--query-gpu=name,driver_version,compute_cap --format=csv'",
-                      paste->source, error->message);
+        progress_warn("%s: %s", paste->source, error->message);
 }
 
 static bool read_report(Paste *paste, const char *text, GError **error)

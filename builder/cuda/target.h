@@ -28,6 +28,7 @@ typedef struct {
     Version driver;        /* may be unknown; a bare branch has become its oldest driver */
     Version reported_cuda; /* by nvidia-smi, if the driver is newer than the tables */
     GArray *gpus;          /* of Gpu, without repeats; may be empty */
+    bool has_unknown_gpu;  /* nvidia-smi showed one more, which could not be told */
 } Node;
 
 typedef struct Target Target;

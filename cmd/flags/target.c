@@ -65,6 +65,20 @@ static bool read_paste(const char *file, Target *target, GError **error)
     return nvidia_smi_read(text, source, target, error);
 }
 
+/* Left out, such a GPU would get CUDA builds that were chosen and checked without it. */
+static bool require_known_gpus(const Target *listed, GError **error)
+{
+    for (guint i = 0; i < listed->nodes->len; i++) {
+        if (!((const Node *)listed->nodes->pdata[i])->has_unknown_gpu)
+            continue;
+        error_set(error, ERROR_USAGE, "--nvidia-smi shows a GPU that cukiln cannot identify");
+        return error_hint(error,
+                          "add --gpu with its name or compute capability, or use the output of "
+                          "'nvidia-smi --query-gpu=name,driver_version,compute_cap --format=csv'");
+    }
+    return true;
+}
+
 static Target *read_listed_nodes(const TargetFlags *flags, GError **error)
 {
     g_autoptr(Target) listed = target_new();
@@ -77,7 +91,7 @@ static Target *read_listed_nodes(const TargetFlags *flags, GError **error)
     for (char **file = flags->nvidia_smi_files; file && *file; file++)
         if (!read_paste(*file, listed, error))
             return NULL;
-    return g_steal_pointer(&listed);
+    return flags->gpus || require_known_gpus(listed, error) ? g_steal_pointer(&listed) : NULL;
 }
 
 static bool replace_gpus(const TargetFlags *flags, Node *node, GError **error)

@@ -250,6 +250,16 @@ def test_flags_override_their_part_of_the_recipes_target(cukiln, shelf, flags, t
     assert f"Target:         {target}\n" in text
 
 
+def test_a_pasted_gpu_that_is_unknown_is_not_left_out(cukiln, shelf):
+    paste = (
+        "Driver Version: 580.65.06\nGPU 0: Tesla T4 (UUID: GPU-1)\nGPU 1: NVIDIA Zz9 (UUID: GPU-2)"
+    )
+    arguments = ["resolve", shelf.name("pytorch/pytorch"), "--nvidia-smi", "-"]
+    message = cukiln(*arguments, stdin=paste, status=2).stderr
+    assert "Zz9" in message and "add --gpu" in message
+    assert "sm_70" in cukiln(*arguments, "--gpu", "7.0", stdin=paste).stdout
+
+
 def test_both_of_a_recipes_ranges_count(cukiln, shelf):
     base = f"{{image: '{shelf.name('pytorch/pytorch')}', cuda: '<13'}}"
     cukiln.write("cukiln.yaml", f"base: {base}\ncheck: {{cuda: '<=12.4'}}")
