@@ -27,8 +27,13 @@ bool trial_test(Evaluation *evaluation, const CheckPolicy *policy, const char *c
         return trial_skip(report, "the image has no framework, and the recipe no 'test'");
     progress_step("test");
     g_autofree char *foreign = trial_describe_foreign_platform(evaluation->config);
+    if (foreign && has_commands) {
+        error_set(error, ERROR_USAGE, "the recipe's 'test' cannot run: %s", foreign);
+        error_hint(error, "build on a host of the image's architecture, or remove 'test'");
+        return trial_abandon(report, error);
+    }
     if (foreign) {
-        progress_warn("no test can run: %s", foreign);
+        progress_warn("no framework can be imported: %s", foreign);
         return trial_skip(report, foreign);
     }
 

@@ -190,6 +190,9 @@ def test_foreign_image_takes_copies_but_no_commands(cukiln):
     assert len(cukiln.build(recipe)["layers"]) == 2
     refused = cukiln.build(recipe + "- run: 'true'", status=2)
     assert "is for s390x" in refused["error"]["message"] and refused["error"]["line"] == 4
+    untested = cukiln.build(recipe + "test: ['true']", "-o", "oci:out", status=2)
+    assert "'test' cannot run" in untested["error"]["message"]
+    assert not (cukiln.folder / "out/index.json").exists()
 
 
 def test_empty_store_variable_means_the_default(cukiln):
