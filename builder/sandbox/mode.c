@@ -72,8 +72,9 @@ static bool settle_isolation(GError **error)
         progress_warn("%s; so commands have no /proc, which conda's programs need",
                       obstacle->message);
     if (obstacle && idmap_is_single())
-        progress_warn("%s; so without subordinate IDs, commands run as root and cannot chown",
-                      obstacle->message);
+        progress_warn(
+            "%s; so without subordinate IDs, commands can only run as root, and cannot chown",
+            obstacle->message);
     else if (idmap_is_single())
         progress_note("you have no subordinate IDs, so users and owners are emulated; a user other "
                       "than root may read, delete and chmod files that it otherwise could not");

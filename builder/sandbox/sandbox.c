@@ -53,6 +53,12 @@ static bool choose_user(const Sandbox *sandbox, Tree *draft, Launch *launch, GEr
         launch->uid = account->uid;
         launch->gid = account->gid;
         g_array_append_vals(launch->groups, account->groups->data, account->groups->len);
+    } else if (account->uid && sandbox->draft) {
+        error_set(error, ERROR_FAILED,
+                  "cannot run as '%s': you have no subordinate IDs, and this host cannot emulate "
+                  "them, so that user's files would be root's",
+                  sandbox->user);
+        return error_hint(error, "'cukiln doctor' says how to get them; or run the step as root");
     } else if (account->uid) {
         progress_warn("running as root, not '%s': you have no subordinate IDs", sandbox->user);
     }

@@ -19,6 +19,7 @@ from hosts import (
     on_disk,
     waiting,
 )
+from smoke_parts import compile_c
 from test_apt import publish
 
 STEPS = [
@@ -278,3 +279,14 @@ def is_helper_of(process, parent):
         return is_child and (process / "cmdline").read_text() == "cukiln-sandbox\0"
     except OSError:
         return False
+
+
+def test_root_does_not_stand_in_for_a_steps_user(cukiln, busybox):
+    wrapper = cukiln.folder / "old-kernel"
+    wrapper.write_bytes(compile_c("tests/simulated/old_kernel.c"))
+    wrapper.chmod(0o755)
+    old = beside(as_only_user(cukiln), "old", wrapper)
+    recipe = f"base: {busybox}\nsteps: [{{run: touch /tmp/mine, user: USER}}]"
+    old.build(recipe.replace("USER", "root"))
+    error = old.build(recipe.replace("USER", "app"), status=3)["error"]
+    assert "cannot run as 'app'" in error["message"] and "doctor" in error["hint"]
