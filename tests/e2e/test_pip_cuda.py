@@ -114,6 +114,15 @@ def test_the_torch_of_the_image_stays_and_gets_its_own_torchvision(project):
     assert "the image's torch 2.7.1+cu118 is replaced" in log
 
 
+def test_the_torchvision_of_the_image_moves_with_its_torch(project):
+    first = {"pip": ["torch==2.7.1", "torchvision"]}
+    project.build(first, {"pip": ["torch==2.10.0"]})
+    assert project.installed() == "torch-2.10.0 torchvision-0.10.0"
+    project.index.add("torch", "2.15.0")
+    said = project.fail(first, {"pip": ["torch==2.15.0"]})
+    assert "torch==2.15.0 would break the image's torchvision 0.7.1" in said
+
+
 def test_cupy_follows_the_image_and_else_the_target(project):
     for major in (12, 13):
         project.index.add(f"cupy-cuda{major}x", "14.0", ["cuda-toolkit; extra == 'ctk'"])

@@ -283,11 +283,38 @@ static void hold_back_torchaudio(PipSolution *solution)
                       version_format(audio).text, version);
 }
 
+/* The image's torchvision and torchaudio are compiled against the torch that is leaving. */
+static bool take_family_along(PipSolution *solution, GError **error)
+{
+    const PipJob *job = solution->job;
+    if (job->asked->no_deps || job->asked->require_hashes)
+        return true;
+    g_autofree char *torch =
+        g_strconcat("torch==", pins_get_version(solution->pins, "torch"), NULL);
+    for (const char *const *name = family; *name; name++) {
+        const char *present = pip_job_get_present_version(job, *name);
+        if (!present || pins_find(solution->pins, *name))
+            continue;
+        PipSteering steering = { .requirements = *name, .constraints = torch };
+        if (pip_solution_require(solution, &steering, error))
+            continue;
+        error_wrap(error, "%s would break the image's %s %s", torch, *name, present);
+        return error_is(*error, ERROR_NOT_FOUND) &&
+               error_hint(error,
+                          "ask for a torch that %s has a release for, or uninstall %s in a "
+                          "'run' step before this one",
+                          *name, *name);
+    }
+    return true;
+}
+
 bool pip_torch_steer(PipSolution *solution, unsigned cuda_major, GError **error)
 {
     Search search = { solution, solution->job->context->target, cuda_major };
     bool is_new = pins_find(solution->pins, "torch") != NULL;
     if (is_new && !target_is_empty(search.target) && !choose_build(&search, error))
+        return false;
+    if (is_new && !take_family_along(solution, error))
         return false;
     hold_back_torchaudio(solution);
     if (!is_new)
