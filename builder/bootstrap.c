@@ -5,6 +5,7 @@
 #include "image/config.h"
 #include "support/file.h"
 #include "support/idmap.h"
+#include "support/redact.h"
 #include "support/text.h"
 
 typedef struct {
@@ -16,8 +17,43 @@ typedef struct {
 #define APT_SETTINGS "etc/apt/apt.conf.d/99mmdebstrap"
 #define APT_SOURCES "etc/apt/sources.list"
 
-/* mmdebstrap copies in what it needed of this host, and keeps the mirror as it was given. */
-static bool forget_host(const Tree *draft, const Sandbox *sandbox, GError **error)
+/* The apt mirror's address, as it is used and as it may be seen. Both are NULL without one. */
+typedef struct {
+    char *private, *public;
+} Mirror;
+
+static void mirror_clear(Mirror *mirror)
+{
+    g_free(mirror->private);
+    g_free(mirror->public);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Mirror, mirror_clear)
+
+/* Other users can read mmdebstrap's arguments, but not its variables. */
+static const char reveal_mirror[] =
+    "--setup-hook=perl -pi -e 's/\\Q$ENV{CUKILN_PUBLIC_MIRROR}/$ENV{CUKILN_MIRROR}/' "
+    "\"$1\"/" APT_SOURCES;
+
+static bool use_mirror(const Bootstrap *bootstrap, Mirror *mirror, GStrv *env, GError **error)
+{
+    const char *written = network_get_mirrors(bootstrap->site->network, "apt")[0];
+    if (!written)
+        return true;
+    if (!(mirror->private =
+              private_expand(&(Sandbox){ .secrets = bootstrap->secrets }, written, error)))
+        return false;
+    g_autofree char *bare = url_without_credentials(written);
+    mirror->public = redact_path_tokens(bare);
+    /* A secret may be the whole address, and mmdebstrap must take this for one. */
+    if (!strstr(mirror->public, "://"))
+        text_assign(&mirror->public, "https://" REDACTED);
+    *env = g_environ_setenv(*env, "CUKILN_MIRROR", mirror->private, TRUE);
+    *env = g_environ_setenv(*env, "CUKILN_PUBLIC_MIRROR", mirror->public, TRUE);
+    return true;
+}
+
+/* mmdebstrap copies in what it needed of this host, and keeps the mirror that it used. */
+static bool forget_host(const Tree *draft, const Mirror *mirror, GError **error)
 {
     for (const char *const *path = STRINGS("etc/resolv.conf", "etc/hostname", APT_SETTINGS); *path;
          path++) {
@@ -25,9 +61,12 @@ static bool forget_host(const Tree *draft, const Sandbox *sandbox, GError **erro
             return false;
     }
     g_autofree char *sources = file_read_text(draft->fd, APT_SOURCES, G_MAXUINT16, error);
-    g_autofree char *redacted = sources ? private_redact(sandbox, sources) : NULL;
-    g_autofree char *clean = redacted ? url_without_credentials(redacted) : NULL;
-    return clean && file_write(draft->fd, APT_SOURCES, clean, strlen(clean), 0644, error);
+    if (!sources)
+        return false;
+    g_autoptr(GString) clean = g_string_new(sources);
+    if (mirror->private)
+        g_string_replace(clean, mirror->private, mirror->public, 0);
+    return file_write(draft->fd, APT_SOURCES, clean->str, clean->len, 0644, error);
 }
 
 /* mmdebstrap fills it only where it may make devices, and every runtime mounts its own. */
@@ -74,22 +113,18 @@ static bool run_mmdebstrap(G_GNUC_UNUSED const Rootfs *below, Tree *draft, void 
         g_autofree char *option = g_strdup_printf("--aptopt=Acquire::https::CaInfo %s", quoted);
         strv_append(&argv, option);
     }
-    strv_extend(&argv, STRINGS("--", bootstrap->base->suite, draft->path));
-    const Sandbox sandbox = { .secrets = bootstrap->secrets };
-    const char *mirror = network_get_mirrors(network, "apt")[0];
-    if (mirror) {
-        g_autofree char *address = private_expand(&sandbox, mirror, error);
-        if (!address)
-            return false;
-        strv_append(&argv, address);
-    }
+    g_auto(GStrv) env = NULL;
+    strv_extend(&env, STRINGS("SOURCE_DATE_EPOCH=" G_STRINGIFY(FIXED_TIME), "PATH=" DEFAULT_PATH));
+    g_auto(Mirror) mirror = { 0 };
+    if (!use_mirror(bootstrap, &mirror, &env, error))
+        return false;
+    if (mirror.private)
+        strv_append(&argv, reveal_mirror);
+    strv_extend(&argv, STRINGS("--", bootstrap->base->suite, draft->path, mirror.public));
 
-    Command command = {
-        .argv = (const char *const *)argv,
-        .env = STRINGS("SOURCE_DATE_EPOCH=" G_STRINGIFY(FIXED_TIME), "PATH=" DEFAULT_PATH),
-    };
+    Command command = { (const char *const *)argv, (const char *const *)env };
     return sandbox_run_host_program(&command, bootstrap->secrets, error) &&
-           forget_host(draft, &sandbox, error) && empty_dev(draft, error);
+           forget_host(draft, &mirror, error) && empty_dev(draft, error);
 }
 
 bool bootstrap_apply(Evaluation *evaluation, const Base *base, const GPtrArray *secrets,

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "support/redact.h"
 #include "support/size.h"
 #include "support/text.h"
 
@@ -40,7 +41,8 @@ static void show_status(const char *text)
     glong room = (measured ? window.ws_col : 80) - (glong)sizeof INDENT;
 
     /* A line that wraps, or moves the cursor, could not be erased. */
-    g_autofree char *line = g_utf8_make_valid(text, -1);
+    g_autofree char *shown = redact_message(text);
+    g_autofree char *line = g_utf8_make_valid(shown, -1);
     if (g_utf8_strlen(line, -1) > room)
         *g_utf8_offset_to_pointer(line, room) = '\0';
     for (char *c = line; *c; c++)
@@ -51,11 +53,12 @@ static void show_status(const char *text)
 
 static void print_line(const char *style, const char *prefix, const char *text)
 {
+    g_autofree char *shown = redact_message(text);
     erase_status();
     if (style && screen.mode == PROGRESS_TERMINAL)
-        fprintf(stderr, "\033[%sm%s%s\033[0m\n", style, prefix, text);
+        fprintf(stderr, "\033[%sm%s%s\033[0m\n", style, prefix, shown);
     else
-        fprintf(stderr, "%s%s\n", prefix, text);
+        fprintf(stderr, "%s%s\n", prefix, shown);
 }
 
 void progress_start(ProgressMode mode)

@@ -1,6 +1,7 @@
 /* ADD's remote sources: URLs and Git repositories. */
 #include "builder/steps/copy_parts.h"
 
+#include "builder/install/git_login.h"
 #include "builder/install/private.h"
 #include "builder/store/fingerprint.h"
 #include "registry/download.h"
@@ -61,15 +62,18 @@ char *copy_fetch_git(const Copy *copy, const char *url, const char *folder, GErr
     g_autofree char *remote = g_strndup(url, strcspn(url, "#"));
     const char *fragment = url + strlen(remote) + (strchr(url, '#') != NULL);
     g_autofree char *ref = g_strndup(fragment, strcspn(fragment, ":"));
-    g_autofree char *public =
-        copy->request->keep_git_dir ? url_without_credentials(remote) : g_strdup("");
     const char *ca_file = copy->site->network->ca_file;
     g_autofree char *trust = ca_file ? g_strconcat("GIT_SSL_CAINFO=", ca_file, NULL) : NULL;
+    g_auto(GStrv) env = g_get_environ();
+    env_overlay(&env, STRINGS("GIT_TERMINAL_PROMPT=0", trust));
+    g_autofree char *bare = git_logins_move(remote, "", &env);
+    g_autofree char *public =
+        copy->request->keep_git_dir ? url_without_credentials(remote) : g_strdup("");
     g_autoptr(GString) commit = g_string_new(NULL);
     Command command = {
-        .argv = STRINGS("sh", "-c", checkout_script, "checkout", folder, remote,
-                        *ref ? ref : "HEAD", public),
-        .env = STRINGS("GIT_TERMINAL_PROMPT=0", trust),
+        .argv = STRINGS("sh", "-c", checkout_script, "checkout", folder, bare, *ref ? ref : "HEAD",
+                        public),
+        .env = (const char *const *)env,
         .capture = commit,
     };
     if (!sandbox_run_host_program(&command, NULL, error)) {
