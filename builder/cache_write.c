@@ -3,6 +3,7 @@
 #include "builder/audit/inventory.h"
 #include "image/config.h"
 #include "image/entry.h"
+#include "support/credential.h"
 #include "support/file.h"
 #include "support/text.h"
 
@@ -60,6 +61,31 @@ static bool add_record(Parcel *parcel, const char *kind, const char *hex, const 
                       error);
 }
 
+/* A stage that is only copied from may have variables which the image must not. */
+static bool sets_private_variable(const json_t *step, const json_t *config)
+{
+    g_auto(GStrv) variables = json_to_strv(json_object_get(step, "env"));
+    g_auto(GStrv) public = config_dup_env(config);
+    for (char **variable = variables; *variable; variable++) {
+        g_autoptr(GArray) found = credential_find_all(*variable, CREDENTIALS_IN_COMMAND);
+        if (found->len && !g_strv_contains((const char *const *)public, *variable))
+            return true;
+    }
+    return false;
+}
+
+static GArray *list_public_steps(const Store *store, const json_t *config)
+{
+    GArray *keys = store_list_used_records(store, RECORDS_STEPS);
+    for (guint i = keys->len; i-- > 0;) {
+        json_auto_t *step =
+            store_read_record(store, RECORDS_STEPS, &g_array_index(keys, Digest, i));
+        if (sets_private_variable(step, config))
+            g_array_remove_index(keys, i);
+    }
+    return keys;
+}
+
 /* Passes over the keys that have no record. */
 static bool add_records(Parcel *parcel, const char *kind, const GArray *keys, GError **error)
 {
@@ -104,7 +130,7 @@ static void scan_trees_at_hand(const Site *site, const GArray *trees)
 static bool gather_records(Parcel *parcel, const Evaluation *evaluation, GError **error)
 {
     g_autoptr(GArray) trees = evaluation_list_tree_ids(evaluation);
-    g_autoptr(GArray) steps = store_list_used_records(parcel->store, RECORDS_STEPS);
+    g_autoptr(GArray) steps = list_public_steps(parcel->store, evaluation->config);
     g_autoptr(GArray) imports = store_list_used_records(parcel->store, RECORDS_IMPORTS);
     scan_trees_at_hand(evaluation->site, trees);
     return add_records(parcel, RECORDS_STEPS, steps, error) &&

@@ -9,12 +9,14 @@ typedef struct {
     GHashTable *evaluations; /* Stage -> Evaluation */
     GPtrArray *order;        /* of StageWork */
     Version cuda;            /* of the image's own base */
+    Suspects *suspects;
 } Stages;
 
 static void stages_clear(Stages *stages)
 {
     g_clear_pointer(&stages->evaluations, g_hash_table_unref);
     g_clear_pointer(&stages->order, g_ptr_array_unref);
+    suspects_unref(stages->suspects);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Stages, stages_clear)
 
@@ -29,6 +31,7 @@ static const json_t *open_base(const Stage *stage, void *context, GError **error
         pinning ? base_open(evaluator, stage, pinning, &stages->cuda, error) : NULL;
     if (!evaluation)
         return NULL;
+    evaluation->suspects = suspects_ref(stages->suspects);
     g_hash_table_insert(stages->evaluations, (Stage *)stage, evaluation);
     return evaluation->config;
 }
@@ -39,6 +42,7 @@ static bool stages_prepare(Stages *stages, const Evaluator *evaluator, GError **
         evaluator,
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)evaluation_free),
         g_ptr_array_new_with_free_func(g_free),
+        .suspects = suspects_new(evaluator->site->store, evaluator->secrets),
     };
     g_autoptr(GPtrArray) needed = plan_schedule(evaluator->plan, open_base, stages, error);
     for (guint i = 0; needed && i < needed->len; i++) {
@@ -82,6 +86,15 @@ static bool start_slimming(const Stages *stages, const Stage *stage, GError **er
     return plan->slim->mode != SLIM_ALL || stage->base.stage || slim_base(evaluation, error);
 }
 
+/* A stage that is only copied from may hold credentials, since it has no layers. */
+static bool build_stage(const Stages *stages, const StageWork *work, GError **error)
+{
+    const Plan *plan = stages->evaluator->plan;
+    Evaluation *evaluation = g_hash_table_lookup(stages->evaluations, work->stage);
+    evaluation->leak_policy = descends_from(plan->goal, work->stage) ? plan->check : NULL;
+    return evaluate_stage(stages->evaluator, work, error);
+}
+
 static Evaluation *steal_evaluation(const Stages *stages, const Stage *stage)
 {
     Evaluation *evaluation = g_hash_table_lookup(stages->evaluations, stage);
@@ -97,8 +110,7 @@ Evaluation *stages_build(const Evaluator *evaluator, Evaluation **wreck, GError 
     for (guint i = 0; i < stages.order->len; i++) {
         const StageWork *work = stages.order->pdata[i];
         if (!continue_from_parent(&stages, work->stage, error) ||
-            !start_slimming(&stages, work->stage, error) ||
-            !evaluate_stage(evaluator, work, error)) {
+            !start_slimming(&stages, work->stage, error) || !build_stage(&stages, work, error)) {
             *wreck = steal_evaluation(&stages, work->stage);
             return NULL;
         }

@@ -2,7 +2,7 @@
 
 #include "support/text.h"
 
-static const char *const names[RULE_COUNT + 1] = {
+static const char *const names[] = {
     [RULE_WRONG_PLATFORM] = "wrong-platform",
     [RULE_NO_CUDA] = "no-cuda",
     [RULE_CPU_BUILD] = "cpu-build",
@@ -31,6 +31,8 @@ static const char *const names[RULE_COUNT + 1] = {
     [RULE_MAX_SIZE] = "max-size",
     [RULE_MAX_LAYER_SIZE] = "max-layer-size",
     [RULE_MAX_GROWTH] = "max-growth",
+    [RULE_CREDENTIAL] = "credential",
+    NULL,
 };
 
 const char *rule_get_name(Rule rule)
@@ -40,7 +42,7 @@ const char *rule_get_name(Rule rule)
 
 bool rule_parse(const char *name, Rule *rule, GError **error)
 {
-    for (*rule = 0; *rule < RULE_COUNT; ++*rule)
+    for (*rule = 0; names[*rule]; ++*rule)
         if (g_ascii_strcasecmp(name, names[*rule]) == 0)
             return true;
     error_set(error, ERROR_USAGE, "'%s' is not a rule", name);

@@ -32,7 +32,9 @@ typedef enum {
     RULE_MAX_SIZE,
     RULE_MAX_LAYER_SIZE,
     RULE_MAX_GROWTH,
-    RULE_COUNT,
+    RULE_COUNT, /* of those that `check` applies */
+    /* A build applies this one itself, since only it knows where a file came from. */
+    RULE_CREDENTIAL = RULE_COUNT,
 } Rule;
 
 const char *rule_get_name(Rule rule);

@@ -81,7 +81,7 @@ static bool add_item(Copy *copy, Context *context, const char *path, const char 
         detach_from_host(entries->pdata[i], copy->is_for_mount);
     CopyItem *item = g_new0(CopyItem, 1);
     *item = (CopyItem){ context, g_steal_pointer(&name), g_steal_pointer(&entries),
-                        .unpack = source->unpack };
+                        .unpack = source->unpack, .kind = source->kind };
     g_ptr_array_add(copy->items, item);
     return true;
 }
@@ -191,6 +191,7 @@ Copy *copy_gather(const CopyStep *step, GError **error)
     *copy = (Copy){
         .request = step->request,
         .site = step->supply->site,
+        .suspects = step->supply->own->suspects,
         .contexts = g_ptr_array_new_with_free_func((GDestroyNotify)context_free),
         .folders = g_ptr_array_new_with_free_func((GDestroyNotify)temp_dir_free),
         .items = g_ptr_array_new_with_free_func((GDestroyNotify)item_free),
@@ -203,8 +204,19 @@ Copy *copy_gather(const CopyStep *step, GError **error)
     return choose_place_and_owner(copy, step, error) ? g_steal_pointer(&copy) : NULL;
 }
 
-static json_t *describe_item(const CopyItem *item, const Store *store, GError **error)
+/* What a stage holds was examined on its way in, and a download is not the user's own. */
+static bool examine_item(const Copy *copy, const CopyItem *item, const Digest *fingerprint,
+                         GError **error)
 {
+    SuspectFiles files = { item->context, item->entries, fingerprint, item->unpack,
+                           item->kind == SOURCE_TEXT };
+    return copy->request->from.stage || item->kind == SOURCE_URL || item->kind == SOURCE_GIT ||
+           suspects_add_files(copy->suspects, &files, error);
+}
+
+static json_t *describe_item(const Copy *copy, const CopyItem *item, GError **error)
+{
+    const Store *store = copy->site->store;
     g_autoptr(Hasher) hasher = hasher_new();
     for (guint i = 0; !item->commit && i < item->entries->len; i++) {
         Entry timeless = *(Entry *)item->entries->pdata[i];
@@ -214,14 +226,18 @@ static json_t *describe_item(const CopyItem *item, const Store *store, GError **
             return NULL;
     }
     Digest files = hasher_finish(hasher);
-    return json_pack("[o, s, b]", json_text(item->name), item->commit ?: files.text, item->unpack);
+    if (!examine_item(copy, item, &files, error))
+        return NULL;
+    guint secrets = suspects_add_secret_files(copy->suspects, item->context, item->entries);
+    return json_pack("[o, s, b, i]", json_text(item->name), item->commit ?: files.text,
+                     item->unpack, secrets);
 }
 
 json_t *copy_describe(const Copy *copy, GError **error)
 {
     json_auto_t *items = json_array();
     for (guint i = 0; i < copy->items->len; i++) {
-        json_t *item = describe_item(copy->items->pdata[i], copy->site->store, error);
+        json_t *item = describe_item(copy, copy->items->pdata[i], error);
         if (!item)
             return NULL;
         json_array_append_new(items, item);

@@ -13,11 +13,13 @@ typedef struct {
     GPtrArray *entries; /* what context_scan() gave */
     char *commit;       /* if set, it stands for the entries in cache keys */
     bool unpack;        /* if it turns out to be an archive */
+    SourceKind kind;
 } CopyItem;
 
 struct Copy {
     const CopyRequest *request;
     const Site *site;
+    Suspects *suspects;
     GPtrArray *contexts;
     GPtrArray *folders; /* of TempDir: what was fetched */
     GPtrArray *items;

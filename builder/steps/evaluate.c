@@ -91,6 +91,8 @@ static bool step_prepare(Step *step, GError **error)
         steer_conda(step);
     if (!expand_own_settings(step, error))
         return false;
+    g_auto(GStrv) base_env = config_dup_env(step->evaluation->base->config);
+    suspects_add_variables(step->evaluation->suspects, step->env, base_env);
     step->workdir = configure_resolve_path(config, operation->workdir ?: ".", step->env, error);
     return step->workdir &&
            (step->secrets = secrets_select(step->evaluator->secrets, operation->secrets, error));
@@ -137,6 +139,8 @@ static bool run_exec(const Rootfs *below, Tree *draft, void *context, GError **e
 static bool apply_exec(Step *step, GError **error)
 {
     const Operation *operation = step->operation;
+    suspects_add_variables(step->evaluation->suspects, step->evaluator->plan->proxies, NULL);
+    suspects_add_command(step->evaluation->suspects, operation->argv);
     json_auto_t *inputs = common_inputs(step);
     json_object_update_new(
         inputs,

@@ -34,6 +34,7 @@ Evaluation *evaluation_fork(const Evaluation *parent, GError **error)
         evaluation_new(parent->site, image_share(parent->base), parent->no_cache);
     fork->base_tree_count = parent->base_tree_count;
     fork->top = parent->top;
+    fork->suspects = suspects_ref(parent->suspects);
     json_object_update_new(fork->config, json_deep_copy(parent->config));
     json_object_update(fork->annotations, parent->annotations);
     slim_tally_merge(fork->slimmed, parent->slimmed);
@@ -65,6 +66,7 @@ void evaluation_free(Evaluation *evaluation)
 {
     if (!evaluation)
         return;
+    suspects_unref(evaluation->suspects);
     tree_unref(evaluation->failed_draft);
     g_free(evaluation->failed_title);
     inventory_free(evaluation->inventory);
@@ -156,14 +158,27 @@ typedef struct {
     void *context;
 } Change;
 
-static Snapshot *recall_step(Evaluation *evaluation, const Digest *key, const char *title)
+static bool admit_leaks(const Evaluation *evaluation, const json_t *leaks, GError **error)
+{
+    return !evaluation->leak_policy || leaks_refuse(leaks, evaluation->leak_policy, error);
+}
+
+/* The leaks that may stay: waived ones, and those of a stage that is only copied from. */
+static json_t *screen_draft(const Evaluation *evaluation, const Tree *draft, GError **error)
+{
+    json_auto_t *leaks =
+        evaluation->suspects ? leaks_in_tree(evaluation->suspects, draft, error) : json_array();
+    return leaks && admit_leaks(evaluation, leaks, error) ? json_incref(leaks) : NULL;
+}
+
+static Snapshot *recall_step(Evaluation *evaluation, const json_t *record, const char *title)
 {
     const Store *store = evaluation->site->store;
-    json_auto_t *record = store_read_record(store, RECORDS_STEPS, key);
     const char *tree = json_get_text(record, "tree");
     Snapshot *snapshot = tree ? snapshot_recall(store, tree, title) : NULL;
     if (snapshot) {
-        config_take(evaluation->config, "Env", json_incref(json_object_get(record, "env")));
+        if (json_object_get(record, "env"))
+            config_take(evaluation->config, "Env", json_incref(json_object_get(record, "env")));
         slim_tally_merge(evaluation->slimmed, json_object_get(record, "slim"));
         progress_note("cached");
     }
@@ -197,6 +212,7 @@ static Snapshot *run_step(Evaluation *evaluation, const Digest *key, const Chang
     if (!draft)
         return NULL;
     evaluation->forgoes_cache = false;
+    json_auto_t *old_env = json_deep_copy(config_get(evaluation->config, "Env"));
     if (!change->action(below, draft, change->context, error)) {
         tree_unref(evaluation->failed_draft);
         evaluation->failed_draft = g_steal_pointer(&draft);
@@ -204,6 +220,9 @@ static Snapshot *run_step(Evaluation *evaluation, const Digest *key, const Chang
         return NULL;
     }
     if (!tree_normalise(draft, below, &empty, error))
+        return NULL;
+    json_auto_t *leaks = screen_draft(evaluation, draft, error);
+    if (!leaks)
         return NULL;
     json_auto_t *tally = evaluation->slim ? slim_tally_new() : NULL;
     if (tally && !slim_step(evaluation, change, below, draft, tally, error))
@@ -214,8 +233,11 @@ static Snapshot *run_step(Evaluation *evaluation, const Digest *key, const Chang
         snapshot_commit(store, empty ? NULL : draft, change->title, error);
     if (!snapshot)
         return NULL;
-    json_auto_t *record = json_pack("{s:s, s:O*, s:O*}", "tree", snapshot->id.text, "env",
-                                    config_get(evaluation->config, "Env"), "slim", tally);
+    /* Variables may hold credentials, so they are recorded only where that is of use. */
+    const json_t *env = config_get(evaluation->config, "Env");
+    json_auto_t *record = json_pack("{s:s, s:O*, s:O*, s:O*}", "tree", snapshot->id.text, "env",
+                                    json_equal(env, old_env) ? NULL : env, "slim", tally, "leaks",
+                                    json_array_size(leaks) ? leaks : NULL);
     if (!evaluation->forgoes_cache && !store_write_record(store, RECORDS_STEPS, key, record, error))
         return NULL;
     progress_note("done in %.1f s", g_timer_elapsed(timer, NULL));
@@ -244,7 +266,12 @@ static bool apply_change(Evaluation *evaluation, const Change *change, const jso
     if (lock < 0)
         return false;
 
-    Snapshot *snapshot = evaluation->no_cache ? NULL : recall_step(evaluation, &key, change->title);
+    json_auto_t *record = evaluation->no_cache
+                              ? NULL
+                              : store_read_record(evaluation->site->store, RECORDS_STEPS, &key);
+    if (!admit_leaks(evaluation, json_object_get(record, "leaks"), error))
+        return false;
+    Snapshot *snapshot = recall_step(evaluation, record, change->title);
     if (!snapshot && !(snapshot = run_step(evaluation, &key, change, error)))
         return false;
     add_snapshot(evaluation, snapshot);
@@ -280,6 +307,9 @@ bool evaluation_keep_failed_step(Evaluation *evaluation, GError **error)
     const Rootfs *below = evaluation_get_outline(evaluation, error);
     bool empty;
     if (!below || !tree_normalise(draft, below, &empty, error))
+        return false;
+    json_auto_t *leaks = screen_draft(evaluation, draft, error);
+    if (!leaks)
         return false;
     Snapshot *snapshot = snapshot_commit(evaluation->site->store, empty ? NULL : draft,
                                          evaluation->failed_title, error);

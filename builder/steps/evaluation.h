@@ -8,6 +8,7 @@
 #pragma once
 
 #include "builder/audit/inventory.h"
+#include "builder/audit/leaks.h"
 #include "builder/site/site.h"
 #include "builder/slim/options.h"
 #include "builder/steps/snapshot.h"
@@ -22,6 +23,9 @@ typedef struct {
     GPtrArray *snapshots;    /* of Snapshot */
     const SlimOptions *slim; /* for the steps to come; NULL leaves their files alone */
     json_t *slimmed;         /* the tally (slim/tally.h) so far */
+    Suspects *suspects;      /* the whole build's; NULL until the base is ready */
+    /* Set if the snapshots become layers. A step that wrote a credential then fails. */
+    const CheckPolicy *leak_policy;
 
     /* The rest is private. */
     Digest top; /* names all the files so far */

@@ -6,12 +6,11 @@
 #include "support/root.h"
 #include "support/text.h"
 
-#define IGNORE_FILE ".dockerignore"
-
 struct Context {
     char *name;
     Rootfs *files;
     IgnoreList *ignored;
+    char *ignore_file;
     struct stat store, trees;
     Watch *watch; /* NULL for files that are cukiln's own */
 };
@@ -40,6 +39,20 @@ Context *context_of_image(const Rootfs *rootfs, const char *name, const Store *s
     return rootfs->trees->len || root ? context_new(rootfs, root, "stage", name) : NULL;
 }
 
+/* In Podman's order. The last need not exist. */
+static char *find_ignore_file(const char *directory, const char *dockerfile)
+{
+    for (const char *const *suffix = STRINGS(".dockerignore", ".containerignore");
+         dockerfile && *suffix; suffix++) {
+        g_autofree char *own = g_strconcat(dockerfile, *suffix, NULL);
+        if (access(own, F_OK) == 0)
+            return g_steal_pointer(&own);
+    }
+    g_autofree char *podmans = g_build_filename(directory, ".containerignore", NULL);
+    return access(podmans, F_OK) == 0 ? g_steal_pointer(&podmans)
+                                      : g_build_filename(directory, ".dockerignore", NULL);
+}
+
 Context *context_open_for(const char *directory, const char *dockerfile, const Store *store,
                           GError **error)
 {
@@ -50,16 +63,14 @@ Context *context_open_for(const char *directory, const char *dockerfile, const S
     (void)stat(store_get_dir(store), &context->store);
     (void)stat(store_get_trees_dir(store), &context->trees);
 
-    g_autofree char *own = g_strconcat(dockerfile ?: "", IGNORE_FILE, NULL);
-    bool has_own = dockerfile && access(own, F_OK) == 0;
-    g_autofree char *usual = g_build_filename(directory, IGNORE_FILE, NULL);
-    const char *path = has_own ? own : usual, *list = has_own ? own : IGNORE_FILE;
+    g_autofree char *path = find_ignore_file(directory, dockerfile);
+    context->ignore_file = g_path_get_basename(path);
     if (!host_path_check_found(directory, path, error))
         return NULL;
     g_autofree char *text =
         access(path, F_OK) == 0 ? file_read_text(AT_FDCWD, path, 1 << 20, error) : g_strdup("");
     ignore_list_free(context->ignored);
-    context->ignored = text ? ignore_list_parse(text, list, error) : NULL;
+    context->ignored = text ? ignore_list_parse(text, context->ignore_file, error) : NULL;
     return context->ignored ? g_steal_pointer(&context) : NULL;
 }
 
@@ -76,7 +87,13 @@ void context_free(Context *context)
     watch_free(context->watch);
     rootfs_free(context->files);
     ignore_list_free(context->ignored);
+    g_free(context->ignore_file);
     g_free(context);
+}
+
+const char *context_get_ignore_file(const Context *context)
+{
+    return context->ignore_file;
 }
 
 const Tree *context_get_tree(const Context *context)
@@ -132,7 +149,8 @@ static void explain_miss(const Context *context, const char *pattern, bool exist
 {
     error_set(error, ERROR_USAGE, "%s has no '%s'", context->name, pattern);
     if (exists)
-        error_hint(error, "it is left out by " IGNORE_FILE ", or is not a file or folder");
+        error_hint(error, "it is left out by %s, or is not a file or folder",
+                   context->ignore_file ?: "an ignore file");
     g_autofree char *parent = g_path_get_dirname(pattern);
     g_autofree char *name = g_path_get_basename(pattern);
     g_autoptr(GPtrArray) siblings = rootfs_list(context->files, parent, NULL) ?: text_array_new();

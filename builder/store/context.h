@@ -7,9 +7,10 @@
 
 typedef struct Context Context;
 
-/* Hides what its .dockerignore lists, and the store, should that lie inside. */
+/* Hides what its .containerignore or else .dockerignore lists, and the store, should that lie
+ * inside. */
 Context *context_open(const char *directory, const Store *store, GError **error);
-/* The same, but a file called DOCKERFILE.dockerignore takes the place of the folder's list. */
+/* The same, but DOCKERFILE.dockerignore or else DOCKERFILE.containerignore comes before those. */
 Context *context_open_for(const char *directory, const char *dockerfile, const Store *store,
                           GError **error);
 /* These two hide nothing. `name` serves error messages. */
@@ -19,6 +20,8 @@ Context *context_of_image(const Rootfs *rootfs, const char *name, const Store *s
 void context_free(Context *context);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Context, context_free)
 
+/* The name of its ignore file, whether or not that exists. NULL if it hides nothing. */
+const char *context_get_ignore_file(const Context *context);
 /* Of a folder. */
 const Tree *context_get_tree(const Context *context);
 /* These two take the path of an entry. */

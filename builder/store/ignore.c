@@ -101,3 +101,11 @@ bool ignore_list_may_readmit(const IgnoreList *list, const char *directory)
     const Pattern *pattern = last_match(list, directory, true);
     return pattern && pattern->exception;
 }
+
+char *ignore_line_for(const char *path)
+{
+    GString *line = g_string_new(*path == '#' || *path == '!' ? "/" : "");
+    for (; *path; path++)
+        g_string_append_printf(line, "%s%c", strchr("*?[\\", *path) ? "\\" : "", *path);
+    return g_string_free(line, FALSE);
+}

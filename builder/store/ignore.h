@@ -1,4 +1,4 @@
-/* A build context's .dockerignore, with Docker's rules. */
+/* A build context's .dockerignore or .containerignore, with Docker's rules. */
 #pragma once
 
 #include "support/error.h"
@@ -14,3 +14,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(IgnoreList, ignore_list_free)
 bool ignore_list_excludes(const IgnoreList *list, const char *path);
 /* Whether an exception could bring back something below the excluded `directory`. */
 bool ignore_list_may_readmit(const IgnoreList *list, const char *directory);
+
+/* The line that excludes `path` and nothing else. */
+char *ignore_line_for(const char *path);
