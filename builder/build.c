@@ -26,18 +26,6 @@ void build_result_clear(BuildResult *result)
     g_bytes_unref(result->sbom);
 }
 
-/* Never the clock, so that the same inputs give the same digest. */
-static bool choose_date(int64_t *date, GError **error)
-{
-    const int64_t year_10000 = 253402300800;
-    const char *text = g_getenv("SOURCE_DATE_EPOCH");
-    *date = FIXED_TIME;
-    if (!text || !*text || g_ascii_string_to_signed(text, 10, 0, year_10000 - 1, date, NULL))
-        return true;
-    error_set(error, ERROR_USAGE, "SOURCE_DATE_EPOCH is '%s', not seconds since 1970", text);
-    return error_hint(error, "for the last commit's date, use: git log -1 --format=%%ct");
-}
-
 static void finish_recipe_config(const Plan *plan, json_t *config)
 {
     /* Without these, NVIDIA's runtime starts the container with no driver in it. */
@@ -154,7 +142,7 @@ static bool keep_image(const BuildRequest *request, const Image *base, const Ima
     for (guint i = 0; i < request->names->len; i++) {
         const Address *address = request->names->pdata[i];
         g_autofree char *name = reference_to_text(address->reference);
-        if (!tag_write(store, name, &image->manifest->digest, error))
+        if (!tag_write(store, name, &(Tag){ image->manifest->digest, TAG_LOCAL }, error))
             return false;
     }
     return true;
@@ -192,7 +180,9 @@ static void save_cache(const BuildRequest *request, const Evaluation *evaluation
     progress_step("write the cache %s", request->cache_to->text);
     g_auto(GStrv) holders = list_pushed_repositories(request, cache ? cache->host : NULL);
     g_autoptr(GError) error = NULL;
-    if (!cache_write(evaluation, image, holders[0], publisher, &error))
+    /* The tag may have been given to an image while the steps ran. */
+    if (!publisher_check_tags(publisher, true, &error) ||
+        !cache_write(evaluation, image, holders[0], publisher, &error))
         progress_warn("the cache was not saved: %s", error->message);
 }
 
@@ -203,7 +193,7 @@ static bool attempt_build(const BuildRequest *request, int64_t date, Publisher *
     g_autoptr(Evaluation) evaluation = NULL;
     g_autoptr(Publisher) publisher =
         publisher_new(request->evaluator.site, request->destinations, error);
-    if (!publisher)
+    if (!publisher || (!request->replaces_cache && !publisher_check_tags(publisher, false, error)))
         return false;
     g_autoptr(Evaluation) wreck = NULL;
     if (!(evaluation = stages_build(&request->evaluator, &wreck, error)))
@@ -236,10 +226,28 @@ static Publisher *open_cache_to(const BuildRequest *request, GError **error)
 {
     g_autoptr(GPtrArray) destinations = g_ptr_array_new();
     g_ptr_array_add(destinations, request->cache_to);
-    Publisher *publisher = publisher_new(request->evaluator.site, destinations, error);
-    if (!publisher)
-        error_wrap(error, "--cache-to");
-    return publisher;
+    g_autoptr(Publisher) publisher = publisher_new(request->evaluator.site, destinations, error);
+    if (publisher && publisher_check_tags(publisher, true, error))
+        return g_steal_pointer(&publisher);
+    error_wrap(error, "--cache-to");
+    return NULL;
+}
+
+bool build_check_files(const BuildRequest *request, GError **error)
+{
+    g_autoptr(GPtrArray) files = g_ptr_array_new();
+    for (guint i = 0; i < request->destinations->len; i++) {
+        Address *address = request->destinations->pdata[i];
+        if (!address->reference)
+            g_ptr_array_add(files, address);
+    }
+    g_autoptr(Publisher) publisher = publisher_new(request->evaluator.site, files, error);
+    if (!publisher || (!request->replaces_cache && !publisher_check_tags(publisher, false, error)))
+        return false;
+    if (!request->cache_to || request->cache_to->reference)
+        return true;
+    g_autoptr(Publisher) cache = open_cache_to(request, error);
+    return cache != NULL;
 }
 
 /* That a cache has lost a layer, or the store's copy is damaged, shows only when it is needed. */
@@ -251,10 +259,9 @@ static unsigned count_losses(const Store *store)
 bool build_image(const BuildRequest *request, BuildResult *result, GError **error)
 {
     const Site *site = request->evaluator.site;
-    int64_t date;
+    int64_t date = request->date;
     g_autoptr(Publisher) cache = NULL;
-    if (!choose_date(&date, error) ||
-        (request->cache_to && !(cache = open_cache_to(request, error))))
+    if (request->cache_to && !(cache = open_cache_to(request, error)))
         return false;
     for (guint i = 0; !request->evaluator.no_cache && i < request->caches_from->len; i++)
         cache_read(site, request->caches_from->pdata[i]);

@@ -20,6 +20,8 @@ typedef struct {
     GStrv annotations;             /* likewise */
     json_t *from_git;              /* more annotations; may be NULL */
     Compression compression;
+    int64_t date;        /* of the image, in seconds since 1970 */
+    bool replaces_cache; /* where a destination's tag holds one */
     bool sbom;
     bool check;
     SmokeOptions smoke;
@@ -39,5 +41,8 @@ typedef struct {
 
 void build_result_clear(BuildResult *result);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(BuildResult, build_result_clear)
+
+/* Tries the layouts and archives that the build would write, and changes none. */
+bool build_check_files(const BuildRequest *request, GError **error);
 
 bool build_image(const BuildRequest *request, BuildResult *result, GError **error);

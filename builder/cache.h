@@ -11,7 +11,6 @@
 #include "builder/steps/evaluation.h"
 
 #define CACHE_FORMAT "1"
-#define CACHE_FORMAT_ANNOTATION "io.cukiln.cache.format"   /* of the manifest */
 #define CACHE_RECORDS_ANNOTATION "io.cukiln.cache.records" /* of a layer of records */
 
 /* A registry's reference, which is never looked up in the store, or a layout. */

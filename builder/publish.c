@@ -1,5 +1,6 @@
 #include "builder/publish.h"
 
+#include "builder/site/names.h"
 #include "builder/store/remote.h"
 #include "registry/push.h"
 #include "support/file.h"
@@ -203,6 +204,39 @@ void publisher_free(Publisher *publisher)
     g_free(publisher);
 }
 
+static bool check_tag(Destination *destination, bool for_cache, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    json_auto_t *held = destination->read_tag(destination, &failure);
+    /* What cannot be read is no cache of any use, but it may be somebody's image. */
+    if (!held && (!for_cache || error_is(failure, ERROR_NOT_FOUND)))
+        return true;
+    if (!held) {
+        g_propagate_error(error, g_steal_pointer(&failure));
+        return error_wrap(error, "cannot tell what its tag holds");
+    }
+    bool holds_cache = json_get_text(json_object_get(held, "annotations"), CACHE_FORMAT_ANNOTATION);
+    if (holds_cache == for_cache)
+        return true;
+    if (for_cache) {
+        error_set(error, ERROR_USAGE,
+                  "its tag holds an image, or something else that is not cukiln's cache");
+        return error_hint(error, "give the cache a tag of its own, such as :cache");
+    }
+    error_set(error, ERROR_USAGE, "its tag holds a cache");
+    return error_hint(error, "give the image another tag, or pass --replace-cache");
+}
+
+bool publisher_check_tags(const Publisher *publisher, bool for_cache, GError **error)
+{
+    for (guint i = 0; i < publisher->destinations->len; i++) {
+        Destination *destination = publisher->destinations->pdata[i];
+        if (destination->read_tag && !check_tag(destination, for_cache, error))
+            return blame_destination(destination->address, error);
+    }
+    return true;
+}
+
 void publisher_set_name(Publisher *publisher, const Reference *name)
 {
     publisher->name = name;
@@ -234,69 +268,91 @@ bool publisher_add_blob(Publisher *publisher, const Descriptor *blob, BlobSource
     return job_queue_take(publisher->queue, shipment, error);
 }
 
-static bool send_blobs(Publisher *publisher, const Image *image, GError **error)
+static bool send_blobs(Publisher *publisher, const Graph *graph, const Image *image, GError **error)
 {
-    for (guint i = 0; i < image->layers->len; i++) {
-        if (!check_is_welcome(publisher, image->layers->pdata[i], error))
+    for (guint i = 0; i < graph->blobs->len; i++) {
+        if (!check_is_welcome(publisher, graph->blobs->pdata[i], error))
             return false;
     }
     bool queued = store_add_bytes(publisher->site->store, image->config_bytes, error) &&
                   publisher_add_blob(publisher, image->config_blob, NULL, error);
-    for (guint i = 0; queued && i < image->layers->len; i++)
-        queued = publisher_add_blob(publisher, image->layers->pdata[i], image->blobs, error);
+    for (guint i = 0; queued && i < graph->blobs->len; i++)
+        queued = publisher_add_blob(publisher, graph->blobs->pdata[i], image->blobs, error);
     /* Waits in any case, because the jobs borrow from the image. */
     return job_queue_finish(publisher->queue, queued ? error : NULL) && queued;
 }
 
-/* So that a later image with some of these layers can mount them into another repository. */
-static void remember_repository(const Store *store, const Address *address, const Image *image)
+static void note_push(const Store *store, const Reference *reference, const Image *image,
+                      const Digest *root)
 {
-    g_autofree char *repository = reference_dup_repository(address->reference);
+    /* So that a later image with some of these layers can mount them into another repository. */
+    g_autofree char *repository = reference_dup_repository(reference);
     remote_add_origin(store, image, repository);
+    name_note_push(store, reference, root);
+}
+
+bool publisher_finish_graph(Publisher *publisher, const Graph *graph, const Image *image,
+                            uint64_t *pushed_bytes, GError **error)
+{
+    if (!send_blobs(publisher, graph, image, error))
+        return false;
+    g_clear_pointer(&publisher->meter, meter_free);
+    *pushed_bytes = publisher->pushed_bytes;
+
+    const Store *store = publisher->site->store;
+    g_autoptr(BlobSource) blobs = store_blob_source_new(store);
+    for (guint i = 0; i < publisher->destinations->len; i++) {
+        Destination *to = publisher->destinations->pdata[i];
+        if (!to->commit(to, graph, image, blobs, publisher->name, error))
+            return blame_destination(to->address, error);
+        if (is_registry(to->address))
+            note_push(store, to->address->reference, image,
+                      &graph_get_root(graph)->descriptor->digest);
+    }
+    return true;
 }
 
 bool publisher_finish(Publisher *publisher, const Image *image, uint64_t *pushed_bytes,
                       GError **error)
 {
-    if (!send_blobs(publisher, image, error))
-        return false;
-    g_clear_pointer(&publisher->meter, meter_free);
-    *pushed_bytes = publisher->pushed_bytes;
-
-    g_autoptr(BlobSource) blobs = store_blob_source_new(publisher->site->store);
-    for (guint i = 0; i < publisher->destinations->len; i++) {
-        Destination *destination = publisher->destinations->pdata[i];
-        if (!destination->commit(destination, image, blobs, publisher->name, error))
-            return blame_destination(destination->address, error);
-        if (is_registry(destination->address))
-            remember_repository(publisher->site->store, destination->address, image);
-    }
-    return true;
+    g_autoptr(Graph) graph = graph_load(image->manifest_bytes, image->blobs, false, error);
+    return graph && publisher_finish_graph(publisher, graph, image, pushed_bytes, error);
 }
 
-static bool ship_bytes(Publisher *publisher, Destination *destination, Descriptor *blob,
-                       GBytes *bytes, GError **error)
+static bool attach_at(Publisher *publisher, Destination *to, const Digest *subject,
+                      const Graph *graph, BlobSource *origin, GError **error)
 {
-    Shipment shipment = { { read_from_origin, .drop_server = drop_origin_server },
-                          publisher,
-                          blob };
-    return store_add_bytes(publisher->site->store, bytes, error) &&
-           ship_to(&shipment, destination, STRINGS(NULL), error);
+    for (guint i = 0; i < graph->blobs->len; i++) {
+        Shipment shipment = { { read_from_origin, .drop_server = drop_origin_server },
+                              publisher,
+                              graph->blobs->pdata[i],
+                              origin };
+        if (!ship_to(&shipment, to, STRINGS(origin ? origin->repository : NULL), error))
+            return false;
+    }
+    return to->attach(to, subject, graph, error);
 }
 
-bool publisher_attach(Publisher *publisher, const Referrer *referrer, GError **error)
+bool publisher_attach_graph(Publisher *publisher, const Digest *subject, const Graph *graph,
+                            BlobSource *origin, GError **error)
 {
     for (guint i = 0; i < publisher->destinations->len; i++) {
         Destination *to = publisher->destinations->pdata[i];
         if (!to->attach)
             progress_note("an archive holds only the image, so nothing is attached in %s",
                           to->address->text);
-        else if (!ship_bytes(publisher, to, referrer->config_blob, referrer->config_bytes, error) ||
-                 !ship_bytes(publisher, to, referrer->content_blob, referrer->content_bytes,
-                             error) ||
-                 !to->attach(to, referrer, error))
+        else if (!attach_at(publisher, to, subject, graph, origin, error))
             return blame_destination(to->address, error);
     }
     g_clear_pointer(&publisher->meter, meter_free);
     return true;
+}
+
+bool publisher_attach(Publisher *publisher, const Referrer *referrer, GError **error)
+{
+    const Store *store = publisher->site->store;
+    g_autoptr(Graph) graph = graph_load(referrer->manifest_bytes, NULL, false, error);
+    return graph && store_add_bytes(store, referrer->config_bytes, error) &&
+           store_add_bytes(store, referrer->content_bytes, error) &&
+           publisher_attach_graph(publisher, &referrer->subject, graph, NULL, error);
 }

@@ -8,8 +8,11 @@
 #pragma once
 
 #include "builder/site/site.h"
+#include "image/graph.h"
 #include "image/reference.h"
 #include "image/referrer.h"
+
+#define CACHE_FORMAT_ANNOTATION "io.cukiln.cache.format" /* marks the manifest of a cache */
 
 typedef struct Publisher Publisher;
 
@@ -20,6 +23,9 @@ typedef struct Publisher Publisher;
 Publisher *publisher_new(const Site *site, const GPtrArray *destinations, GError **error);
 void publisher_free(Publisher *publisher);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Publisher, publisher_free)
+
+/* Refuses to put a cache in the place of anything else, or an image in the place of a cache. */
+bool publisher_check_tags(const Publisher *publisher, bool for_cache, GError **error);
 
 /* The name that the image has in archives whose address gives none. Borrowed; may be NULL. */
 void publisher_set_name(Publisher *publisher, const Reference *name);
@@ -40,5 +46,12 @@ bool publisher_add_blob(Publisher *publisher, const Descriptor *blob, BlobSource
  */
 bool publisher_finish(Publisher *publisher, const Image *image, uint64_t *pushed_bytes,
                       GError **error);
+/* The same for a graph, whose root is `image` or an index that has it. Reads from its blobs. */
+bool publisher_finish_graph(Publisher *publisher, const Graph *graph, const Image *image,
+                            uint64_t *pushed_bytes, GError **error);
+
 /* After that: attaches a file to the image, at each destination that can hold one. */
 bool publisher_attach(Publisher *publisher, const Referrer *referrer, GError **error);
+/* The same for any referrer, which is the graph's root. `origin` is as above. */
+bool publisher_attach_graph(Publisher *publisher, const Digest *subject, const Graph *graph,
+                            BlobSource *origin, GError **error);

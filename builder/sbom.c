@@ -1,17 +1,20 @@
 #include "builder/sbom.h"
 
 #include "builder/audit/spdx.h"
+#include "builder/site/names.h"
 #include "builder/store/sboms.h"
-#include "builder/store/tags.h"
+#include "image/bundle.h"
 #include "image/layout.h"
 #include "registry/referrers.h"
 
-static GBytes *read_from_layout(const Image *image, GError **error)
+static GBytes *read_from_layout(const Address *source, const Image *image, GError **error)
 {
     const Digest *subject = &image->manifest->digest;
-    json_auto_t *entries = layout_list_referrers(image->blobs, subject, error);
-    return entries ? referrers_read_content(entries, image->blobs, subject, MEDIA_SPDX, error)
-                   : NULL;
+    g_autoptr(BlobSource) bundle = source->kind == ADDRESS_OCI_LAYOUT
+                                       ? bundle_open_folder(source->path, error)
+                                       : bundle_open_tar(source->path, error);
+    json_auto_t *entries = bundle ? layout_list_referrers(bundle, subject, error) : NULL;
+    return entries ? referrers_read_content(entries, bundle, subject, MEDIA_SPDX, error) : NULL;
 }
 
 static GBytes *read_from_registry(const Site *site, const Reference *reference, const Image *image,
@@ -47,24 +50,27 @@ GBytes *sbom_find_nearby(const Site *site, const Address *source, const Image *i
     if (source->kind != ADDRESS_OCI_LAYOUT && source->kind != ADDRESS_OCI_ARCHIVE)
         return NULL;
     g_autoptr(GError) failure = NULL;
-    GBytes *sbom = read_from_layout(image, &failure);
+    GBytes *sbom = read_from_layout(source, image, &failure);
     return accept_attached(sbom, failure);
 }
 
-static bool came_from_registry(const Store *store, const Address *source)
+static bool is_in_registry(const Site *site, const Address *source)
 {
     if (source->kind != ADDRESS_REFERENCE)
         return source->kind == ADDRESS_REGISTRY;
     g_autofree char *name = reference_to_text(source->reference);
-    Digest manifest;
-    return !tag_read(store, name, &manifest, NULL) && !digest_parse(source->text, &manifest, NULL);
+    Tag tag;
+    if (site->offline || digest_parse(source->text, &tag.manifest, NULL))
+        return false;
+    return !tag_load(site->store, name, &tag, NULL) ||
+           !name_is_local(site->store, source->reference, &tag);
 }
 
 GBytes *sbom_find_or_make(const Site *site, const Address *source, const Image *image,
                           GError **error)
 {
     GBytes *sbom = sbom_find_nearby(site, source, image);
-    if (!sbom && came_from_registry(site->store, source)) {
+    if (!sbom && is_in_registry(site, source)) {
         g_autoptr(GError) failure = NULL;
         GBytes *attached = read_from_registry(site, source->reference, image, &failure);
         sbom = accept_attached(attached, failure);

@@ -1,3 +1,4 @@
+#include <errno.h>
 #include <stdio.h>
 
 #include "builder/annotations.h"
@@ -5,10 +6,13 @@
 #include "builder/cache.h"
 #include "builder/sandbox/mode.h"
 #include "builder/steps/secrets.h"
+#include "builder/store/tree_normalise.h"
 #include "cmd/commands.h"
 #include "cmd/flags/check.h"
+#include "cmd/flags/destination.h"
 #include "cmd/flags/plan.h"
 #include "cmd/flags/slim.h"
+#include "cmd/transfer.h"
 #include "support/file.h"
 #include "support/size.h"
 #include "support/text.h"
@@ -19,7 +23,7 @@ typedef struct {
     char *cache_to, *network;
     gboolean push, pull, dry_run, locked, no_cache, no_check;
     GStrv annotations;
-    gboolean no_git, sbom;
+    gboolean no_git, sbom, replaces_cache;
     PlanFlags plan;
     CheckFlags check;
     SlimFlags slim;
@@ -69,14 +73,16 @@ static void build_flags_add(BuildFlags *flags, Cli *cli)
                    "For layers: gzip (default) or zstd[:LEVEL]"),
         FLAG_VALUE("micromamba", 0, &flags->micromamba, "PATH", "Solve conda steps with this"),
         FLAG_SWITCH("locked", 0, &flags->locked, "Refuse a missing or stale lock file"),
-        FLAG_SWITCH("pull", 0, &flags->pull, "Ask the registry for bases that the store has too"),
+        FLAG_SWITCH("pull", 0, &flags->pull, "Take bases from the registry, even if built here"),
         FLAG_VALUE("network", 0, &flags->network, "MODE", "For RUN: host (default) or none"),
-        FLAG_SWITCH("dry-run", 0, &flags->dry_run, "Only print the plan, with no network"),
+        FLAG_SWITCH("dry-run", 0, &flags->dry_run,
+                    "Only check and print the plan, with no network"),
         FLAG_VALUE("keep-failed", 0, &flags->keep_failed, "TAG",
                    "Keep a failed build to look into"),
         FLAG_SWITCH("no-cache", 0, &flags->no_cache, "Run every step again"),
         FLAG_LIST("cache-from", 0, &flags->caches_from, "REF", "Reuse the steps of this cache"),
         FLAG_VALUE("cache-to", 0, &flags->cache_to, "REF", "Save the steps here, or in oci:DIR"),
+        REPLACE_CACHE_FLAG(&flags->replaces_cache),
         FLAG_SWITCH("no-check", 0, &flags->no_check, "Publish without checking"),
         FLAG_VALUE("smoke", 0, &flags->smoke, "MODE",
                    "The test on a GPU: auto (if there is one), require or off"),
@@ -127,6 +133,31 @@ static bool check_name(const Address *name, GError **error)
     return error_hint(error, "-t takes [HOST/]NAME[:TAG]; -o takes layouts and archives");
 }
 
+/* Each archive holds one image under one name, so a second would replace the first. */
+static bool check_file_is_free(const Address *output, const GPtrArray *earlier, GError **error)
+{
+    for (guint i = 0; output->path && i < earlier->len; i++) {
+        const Address *other = earlier->pdata[i];
+        if (g_strcmp0(other->path, output->path) == 0 && !g_str_equal(other->text, output->text) &&
+            (other->kind != ADDRESS_OCI_LAYOUT || output->kind != ADDRESS_OCI_LAYOUT))
+            return error_set(error, ERROR_USAGE, "'%s' would replace '%s'", output->text,
+                             other->text);
+    }
+    return true;
+}
+
+static bool add_outputs(GPtrArray *destinations, GStrv texts, GError **error)
+{
+    for (; texts && *texts; texts++) {
+        g_autoptr(Address) output = address_parse(*texts, NULL, error);
+        if (!output || !destination_check(output, false, error) ||
+            !check_file_is_free(output, destinations, error))
+            return error_wrap(error, "-o");
+        g_ptr_array_add(destinations, g_steal_pointer(&output));
+    }
+    return true;
+}
+
 static bool choose_names(const BuildFlags *flags, const Plan *plan, GPtrArray *names,
                          GPtrArray *destinations, GError **error)
 {
@@ -143,7 +174,7 @@ static bool choose_names(const BuildFlags *flags, const Plan *plan, GPtrArray *n
             return false;
     }
     return (!flags->push || add_addresses(destinations, tags, error)) &&
-           add_addresses(destinations, flags->outputs, error);
+           add_outputs(destinations, flags->outputs, error);
 }
 
 /* One spelling for each tag of a registry or a layout. */
@@ -169,18 +200,31 @@ static bool check_cache_to(const Address *cache, const GPtrArray *images, GError
     return error_hint(error, "give the cache a tag of its own, such as :cache");
 }
 
+/* A cache on Docker Hub may leave out the host where the image's name has the same owner. */
+static bool shares_owner(const Address *cache, const GPtrArray *names)
+{
+    for (guint i = 0; i < names->len; i++) {
+        const Reference *name = ((Address *)names->pdata[i])->reference;
+        if (g_str_equal(name->host, DOCKER_HUB) &&
+            strncmp(cache->text, name->path, strcspn(name->path, "/") + 1) == 0)
+            return true;
+    }
+    return false;
+}
+
 static bool choose_caches(const BuildFlags *flags, const BuildRequest *request, GPtrArray *from,
                           Address **to, GError **error)
 {
     for (char **text = flags->caches_from; text && *text; text++) {
-        Address *address = cache_address_parse(*text, error);
-        if (!address)
+        g_autoptr(Address) address = cache_address_parse(*text, error);
+        if (!address || !destination_check(address, true, error))
             return error_wrap(error, "--cache-from");
-        g_ptr_array_add(from, address);
+        g_ptr_array_add(from, g_steal_pointer(&address));
     }
     if (!flags->cache_to)
         return true;
-    if (!(*to = cache_address_parse(flags->cache_to, error)))
+    if (!(*to = cache_address_parse(flags->cache_to, error)) ||
+        !destination_check(*to, shares_owner(*to, request->names), error))
         return error_wrap(error, "--cache-to");
     return check_cache_to(*to, request->names, error) &&
            check_cache_to(*to, request->destinations, error);
@@ -199,10 +243,28 @@ static bool check_pairs(const char *flag, GStrv pairs, GError **error)
 static bool check_digest_file(const char *flag, const char *path, GError **error)
 {
     g_autofree char *folder = g_path_get_dirname(path ?: "");
-    if (!path || access(path, W_OK) == 0 || access(folder, W_OK) == 0)
+    if (!path)
+        return true;
+    if (g_file_test(path, G_FILE_TEST_IS_DIR))
+        errno = EISDIR;
+    else if (access(path, W_OK) == 0 || (*path && errno == ENOENT && access(folder, W_OK) == 0))
         return true;
     error_errno(error, "cannot write %s '%s'", flag, path);
     return error_recode(error, ERROR_USAGE);
+}
+
+/* Never the clock, so that the same inputs give the same digest. A build argument wins. */
+static bool choose_date(GStrv build_arguments, int64_t *date, GError **error)
+{
+    const int64_t year_10000 = 253402300800;
+    g_auto(GStrv) env = g_get_environ();
+    env_overlay(&env, (const char *const *)build_arguments);
+    const char *text = g_environ_getenv(env, "SOURCE_DATE_EPOCH");
+    *date = FIXED_TIME;
+    if (!text || !*text || g_ascii_string_to_signed(text, 10, 0, year_10000 - 1, date, NULL))
+        return true;
+    error_set(error, ERROR_USAGE, "SOURCE_DATE_EPOCH is '%s', not seconds since 1970", text);
+    return error_hint(error, "for the last commit's date, use: git log -1 --format=%%ct");
 }
 
 /* Where a node can pull the image from, if anywhere; else its name in the store. */
@@ -323,8 +385,6 @@ bool cmd_build(Cli *cli, GError **error)
     if (!plan || !check_flags_apply(&flags.check, plan->check, error) ||
         !slim_flags_apply(&flags.slim, plan, error))
         return false;
-    if (flags.dry_run)
-        return plan_print(plan, cli, error);
     g_autoptr(Address) failure_name = NULL;
     if (flags.keep_failed && (!(failure_name = address_parse(flags.keep_failed, NULL, error)) ||
                               !check_name(failure_name, error)))
@@ -350,6 +410,7 @@ bool cmd_build(Cli *cli, GError **error)
         .labels = flags.labels,
         .annotations = flags.annotations,
         .from_git = from_git,
+        .replaces_cache = flags.replaces_cache,
         .sbom = flags.sbom,
         .check = !flags.no_check,
         .failure_name = failure_name,
@@ -365,5 +426,6 @@ bool cmd_build(Cli *cli, GError **error)
            compression_parse(flags.compression ?: plan->compression ?: "gzip",
                              &request.compression, error) &&
            smoke_options_parse(flags.smoke, flags.smoke_timeout, &request.smoke, error) &&
-           build_and_report(cli, &request, &flags, error);
+choose_date(flags.plan.options.arguments, &request.date, error) &&
+ (flags.dry_run ? build_check_files(&request, error) && plan_print(plan, cli, error) : build_and_report(cli, &request, &flags, error));
 }

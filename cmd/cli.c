@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include "builder/sandbox/mode.h"
+#include "cmd/arguments.h"
 #include "support/text.h"
 
 void cli_init(Cli *cli, const Subcommand *command, char **arguments)
@@ -11,6 +12,7 @@ void cli_init(Cli *cli, const Subcommand *command, char **arguments)
     g_autofree char *program = g_strconcat("cukiln ", command->name, NULL);
     g_autofree char *example = g_strdup_printf("Example:\n  %s\n", command->example);
     g_set_prgname(program);
+    cli->flags = g_array_new(FALSE, FALSE, sizeof(GOptionEntry));
     cli->options = g_option_context_new(command->arguments);
     g_option_context_set_summary(cli->options, command->summary);
     g_option_context_set_description(cli->options, example);
@@ -21,6 +23,7 @@ void cli_clear(Cli *cli)
     site_clear(&cli->site);
     site_settings_clear(&cli->settings);
     g_clear_pointer(&cli->options, g_option_context_free);
+    g_clear_pointer(&cli->flags, g_array_unref);
     g_strfreev(cli->arguments);
     g_free(cli->progress);
     g_free(cli->isolation);
@@ -31,6 +34,8 @@ void cli_clear(Cli *cli)
 void cli_add_flags(Cli *cli, const GOptionEntry *flags)
 {
     g_option_context_add_main_entries(cli->options, flags, NULL);
+    for (; flags->long_name; flags++)
+        g_array_append_vals(cli->flags, flags, 1);
 }
 
 void cli_add_upload_flags(Cli *cli)
@@ -51,16 +56,18 @@ static void add_common_flags(Cli *cli)
 {
     SiteSettings *site = &cli->settings;
     cli_add_flags(
-        cli, FLAGS(FLAG_SWITCH("json", 0, &cli->json, "Print the result as one JSON value"),
-                   FLAG_SWITCH("quiet", 'q', &cli->quiet, "Show no progress"),
-                   FLAG_VALUE("progress", 0, &cli->progress, "MODE",
-                              "Style of progress: auto, plain or tty"),
-                   FLAG_VALUE("store", 0, &site->store_dir, "DIR", "Keep images and cache here"),
-                   FLAG_VALUE("work-dir", 0, &site->work_dir, "DIR", "Keep unpacked trees here"),
-                   FLAG_VALUE("ca-file", 0, &site->ca_file, "FILE", "Also trust these CAs"),
-                   FLAG_LIST("insecure-registry", 0, &site->insecure_hosts, "HOST",
-                             "Let this registry speak plain HTTP"),
-                   { "jobs", 'j', 0, G_OPTION_ARG_INT, &site->jobs, "Use N cores", "N" }));
+        cli,
+        FLAGS(FLAG_SWITCH("json", 0, &cli->json, "Print the result as one JSON value"),
+              FLAG_SWITCH("quiet", 'q', &cli->quiet, "Show no progress"),
+              FLAG_VALUE("progress", 0, &cli->progress, "MODE",
+                         "Style of progress: auto, plain or tty"),
+              FLAG_VALUE("store", 0, &site->store_dir, "DIR", "Keep images and cache here"),
+              FLAG_VALUE("work-dir", 0, &site->work_dir, "DIR", "Keep unpacked trees here"),
+              FLAG_SWITCH("offline", 0, &site->offline, "Take what a name means from the store"),
+              FLAG_VALUE("ca-file", 0, &site->ca_file, "FILE", "Also trust these CAs"),
+              FLAG_LIST("insecure-registry", 0, &site->insecure_hosts, "HOST",
+                        "Let this registry speak plain HTTP"),
+              { "jobs", 'j', 0, G_OPTION_ARG_INT, &site->jobs, "Use N cores", "N" }));
 }
 
 static bool start_progress(const Cli *cli, GError **error)
@@ -90,7 +97,10 @@ static bool parse_flags(Cli *cli, guint fewest_arguments, guint most_arguments, 
 {
     add_common_flags(cli);
     spell_out_jobs(cli->arguments);
-    if (!g_option_context_parse_strv(cli->options, &cli->arguments, error))
+    const char *offline = g_getenv("CUKILN_OFFLINE") ?: "";
+    if ((*offline && !switch_parse("CUKILN_OFFLINE", offline, &cli->settings.offline, error)) ||
+        !arguments_settle(cli->arguments, cli->flags, error) ||
+        !g_option_context_parse_strv(cli->options, &cli->arguments, error))
         return false;
 
     /* GOption leaves the command's name, and sometimes the "--" that ended the flags. */
@@ -119,7 +129,7 @@ static bool parse_flags(Cli *cli, guint fewest_arguments, guint most_arguments, 
 bool cli_parse(Cli *cli, guint fewest_arguments, guint most_arguments, GError **error)
 {
     /* A mistake among the flags undoes them all, yet must still be reported as JSON. */
-    bool json = g_strv_contains((const char *const *)cli->arguments, "--json");
+    bool json = arguments_have_switch(cli->arguments, "--json");
     if (parse_flags(cli, fewest_arguments, most_arguments, error))
         return true;
     cli->json = json;

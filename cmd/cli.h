@@ -19,6 +19,7 @@ typedef struct {
 
     /* The rest is private to cli.c. */
     GOptionContext *options;
+    GArray *flags; /* of GOptionEntry */
     SiteSettings settings;
     char *progress, *isolation, *snapshotter;
     gboolean quiet;

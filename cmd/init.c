@@ -1,5 +1,6 @@
 #include <stdio.h>
 
+#include "builder/recipe/plan.h"
 #include "builder/site/config.h"
 #include "builder/site/tables.h"
 #include "builder/starter/starter.h"
@@ -16,6 +17,17 @@ static char *choose_path(const char *folder)
     return g_strdup(has_short_form ? short_form : usual);
 }
 
+static bool check_hides_nothing(const char *folder, GError **error)
+{
+    g_autofree char *dockerfile = plan_find_dockerfile(folder ?: ".");
+    if (!dockerfile)
+        return true;
+    error_set(error, ERROR_USAGE, "'cukiln build' reads '%s' as it is, and a recipe would hide it",
+              dockerfile);
+    return error_hint(error, "build it with no recipe; or -f FILE writes one under another name, "
+                             "and --force writes it all the same");
+}
+
 bool cmd_init(Cli *cli, GError **error)
 {
     g_autofree char *file = NULL, *base = NULL;
@@ -23,15 +35,17 @@ bool cmd_init(Cli *cli, GError **error)
     g_auto(GStrv) tags = NULL;
     gboolean force = FALSE;
     g_auto(TargetFlags) target_flags = { 0 };
-    cli_add_flags(cli, FLAGS(FLAG_LIST("from", 0, &sources, "FILE",
-                                       "Helm values, an environment.yml or a requirements.txt"),
-                             FLAG_VALUE("base", 0, &base, "BASE", "Start from this image"),
-                             FLAG_LIST("tag", 't', &tags, "REF", "Name the image in the recipe"),
-                             FLAG_VALUE("file", 'f', &file, "FILE",
-                                        "Write here, not to DIR/cukiln.yaml; - prints"),
-                             FLAG_SWITCH("force", 0, &force, "Replace the file if it exists")));
+    cli_add_flags(cli,
+                  FLAGS(FLAG_LIST("from", 0, &sources, "FILE",
+                                  "Helm values, an environment.yml or a requirements.txt"),
+                        FLAG_VALUE("base", 0, &base, "BASE", "Start from this image"),
+                        FLAG_LIST("tag", 't', &tags, "REF", "Name the image in the recipe"),
+                        FLAG_VALUE("file", 'f', &file, "FILE",
+                                   "Write here, not to DIR/cukiln.yaml; - prints"),
+                        FLAG_SWITCH("force", 0, &force, "Replace a recipe, or hide a Dockerfile")));
     target_flags_add(&target_flags, cli);
-    if (!cli_parse(cli, 0, 1, error))
+    if (!cli_parse(cli, 0, 1, error) ||
+        (!file && !force && !check_hides_nothing(cli->arguments[0], error)))
         return false;
     g_autoptr(SiteConfig) site = site_config_load(error);
     g_autoptr(Target) target = target_new();

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "builder/sandbox/helper.h"
+#include "cmd/arguments.h"
 #include "cmd/commands.h"
 #include "support/first_process.h"
 #include "support/self.h"
@@ -119,7 +120,7 @@ static int exit_status_of(const GError *error)
 static int run_command(char **arguments)
 {
     g_autoptr(GError) error = NULL;
-    g_auto(Cli) cli = { .json = g_strv_contains((const char *const *)arguments, "--json") };
+    g_auto(Cli) cli = { .json = arguments_have_switch(arguments, "--json") };
     const Subcommand *command = find_command(arguments[0], &error);
     if (command) {
         cli_init(&cli, command, arguments);

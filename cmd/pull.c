@@ -1,6 +1,7 @@
 #include "builder/store/tags.h"
 #include "cmd/commands.h"
 #include "cmd/transfer.h"
+#include "image/manifest.h"
 
 static char *choose_name(const Address *address, const char *tag, GError **error)
 {
@@ -14,6 +15,19 @@ static char *choose_name(const Address *address, const char *tag, GError **error
     error_set(error, ERROR_USAGE, "'%s' needs a name in the store", address->text);
     error_hint(error, "give it one with -t NAME[:TAG]");
     return NULL;
+}
+
+static Tag describe_tag(const char *name, const Address *source, const Image *image, bool is_chosen)
+{
+    g_autofree char *source_name = source->reference ? reference_to_text(source->reference) : NULL;
+    bool keeps_name = g_strcmp0(name, source_name) == 0;
+    return (Tag){
+        .manifest = image->manifest->digest,
+        .authority = keeps_name ? TAG_REGISTRY : TAG_LOCAL,
+        .index = keeps_name && image->index_bytes ? image->pin : (Digest){ "" },
+        .is_partial = !is_chosen && image->index_bytes &&
+                      index_has_several_images(image->index_bytes, image->blobs),
+    };
 }
 
 bool cmd_pull(Cli *cli, GError **error)
@@ -35,8 +49,9 @@ bool cmd_pull(Cli *cli, GError **error)
     g_autoptr(Image) image = locate_for_platform(&cli->site, address, platform, error);
     if (!image)
         return false;
+    Tag stored = describe_tag(name, address, image, platform != NULL);
     if (!store_add_image(cli->site.store, image, error) ||
-        !tag_write(cli->site.store, name, &image->manifest->digest, error))
+        !tag_write(cli->site.store, name, &stored, error))
         return error_wrap(error, "cannot pull '%s'", address->text);
     report_transfer(cli, name, image, address->reference, &image->pin);
     return true;

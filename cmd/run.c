@@ -39,8 +39,18 @@ static bool parse_flags(RunFlags *flags, Cli *cli, GError **error)
     };
     cli_add_flags(cli, entries);
     cli_add_sandbox_flags(cli);
+    flags->interactive = flags->remove = true;
     if (!cli_parse(cli, 1, G_MAXUINT, error))
         return false;
+    if (!flags->remove) {
+        error_set(error, ERROR_USAGE, "--rm=false cannot be had: changes are always discarded");
+        return error_hint(error, "write what must last to a volume, with -v SRC:DST");
+    }
+    if (!flags->interactive) {
+        error_set(error, ERROR_USAGE,
+                  "--interactive=false cannot be had: input is always passed on");
+        return error_hint(error, "end the command with </dev/null");
+    }
     if (flags->gpus && !g_str_equal(flags->gpus, "all")) {
         error_set(error, ERROR_USAGE, "--gpus takes 'all', not '%s'", flags->gpus);
         return error_hint(error, "choose among them with -e CUDA_VISIBLE_DEVICES=0");

@@ -6,6 +6,8 @@
 
 #define PLATFORM_FLAG(string_slot)                                                                 \
     FLAG_VALUE("platform", 0, string_slot, "PLATFORM", "Take the image for this one: linux/arm64")
+#define REPLACE_CACHE_FLAG(gboolean_slot)                                                          \
+    FLAG_SWITCH("replace-cache", 0, gboolean_slot, "Let the image take a tag that holds a cache")
 
 bool open_site_for_source(Cli *cli, const Address *source, GError **error);
 /* Refuses an image that is not for `platform`, unless that is NULL. */

@@ -59,42 +59,45 @@ static bool write_document_blob(ArchiveWriter *writer, GBytes *content, GError *
     return write_document(writer, name, content, error);
 }
 
-static bool write_layers(ArchiveWriter *writer, const Image *image, BlobSource *blobs,
-                         GError **error)
+static bool write_graph(ArchiveWriter *writer, const Graph *graph, BlobSource *blobs,
+                        GError **error)
 {
-    g_autoptr(GHashTable) written = g_hash_table_new(g_str_hash, g_str_equal);
-    g_autoptr(Meter) meter = meter_new("archived", image_get_size(image));
+    for (guint i = 0; i < graph->manifests->len; i++) {
+        if (!write_document_blob(writer, ((GraphManifest *)graph->manifests->pdata[i])->bytes,
+                                 error))
+            return false;
+    }
+    g_autoptr(Meter) meter = meter_new("archived", 0);
+    for (guint i = 0; i < graph->blobs->len; i++)
+        meter_grow(meter, ((Descriptor *)graph->blobs->pdata[i])->size);
     g_autoptr(Sink) counted = sink_meter_new(&writer->sink, meter);
-    for (guint i = 0; i < image->layers->len; i++) {
-        Descriptor *layer = image->layers->pdata[i];
-        g_autofree char *name = g_strconcat(BUNDLE_BLOBS, digest_get_hex(&layer->digest), NULL);
-        if (g_hash_table_add(written, layer->digest.text) &&
-            !(begin_member(writer, name, layer->size, error) &&
-              blob_source_read(blobs, layer, counted, error)))
-            return error_wrap(error, "layer %u", i + 1);
+    for (guint i = 0; i < graph->blobs->len; i++) {
+        const Descriptor *blob = graph->blobs->pdata[i];
+        g_autofree char *name = g_strconcat(BUNDLE_BLOBS, digest_get_hex(&blob->digest), NULL);
+        if (!begin_member(writer, name, blob->size, error) ||
+            !blob_source_read(blobs, blob, counted, error))
+            return error_wrap(error, "%s", blob->digest.text);
     }
     return true;
 }
 
-static bool write_layout(ArchiveWriter *writer, const Image *image, BlobSource *blobs,
+static bool write_layout(ArchiveWriter *writer, const Graph *graph, BlobSource *blobs,
                          const char *tag, GError **error)
 {
     json_auto_t *index = layout_index_new();
-    layout_index_add(index, image->manifest, tag);
+    layout_index_add(index, graph_get_root(graph)->descriptor, tag);
     g_autoptr(GBytes) index_bytes = json_to_bytes(index);
     g_autoptr(GBytes) marker = g_bytes_new_static(LAYOUT_MARKER_TEXT, strlen(LAYOUT_MARKER_TEXT));
     return write_document(writer, LAYOUT_MARKER, marker, error) &&
            write_document(writer, LAYOUT_INDEX, index_bytes, error) &&
            begin_member(writer, "blobs/", 0, error) &&
-           begin_member(writer, BUNDLE_BLOBS, 0, error) &&
-           write_document_blob(writer, image->manifest_bytes, error) &&
-           write_document_blob(writer, image->config_bytes, error) &&
-           write_layers(writer, image, blobs, error);
+           begin_member(writer, BUNDLE_BLOBS, 0, error) && write_graph(writer, graph, blobs, error);
 }
 
 /* As from Docker 25 on, a Docker archive is a layout with one more file. */
-static bool write_members(ArchiveWriter *writer, const Address *address, const Image *image,
-                          BlobSource *blobs, const Reference *default_name, GError **error)
+static bool write_members(ArchiveWriter *writer, const Address *address, const Graph *graph,
+                          const Image *image, BlobSource *blobs, const Reference *default_name,
+                          GError **error)
 {
     bool is_docker = address->kind == ADDRESS_DOCKER_ARCHIVE;
     g_autoptr(Reference) given_name =
@@ -107,11 +110,11 @@ static bool write_members(ArchiveWriter *writer, const Address *address, const I
         if (!write_document(writer, DOCKER_ARCHIVE_LIST, list, error))
             return false;
     }
-    return write_layout(writer, image, blobs, tag, error);
+    return write_layout(writer, graph, blobs, tag, error);
 }
 
-static bool write_archive(Destination *archive, const Image *image, BlobSource *blobs,
-                          const Reference *name, GError **error)
+static bool write_archive(Destination *archive, const Graph *graph, const Image *image,
+                          BlobSource *blobs, const Reference *name, GError **error)
 {
     const Address *address = archive->address;
     g_autoptr(FileDraft) draft = file_draft_new(address->path, error);
@@ -121,13 +124,23 @@ static bool write_archive(Destination *archive, const Image *image, BlobSource *
     archive_write_set_format_pax_restricted(writer.tar);
     archive_write_set_bytes_per_block(writer.tar, 0);
     bool is_whole = check_tar_call(&writer, archive_write_open_fd(writer.tar, draft->fd), error) &&
-                    write_members(&writer, address, image, blobs, name, error) &&
+                    write_members(&writer, address, graph, image, blobs, name, error) &&
                     check_tar_call(&writer, archive_write_close(writer.tar), error);
     /* Freeing would otherwise pad an unfinished member to its full size. */
     if (!is_whole)
         archive_write_fail(writer.tar);
     archive_write_free(writer.tar);
     return is_whole && file_draft_commit(draft, error);
+}
+
+static bool holds_images(const char *path)
+{
+    g_autoptr(BlobSource) bundle = bundle_open_tar(path, NULL);
+    g_autoptr(GBytes) marker = bundle ? bundle_read_document(bundle, LAYOUT_MARKER, NULL) : NULL;
+    g_autoptr(GBytes) listed =
+        bundle ? bundle_read_document(bundle, DOCKER_ARCHIVE_LIST, NULL) : NULL;
+    json_auto_t *list = listed ? json_parse_bytes(listed, NULL) : NULL;
+    return marker || json_get_text(json_array_get(list, 0), "Config");
 }
 
 Destination *archive_destination_new(const Address *address, GError **error)
@@ -139,9 +152,16 @@ Destination *archive_destination_new(const Address *address, GError **error)
     }
     /* Renaming would replace a device or a link, such as /dev/stdout, and not write through it. */
     struct stat status;
-    if (lstat(address->path, &status) == 0 && !S_ISREG(status.st_mode)) {
+    bool exists = lstat(address->path, &status) == 0;
+    if (exists && !S_ISREG(status.st_mode)) {
         error_set(error, ERROR_USAGE, "'%s' is not a regular file", address->path);
         error_hint(error, "name the archive itself, not a folder, link, pipe or device");
+        return NULL;
+    }
+    if (exists && status.st_size && !holds_images(address->path)) {
+        error_set(error, ERROR_USAGE, "'%s' exists, and is not an archive of images",
+                  address->path);
+        error_hint(error, "name another file, or delete this one first");
         return NULL;
     }
     g_autoptr(FileDraft) probe = file_draft_new(address->path, error);

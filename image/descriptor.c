@@ -14,6 +14,25 @@ bool media_is_manifest_or_index(const char *media_type)
            g_str_equal(media_type, MEDIA_DOCKER_MANIFEST);
 }
 
+const char *media_as_oci(const char *media_type)
+{
+    static const char *const relabelled[][2] = {
+        { MEDIA_DOCKER_INDEX, MEDIA_OCI_INDEX },
+        { MEDIA_DOCKER_MANIFEST, MEDIA_OCI_MANIFEST },
+        { MEDIA_DOCKER_CONFIG, MEDIA_OCI_CONFIG },
+        { MEDIA_DOCKER_LAYER, MEDIA_OCI_LAYER },
+        { MEDIA_DOCKER_LAYER ".gzip", MEDIA_OCI_LAYER_GZIP },
+        { MEDIA_DOCKER_LAYER ".zstd", MEDIA_OCI_LAYER_ZSTD },
+        { "application/vnd.docker.image.rootfs.foreign.diff.tar.gzip",
+          "application/vnd.oci.image.layer.nondistributable.v1.tar+gzip" },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(relabelled); i++) {
+        if (g_str_equal(media_type, relabelled[i][0]))
+            return relabelled[i][1];
+    }
+    return media_type;
+}
+
 Descriptor *descriptor_new(const char *media_type, const Digest *digest, uint64_t size)
 {
     Descriptor *descriptor = g_new0(Descriptor, 1);

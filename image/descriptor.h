@@ -20,6 +20,8 @@
 
 bool media_is_index(const char *media_type);
 bool media_is_manifest_or_index(const char *media_type);
+/* OCI's name for one of Docker's types. Any other stays as it is. */
+const char *media_as_oci(const char *media_type);
 
 typedef struct {
     char *media_type;

@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "image/graph.h"
 #include "image/image.h"
 #include "image/reference.h"
 #include "image/referrer.h"
@@ -22,17 +23,21 @@ struct Destination {
     /* Optional. The file holds exactly the blob. */
     bool (*put_blob)(Destination *self, const Descriptor *blob, int fd, Meter *meter,
                      GError **error);
-    /* `blobs` has every blob that was not found. `name` serves formats that need one, or is NULL.
+    /*
+     * Names the graph's root, which is `image` or an index that has it. `blobs` has every blob that
+     * was not found. `name` serves formats that need one, or is NULL.
      */
-    bool (*commit)(Destination *self, const Image *image, BlobSource *blobs, const Reference *name,
-                   GError **error);
+    bool (*commit)(Destination *self, const Graph *graph, const Image *image, BlobSource *blobs,
+                   const Reference *name, GError **error);
     void (*cancel)(Destination *self); /* optional: makes calls under way fail soon */
     void (*clear)(Destination *self);  /* optional */
     const Address *address;
     /* Optional. Fails, without asking, for a blob that the place is known to refuse. */
     bool (*check_blob)(Destination *self, const Descriptor *blob, GError **error);
-    /* Optional. Comes after `commit`, and after the referrer's blobs. */
-    bool (*attach)(Destination *self, const Referrer *referrer, GError **error);
+    /* Optional. Comes after `commit`, and after the blobs of the referrer, the graph's root. */
+    bool (*attach)(Destination *self, const Digest *subject, const Graph *graph, GError **error);
+    /* Optional. The manifest or index that `commit` would replace, parsed; or ERROR_NOT_FOUND. */
+    json_t *(*read_tag)(Destination *self, GError **error);
 };
 
 /* Keeps the layout's other tags. */

@@ -67,7 +67,7 @@ static json_t *follow_index(Image *image, const Platform *platform, GError **err
     g_autoptr(Descriptor) chosen = index_choose(document, image->blobs, platform, error);
     if (!chosen)
         return NULL;
-    g_bytes_unref(image->manifest_bytes);
+    image->index_bytes = image->manifest_bytes;
     image->manifest_bytes = blob_source_read_document(image->blobs, chosen, error);
     return image->manifest_bytes ? manifest_parse(image->manifest_bytes, error) : NULL;
 }
@@ -95,19 +95,11 @@ Image *image_load(GBytes *manifest, BlobSource *blobs, const Platform *platform,
 
 static json_t *oci_layers_to_json(const GPtrArray *layers)
 {
-    static const char *const relabelled[][2] = {
-        { MEDIA_DOCKER_LAYER, MEDIA_OCI_LAYER },
-        { MEDIA_DOCKER_LAYER ".gzip", MEDIA_OCI_LAYER_GZIP },
-        { MEDIA_DOCKER_LAYER ".zstd", MEDIA_OCI_LAYER_ZSTD },
-    };
     json_t *list = json_array();
     for (guint i = 0; i < layers->len; i++) {
         const Descriptor *layer = layers->pdata[i];
         json_t *object = descriptor_to_json(layer);
-        for (size_t j = 0; j < G_N_ELEMENTS(relabelled); j++) {
-            if (g_str_equal(layer->media_type, relabelled[j][0]))
-                json_object_set_new(object, "mediaType", json_string(relabelled[j][1]));
-        }
+        json_object_set_new(object, "mediaType", json_string(media_as_oci(layer->media_type)));
         json_array_append_new(list, object);
     }
     return list;
@@ -146,6 +138,7 @@ static void image_clear(void *item)
     Image *image = item;
     descriptor_free(image->manifest);
     g_bytes_unref(image->manifest_bytes);
+    g_bytes_unref(image->index_bytes);
     json_decref(image->annotations);
     descriptor_free(image->config_blob);
     g_bytes_unref(image->config_bytes);

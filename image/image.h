@@ -5,7 +5,8 @@
 #include "image/platform.h"
 
 typedef struct {
-    Digest pin; /* of the index that the image was chosen from, else of its manifest */
+    Digest pin;          /* of the index that the image was chosen from, else of its manifest */
+    GBytes *index_bytes; /* of that index, if it was read; else NULL */
     Descriptor *manifest;
     GBytes *manifest_bytes; /* exactly as received, since the digest depends on them */
     json_t *annotations;    /* of the manifest; may be NULL */

@@ -75,8 +75,10 @@ static bool narrow_to_tag(json_t *index, const char *tag, GError **error)
     if (!tag || !referrers_is_tag(tag))
         drop_referrers(index);
     g_auto(GStrv) tags = list_tags(index);
-    if (!tag && g_strv_length(tags) <= 1)
+    if (!tag && !*tags)
         return true;
+    /* Entries with no tag beside it are what that tag named before. */
+    tag = tag || tags[1] ? tag : tags[0];
     filter_entries(index, tag ?: DEFAULT_TAG, true);
     if (json_array_size(json_object_get(index, "manifests")))
         return true;
@@ -95,6 +97,10 @@ static GBytes *read_tagged_manifest(BlobSource *bundle, const char *tag, const P
     if (!index || !narrow_to_tag(index, tag, error))
         return NULL;
     /* Several entries under one tag are its platforms. */
+    g_autoptr(GBytes) all = json_to_bytes(index);
+    if (platform && !*platform->os && json_array_size(json_object_get(index, "manifests")) > 1 &&
+        index_has_several_images(all, bundle))
+        return g_steal_pointer(&all);
     const json_t *entries = json_object_get(index, "manifests");
     g_autoptr(Descriptor) entry = json_array_size(entries) == 1
                                       ? descriptor_from_json(json_array_get(entries, 0), error)
@@ -116,6 +122,17 @@ void layout_index_add(json_t *index, const Descriptor *manifest, const char *tag
     json_object_set_new(entry, "annotations", json_pack("{s:s}", TAG_ANNOTATION, tag));
     filter_entries(index, tag, false);
     json_array_append_new(json_object_get(index, "manifests"), entry);
+}
+
+const json_t *layout_index_find(const json_t *index, const char *tag)
+{
+    size_t i;
+    json_t *entry;
+    json_array_foreach (json_object_get(index, "manifests"), i, entry) {
+        if (g_strcmp0(tag_of_entry(entry), tag ?: DEFAULT_TAG) == 0)
+            return entry;
+    }
+    return NULL;
 }
 
 json_t *layout_read_referrers(BlobSource *bundle, const Digest *subject, GError **error)

@@ -17,6 +17,8 @@ json_t *layout_index_new(void);
 json_t *layout_index_read(BlobSource *bundle, GError **error);
 /* Enters a manifest under `tag` (NULL: "latest"), in place of whatever had that tag. */
 void layout_index_add(json_t *index, const Descriptor *manifest, const char *tag);
+/* The first entry of `tag` (NULL: "latest"), or NULL. */
+const json_t *layout_index_find(const json_t *index, const char *tag);
 
 /* The index under the tag of an image's referrers, or a new one. */
 json_t *layout_read_referrers(BlobSource *bundle, const Digest *subject, GError **error);

@@ -6,6 +6,7 @@
 
 #include "image/bundle.h"
 #include "image/layout.h"
+#include "image/manifest.h"
 #include "support/file_draft.h"
 
 static char *dup_path_in(const Destination *layout, const char *name)
@@ -77,43 +78,62 @@ static bool publish_document(const Destination *layout, GBytes *bytes, GError **
     return file_publish(path, bytes, error);
 }
 
-static bool publish_tag(const Destination *layout, const char *tag, const char *type,
-                        GBytes *document, GError **error)
+static bool publish_tag(const Destination *layout, const char *tag, const Descriptor *entry,
+                        GError **error)
 {
     json_auto_t *index = read_index_or_start_one(layout, error);
     if (!index)
         return false;
-    g_autoptr(Descriptor) entry = descriptor_of_bytes(type, document);
     layout_index_add(index, entry, tag);
     g_autoptr(GBytes) marker = g_bytes_new_static(LAYOUT_MARKER_TEXT, strlen(LAYOUT_MARKER_TEXT));
     g_autoptr(GBytes) index_bytes = json_to_bytes(index);
-    return publish_document(layout, document, error) &&
-           publish_in(layout, LAYOUT_MARKER, marker, error) &&
+    return publish_in(layout, LAYOUT_MARKER, marker, error) &&
            publish_in(layout, LAYOUT_INDEX, index_bytes, error);
 }
 
-static bool tag_in_layout(Destination *layout, const Image *image, G_GNUC_UNUSED BlobSource *blobs,
-                          G_GNUC_UNUSED const Reference *name, GError **error)
+static bool publish_manifests(const Destination *layout, const Graph *graph, GError **error)
 {
-    auto_fd int lock = lock_layout(layout, error);
-    return lock >= 0 && publish_tag(layout, layout->address->tag, image->manifest->media_type,
-                                    image->manifest_bytes, error);
+    for (guint i = 0; i < graph->manifests->len; i++) {
+        if (!publish_document(layout, ((GraphManifest *)graph->manifests->pdata[i])->bytes, error))
+            return false;
+    }
+    return true;
 }
 
-static bool attach_in_layout(Destination *layout, const Referrer *referrer, GError **error)
+static bool tag_in_layout(Destination *layout, const Graph *graph, G_GNUC_UNUSED const Image *image,
+                          G_GNUC_UNUSED BlobSource *blobs, G_GNUC_UNUSED const Reference *name,
+                          GError **error)
+{
+    auto_fd int lock = lock_layout(layout, error);
+    return lock >= 0 && publish_manifests(layout, graph, error) &&
+           publish_tag(layout, layout->address->tag, graph_get_root(graph)->descriptor, error);
+}
+
+static bool attach_in_layout(Destination *layout, const Digest *subject, const Graph *graph,
+                             GError **error)
 {
     auto_fd int lock = lock_layout(layout, error);
     g_autoptr(BlobSource) bundle =
         lock < 0 ? NULL : bundle_open_folder(layout->address->path, error);
-    json_auto_t *referrers =
-        bundle ? layout_read_referrers(bundle, &referrer->subject, error) : NULL;
+    json_auto_t *referrers = bundle ? layout_read_referrers(bundle, subject, error) : NULL;
     if (!referrers)
         return false;
-    referrers_add(referrers, referrer->manifest_bytes);
+    referrers_add(referrers, graph_get_root(graph)->bytes);
     g_autoptr(GBytes) bytes = json_to_bytes(referrers);
-    g_autofree char *tag = referrers_dup_tag(&referrer->subject);
-    return publish_document(layout, referrer->manifest_bytes, error) &&
-           publish_tag(layout, tag, MEDIA_OCI_INDEX, bytes, error);
+    g_autoptr(Descriptor) entry = descriptor_of_bytes(MEDIA_OCI_INDEX, bytes);
+    g_autofree char *tag = referrers_dup_tag(subject);
+    return publish_manifests(layout, graph, error) && publish_document(layout, bytes, error) &&
+           publish_tag(layout, tag, entry, error);
+}
+
+static json_t *read_tag_in_layout(Destination *layout, GError **error)
+{
+    json_auto_t *index = read_index_or_start_one(layout, error);
+    const json_t *entry = layout_index_find(index, layout->address->tag);
+    if (index && !entry)
+        error_set(error, ERROR_NOT_FOUND, "it has no such tag");
+    g_autoptr(BlobSource) bundle = entry ? bundle_open_folder(layout->address->path, error) : NULL;
+    return bundle ? manifest_read_entry(entry, bundle, error) : NULL;
 }
 
 /* Tries the nearest folder that exists, so that a build that fails leaves no empty layout. */
@@ -129,8 +149,10 @@ static bool check_may_create(const char *path, GError **error)
 
 Destination *layout_destination_new(const Address *address, GError **error)
 {
-    Destination layout = { find_blob_in_layout, copy_blob_to_layout, tag_in_layout,
-                           .address = address, .attach = attach_in_layout };
+    Destination layout = {
+        find_blob_in_layout, copy_blob_to_layout,        tag_in_layout,
+        .address = address,  .attach = attach_in_layout, .read_tag = read_tag_in_layout
+    };
     json_auto_t *index =
         check_may_create(address->path, error) ? read_index_or_start_one(&layout, error) : NULL;
     return index ? g_memdup2(&layout, sizeof layout) : NULL;

@@ -134,7 +134,8 @@ Descriptor *index_choose(const json_t *index, BlobSource *blobs, const Platform 
     if (!collect_images(&(Offer){ blobs, 0, manifests, platforms }, index, error))
         return NULL;
 
-    Platform wanted = platform ? *platform : platform_of_host();
+    bool takes_any = platform && !*platform->os;
+    Platform wanted = platform && !takes_any ? *platform : platform_of_host();
     g_autoptr(GPtrArray) others = text_array_new();
     for (guint i = 0; i < manifests->len; i++) {
         const Platform *offered = &g_array_index(platforms, Platform, i);
@@ -142,10 +143,21 @@ Descriptor *index_choose(const json_t *index, BlobSource *blobs, const Platform 
             return descriptor_dup(manifests->pdata[i]);
         g_ptr_array_add(others, platform_to_text(offered));
     }
+    if (takes_any && manifests->len)
+        return descriptor_dup(manifests->pdata[0]);
     g_autofree char *wanted_text = platform_to_text(&wanted);
     g_autofree char *others_text = text_array_join(others, ", ");
     error_set(error, ERROR_NOT_FOUND, "there is no image for %s", wanted_text);
     if (others->len)
         error_hint(error, "choose one of %.300s with --platform", others_text);
     return NULL;
+}
+
+bool index_has_several_images(GBytes *index_bytes, BlobSource *blobs)
+{
+    g_autoptr(GPtrArray) manifests = descriptor_array_new();
+    g_autoptr(GArray) platforms = g_array_new(FALSE, FALSE, sizeof(Platform));
+    json_auto_t *index = manifest_parse(index_bytes, NULL);
+    return !index || !collect_images(&(Offer){ blobs, 0, manifests, platforms }, index, NULL) ||
+           manifests->len > 1;
 }

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "image/manifest.h"
 #include "registry/limits.h"
 #include "registry/referrers.h"
 #include "registry/upload.h"
@@ -87,23 +88,54 @@ static bool put_manifest(Endpoint *endpoint, const char *version, const Descript
     return referrers_record(endpoint, bytes, &response, error);
 }
 
-static bool put_image(Destination *destination, const Image *image, G_GNUC_UNUSED BlobSource *blobs,
+/* The root goes last, as `version`. */
+static bool put_graph(Destination *destination, const Graph *graph, const char *version,
+                      GError **error)
+{
+    for (guint i = 0; i < graph->manifests->len; i++) {
+        const GraphManifest *manifest = graph->manifests->pdata[i];
+        bool is_root = manifest == graph_get_root(graph);
+        if (!put_manifest(endpoint_of(destination),
+                          is_root ? version : manifest->descriptor->digest.text,
+                          manifest->descriptor, manifest->bytes, error))
+            return false;
+    }
+    return true;
+}
+
+static bool put_image(Destination *destination, const Graph *graph,
+                      G_GNUC_UNUSED const Image *image, G_GNUC_UNUSED BlobSource *blobs,
                       G_GNUC_UNUSED const Reference *name, GError **error)
 {
     const Reference *reference = destination->address->reference;
-    const Digest *digest = &image->manifest->digest;
+    const Digest *digest = &graph_get_root(graph)->descriptor->digest;
     if (*reference->digest.text && !digest_equal(&reference->digest, digest)) {
         error_set(error, ERROR_USAGE, "the image's digest is %s", digest->text);
         return error_hint(error, "name the destination by a tag");
     }
-    return put_manifest(endpoint_of(destination), reference_get_version(reference), image->manifest,
-                        image->manifest_bytes, error);
+    return put_graph(destination, graph, reference_get_version(reference), error);
 }
 
-static bool put_referrer(Destination *destination, const Referrer *referrer, GError **error)
+static bool put_referrer(Destination *destination, G_GNUC_UNUSED const Digest *subject,
+                         const Graph *graph, GError **error)
 {
-    return put_manifest(endpoint_of(destination), referrer->manifest->digest.text,
-                        referrer->manifest, referrer->manifest_bytes, error);
+    return put_graph(destination, graph, graph_get_root(graph)->descriptor->digest.text, error);
+}
+
+static json_t *read_remote_tag(Destination *destination, GError **error)
+{
+    g_autofree char *url =
+        g_strconcat("manifests/", reference_get_version(destination->address->reference), NULL);
+    HttpRequest get = { "GET", url, MANIFEST_TYPES, .largest_answer = LARGEST_DOCUMENT };
+    g_auto(HttpResponse) response = { 0 };
+    if (!endpoint_send(endpoint_of(destination), &get, &response, error)) {
+        /* Besides 404, a repository that does not exist yet may answer 401 or 403. */
+        if (response.status == 401 || response.status == 403)
+            error_recode(error, ERROR_NOT_FOUND);
+        return NULL;
+    }
+    g_autoptr(GBytes) bytes = g_bytes_new_static(response.body->data, response.body->len);
+    return manifest_parse(bytes, error);
 }
 
 static void cancel_uploads(Destination *destination)
@@ -133,7 +165,8 @@ Destination *registry_destination_new(const Address *address, const Network *net
                                        close_registry,
                                        address,
                                        .check_blob = check_blob_size,
-                                       .attach = put_referrer };
+                                       .attach = put_referrer,
+                                       .read_tag = read_remote_tag };
     self->endpoint = endpoint;
     self->limits = upload_limits_find(network, reference->host);
     self->uploader = uploader_new(endpoint, self->limits.chunk_size);

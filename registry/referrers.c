@@ -72,7 +72,9 @@ json_t *referrers_list(Repository *repository, const Digest *subject, const char
                        GError **error)
 {
     g_autoptr(GString) api = g_string_new("referrers/");
-    url_add_parameter(g_string_append(api, subject->text), "artifactType", type);
+    g_string_append(api, subject->text);
+    if (type)
+        url_add_parameter(api, "artifactType", type);
     g_autofree char *tag = referrers_dup_tag(subject);
     g_autofree char *fallback = g_strconcat("manifests/", tag, NULL);
 

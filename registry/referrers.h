@@ -11,6 +11,6 @@ typedef struct HttpResponse HttpResponse;
 bool referrers_record(Endpoint *endpoint, GBytes *manifest_bytes, const HttpResponse *answer,
                       GError **error);
 
-/* As an index's "manifests", which may be empty. `type` is a filter that a registry may ignore. */
+/* As an index's "manifests", or empty. `type` is NULL, or a filter that a registry may ignore. */
 json_t *referrers_list(Repository *repository, const Digest *subject, const char *type,
                        GError **error);

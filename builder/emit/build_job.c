@@ -51,8 +51,13 @@ static void choose_arguments(Emission *emission, const Reference *reference)
     g_autofree char *destination = reference_to_text(reference);
     g_autofree char *cache =
         g_strdup_printf("%s:cache-%.120s", repository, reference_get_version(reference));
+    bool has_own_cache = false;
+    for (const char *const *word = emission->request->arguments; *word; word++)
+        has_own_cache |= g_str_equal(*word, "--cache-to") || g_str_has_prefix(*word, "--cache-to=");
     g_autofree char *flags =
-        g_strdup_printf("--tag=%s --cache-from=%s --cache-to=%s", destination, cache, cache);
+        has_own_cache
+            ? g_strdup_printf("--tag=%s --cache-from=%s", destination, cache)
+            : g_strdup_printf("--tag=%s --cache-from=%s --cache-to=%s", destination, cache, cache);
     g_auto(GStrv) arguments = g_strsplit(flags, " ", -1);
     strv_extend(&arguments, emission->request->arguments);
     emission_set(emission, "destination", destination);

@@ -1,7 +1,7 @@
 #include "builder/emit/emission.h"
 
 #include "builder/emit/kubernetes.h"
-#include "registry/repository.h"
+#include "builder/site/locate.h"
 #include "support/text.h"
 
 enum {
@@ -164,15 +164,19 @@ static char *choose_name(const EmitRequest *request)
     return kubernetes_make_name(request->options->name ?: leaf, LONGEST_NAME);
 }
 
-/* The store answers first, and may hold an image that was never pushed. */
+/* The store may hold an image that was never pushed. */
 static void confirm_registry_has_image(Emission *emission)
 {
     const Reference *reference = emission->request->address->reference;
     g_autoptr(GError) failure = NULL;
     g_autoptr(Repository) repository = NULL;
     g_autoptr(Descriptor) manifest = NULL;
+    if (locate_get_repository(emission->request->image) && !*reference->digest.text)
+        return;
     if (g_str_equal(reference->host, "localhost"))
         error_set(&failure, ERROR_NOT_FOUND, "its name has no registry");
+    else if (emission->site->offline)
+        error_set(&failure, ERROR_FAILED, "offline, the registry was not asked");
     else if ((repository = repository_open(reference, emission->site->network, &failure)))
         manifest = repository_resolve(repository, emission->request->image->pin.text, &failure);
     if (failure)

@@ -281,6 +281,11 @@ static bool add_image_stage(const Translation *translation, const char *name, co
 bool dockerfile_find_origin(const Translation *translation, const char *name, FileOrigin *origin,
                             GError **error)
 {
+    if (!*name) {
+        error_set(error, ERROR_USAGE, "'from' is empty, so it names no stage or image");
+        return error_hint(error, "declare its variable with ARG in this stage, and give it a "
+                                 "value; to take files from the context, leave 'from' out");
+    }
     const Dockerfile *dockerfile = translation->plan->dockerfile;
     const char *place = find_context(dockerfile, name);
     if (place && is_folder_place(place)) {

@@ -104,7 +104,8 @@ bool translate_copy(Translation *translation, GError **error)
     g_autofree char *from = NULL;
     copy->chmods_new_folders = true;
     return translation_expand_flag(translation, "from", &from, error) &&
-           (!from || dockerfile_find_origin(translation, from, &copy->from, error)) &&
+           (!instruction_get_flag(instruction, "from") ||
+            dockerfile_find_origin(translation, from ?: "", &copy->from, error)) &&
            read_paths(translation, error) && read_excludes(translation, error) &&
            translation_expand_flag(translation, "chown", &copy->chown, error) &&
            translation_expand_flag(translation, "chmod", &copy->chmod, error) &&

@@ -190,7 +190,7 @@ static bool read_mount(Translation *translation, const char *text, GError **erro
         return error_set(error, ERROR_USAGE, "a mount's source cannot have wildcards");
     if (strchr(mount->variable ?: "", '='))
         return error_set(error, ERROR_USAGE, "'env' takes only the name of a variable");
-    g_autofree char *from = dup_option(options, "from");
+    const char *from = g_environ_getenv(options, "from");
     return (type->kind != MOUNT_CACHE || check_cache_start(options, from != NULL, error)) &&
            (!from || dockerfile_find_origin(translation, from, &mount->from, error)) &&
            read_access(options, mount, error) && read_size(options, mount, error) &&

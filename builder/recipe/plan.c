@@ -241,16 +241,28 @@ void plan_free(Plan *plan)
     g_free(plan);
 }
 
+static char *find_first(const char *folder, const char *const *names)
+{
+    for (; *names; names++) {
+        g_autofree char *path =
+            g_str_equal(folder, ".") ? g_strdup(*names) : g_build_filename(folder, *names, NULL);
+        if (g_file_test(path, G_FILE_TEST_EXISTS))
+            return g_steal_pointer(&path);
+    }
+    return NULL;
+}
+
+char *plan_find_dockerfile(const char *folder)
+{
+    return find_first(folder, STRINGS("Dockerfile", "dockerfile", "Containerfile"));
+}
+
 static char *find_recipe(const char *folder, GError **error)
 {
-    for (const char *const *name =
-             STRINGS("cukiln.yaml", "cukiln.yml", "Dockerfile", "dockerfile", "Containerfile");
-         *name; name++) {
-        g_autofree char *path =
-            g_str_equal(folder, ".") ? g_strdup(*name) : g_build_filename(folder, *name, NULL);
-        if (g_file_test(path, G_FILE_TEST_EXISTS))
-            return host_path_check_found(folder, path, error) ? g_steal_pointer(&path) : NULL;
-    }
+    g_autofree char *path =
+        find_first(folder, STRINGS("cukiln.yaml", "cukiln.yml")) ?: plan_find_dockerfile(folder);
+    if (path)
+        return host_path_check_found(folder, path, error) ? g_steal_pointer(&path) : NULL;
     error_set(error, ERROR_USAGE, "there is no cukiln.yaml or Dockerfile in '%s'", folder);
     error_hint(error, "write one, starting with a line such as 'base: pytorch/pytorch', or name "
                       "a recipe with -f FILE");

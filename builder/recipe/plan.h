@@ -197,6 +197,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Plan, plan_free)
  */
 Plan *plan_load(const char *context_dir, const char *file, GError **error);
 
+/* The path of the folder's Dockerfile, under any of its usual names, or NULL. */
+char *plan_find_dockerfile(const char *folder);
+
 #define PLAN_STDIN "<stdin>" /* Plan.file, for "-" */
 
 /* What the command line says. Each may be NULL. */

@@ -1,9 +1,9 @@
 #include "builder/site/locate.h"
 
 #include "builder/site/import.h"
+#include "builder/site/names.h"
 #include "builder/store/remote.h"
 #include "builder/store/soundness.h"
-#include "builder/store/tags.h"
 #include "image/bundle.h"
 #include "image/docker_archive.h"
 #include "image/layout.h"
@@ -16,6 +16,7 @@ typedef struct {
     const Store *store;
     BlobSource *stored;
     BlobSource *remote;
+    Repository *repository; /* which `remote` keeps open */
 } CachedBlobs;
 
 static bool is_document(const Descriptor *blob)
@@ -56,8 +57,15 @@ static BlobSource *cached_blobs_new(const Store *store, Repository *repository)
                              g_strdup(remote->repository) },
                            store,
                            store_blob_source_new(store),
-                           remote };
+                           remote,
+                           repository };
     return &self->source;
+}
+
+Repository *locate_get_repository(const Image *image)
+{
+    return image->blobs->read == read_cached_blob ? ((CachedBlobs *)image->blobs)->repository
+                                                  : NULL;
 }
 
 static GBytes *read_cached_manifest(const Store *store, Repository *repository,
@@ -97,8 +105,11 @@ static Image *locate_in_registry(const Site *site, const Reference *reference,
     g_autoptr(Repository) repository = repository_open(reference, site->network, error);
     if (!repository)
         return NULL;
-    return locate_in_repository(site, repository, reference_get_version(reference), platform,
-                                error);
+    Image *image =
+        locate_in_repository(site, repository, reference_get_version(reference), platform, error);
+    if (image)
+        name_remember(site->store, reference, &image->pin);
+    return image;
 }
 
 /* A cached manifest alone does not make an image the store's. */
@@ -139,49 +150,113 @@ static Image *load_tagged(const Site *site, const Digest *manifest, GError **err
     return store_load_image(site->store, manifest, error);
 }
 
-/* Leaves `*image` NULL if the store does not have it. */
-static bool look_in_store(const Site *site, const Address *address, Image **image, GError **error)
+/* Consumes `stored`, which may be NULL. `pin` may be empty. */
+static Image *take_stored(const Address *address, Image *stored, const Digest *pin)
 {
-    const Store *store = site->store;
-    g_autofree char *name = reference_to_text(address->reference);
-    g_autoptr(GError) absence = NULL;
-    Digest manifest;
-    if (tag_read(store, name, &manifest, &absence)) {
-        *image = load_tagged(site, &manifest, error);
-        return *image != NULL;
+    if (!stored)
+        return NULL;
+    progress_note("found %s in the store", address->text);
+    if (*pin->text)
+        stored->pin = *pin;
+    stored->blobs->repository = reference_dup_repository(address->reference);
+    return stored;
+}
+
+/* Whether the index that `pin` names may have more to offer than the store's one image of it. */
+static bool index_may_serve_better(const Site *site, const Image *stored, const Digest *pin,
+                                   const Platform *platform)
+{
+    if (!platform || digest_equal(pin, &stored->manifest->digest))
+        return false;
+    Platform stored_platform = platform_from_json(stored->config);
+    return *platform->os ? !platform_equal(platform, &stored_platform) : !site->offline;
+}
+
+/* `tag` is the store's, for the image that `pin` leads to; it may be NULL. */
+static Image *locate_pinned(const Site *site, const Address *address, const Digest *pin,
+                            const Tag *tag, const Platform *platform, GError **error)
+{
+    g_autoptr(Image) stored =
+        tag ? load_tagged(site, &tag->manifest, error) : load_if_whole(site->store, pin);
+    if (tag && !stored)
+        return NULL;
+    Reference pinned = *address->reference;
+    pinned.digest = *pin;
+    /* With no tag, the store holds such an image only as a cache, and may lack the rest. */
+    if (!stored || (!tag && stored->index_bytes && platform && !*platform->os))
+        return locate_in_registry(site, &pinned, platform, error);
+
+    /* If the registry has nothing better, the caller can say what is wrong with the platform. */
+    Image *better = index_may_serve_better(site, stored, pin, platform)
+                        ? locate_in_registry(site, &pinned, platform, NULL)
+                        : NULL;
+    return better ?: take_stored(address, g_steal_pointer(&stored), pin);
+}
+
+static void offer_offline_use(GError *failure, const Digest *known, GError **error)
+{
+    const char *hint = error_get_hint(failure);
+    error_set(error, error_is(failure, ERROR_NOT_FOUND) ? ERROR_NOT_FOUND : ERROR_FAILED, "%s",
+              failure->message);
+    error_hint(error, "%s%s--offline, or CUKILN_OFFLINE=1, takes what the name meant before: %s",
+               hint ?: "", hint ? "; " : "", known->text);
+}
+
+/* For a tag that is the registry's to explain. `tag` is the store's, and may be NULL. */
+static Image *locate_registry_tag(const Site *site, const Address *address, const Tag *tag,
+                                  const Platform *platform, GError **error)
+{
+    Digest known = { "" };
+    if (tag)
+        known = *tag->index.text ? tag->index : tag->manifest;
+    bool is_known = tag || name_recall(site->store, address->reference, &known);
+    if (site->offline && is_known)
+        return locate_pinned(site, address, &known, tag, platform, error);
+    if (site->offline) {
+        error_set(error, ERROR_NOT_FOUND,
+                  "the store does not know this name, and cukiln is offline");
+        error_hint(error, "get it with 'cukiln pull', or do without --offline and CUKILN_OFFLINE");
+        return NULL;
     }
-    if (!error_is(absence, ERROR_NOT_FOUND))
-        progress_warn("%s", absence->message);
-    if (digest_parse(address->text, &manifest, NULL)) {
-        *image = load_if_whole(store, &manifest);
-        return *image || error_set(error, ERROR_NOT_FOUND, "the store has no image of that digest");
-    }
-    if (*address->reference->digest.text)
-        *image = load_if_whole(store, &address->reference->digest);
-    return true;
+    if (!is_known)
+        return locate_in_registry(site, address->reference, platform, error);
+
+    g_autoptr(GError) failure = NULL;
+    Image *image = locate_in_registry(site, address->reference, platform, &failure);
+    if (!image)
+        offer_offline_use(failure, &known, error);
+    /* The repository had the image, but 0.1.0 did not note under which tag. */
+    else if (tag && tag->authority == TAG_UNKNOWN &&
+             !digest_equal(&tag->manifest, &image->manifest->digest))
+        progress_warn("taking the registry's %s; the store's image of that name is %s",
+                      address->text, tag->manifest.text);
+    return image;
 }
 
 static Image *locate_reference(const Site *site, const Address *address, const Platform *platform,
                                GError **error)
 {
-    g_autoptr(Image) stored = NULL;
-    if (!look_in_store(site, address, &stored, error))
-        return NULL;
-    if (!stored)
-        return locate_in_registry(site, address->reference, platform, error);
-
-    /* If the registry has nothing better, the caller can say what is wrong with the platform. */
-    Platform stored_platform = platform_from_json(stored->config);
-    if (platform && !platform_equal(platform, &stored_platform)) {
-        Image *remote = locate_in_registry(site, address->reference, platform, NULL);
-        if (remote)
-            return remote;
+    const Reference *reference = address->reference;
+    const Digest no_pin = { "" };
+    Digest manifest;
+    if (digest_parse(address->text, &manifest, NULL)) {
+        Image *stored = load_if_whole(site->store, &manifest);
+        if (!stored)
+            error_set(error, ERROR_NOT_FOUND, "the store has no image of that digest");
+        return take_stored(address, stored, &no_pin);
     }
-    progress_note("found %s in the store", address->text);
-    if (*address->reference->digest.text)
-        stored->pin = address->reference->digest;
-    stored->blobs->repository = reference_dup_repository(address->reference);
-    return g_steal_pointer(&stored);
+
+    g_autofree char *name = reference_to_text(reference);
+    g_autoptr(GError) absence = NULL;
+    Tag loaded;
+    const Tag *tag = tag_load(site->store, name, &loaded, &absence) ? &loaded : NULL;
+    if (!tag && !error_is(absence, ERROR_NOT_FOUND))
+        progress_warn("%s", absence->message);
+    if (*reference->digest.text)
+        return locate_pinned(site, address, &reference->digest, tag, platform, error);
+    if (tag && name_is_local(site->store, reference, tag))
+        return take_stored(address, load_tagged(site, &tag->manifest, error), &no_pin);
+    return locate_registry_tag(site, address, tag, platform, error);
 }
 
 static Image *locate_by_kind(const Site *site, const Address *address, const Platform *platform,

@@ -5,13 +5,16 @@
 #include "registry/repository.h"
 
 /*
- * Reads the manifest and config; layers stay where they are. Says so when a reference was found in
- * the store, where a bare "sha256:HEX" names an image too. `platform` (NULL: the host's) chooses
+ * Reads the manifest and config; layers stay where they are. builder/site/names.h has the rule for
+ * a plain reference. Says so when that was found in the store, where a bare "sha256:HEX" names an
+ * image too. `platform` (NULL: the host's) chooses
  * from an index; an image that exists for another platform only is still given. It borrows from
  * the site.
  */
 Image *locate_image(const Site *site, const Address *address, const Platform *platform,
                     GError **error);
+/* Where such an image was read from, if that is a registry; else NULL. Borrowed. */
+Repository *locate_get_repository(const Image *image);
 
 /*
  * The image that `version`, a tag or a digest, names in a repository; its `pin` is that digest.

@@ -57,6 +57,10 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Catalogue, catalogue_clear)
 static bool catalogue_open(Catalogue *catalogue, const Site *site, const BaseNeeds *needs,
                            GError **error)
 {
+    if (site->offline && !needs->pull) {
+        error_set(error, ERROR_USAGE, "a tag cannot be chosen while cukiln is offline");
+        return error_hint(error, "name one tag, or pin it with 'cukiln lock' while online");
+    }
     *catalogue = (Catalogue){
         .site = site,
         .platform = target_get_platform(needs->target),
@@ -104,7 +108,8 @@ static bool take_image(const Site *site, const BaseNeeds *needs, const BasePin *
         reference.digest = pin->digest;
     }
     g_autofree char *text = reference_to_text(&reference);
-    Address address = { .kind = needs->pull ? ADDRESS_REGISTRY : ADDRESS_REFERENCE,
+    bool pulls = needs->pull && !g_str_equal(reference.host, "localhost");
+    Address address = { .kind = pulls ? ADDRESS_REGISTRY : ADDRESS_REFERENCE,
                         .text = text,
                         .reference = &reference };
     base->image = locate_image(site, &address, target_get_platform(needs->target), error);

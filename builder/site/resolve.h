@@ -26,7 +26,7 @@ BaseNeeds base_needs_of_stage(const Plan *plan, const Stage *stage);
 
 /*
  * Chooses a tag, and fails with ERROR_VERDICT if none fits. An exact query, or a `pin` (which may
- * be NULL), leaves no choice: that image is taken, from the store if it is there, and a misfit
+ * be NULL), leaves no choice: that image is taken, as locate_image() finds it, and a misfit
  * only shows in `base->choice.fit`. Clear `base` after a failure too.
  */
 bool resolve_base(const Site *site, const BaseNeeds *needs, const BasePin *pin, ResolvedBase *base,

@@ -49,6 +49,7 @@ bool site_open(Site *site, const SiteSettings *settings, SiteUse use, GError **e
     if (!store_dir || !*store_dir)
         store_dir = config->store_dir ?: default_store;
 
+    site->offline = settings->offline;
     site->jobs = settings->jobs ? (unsigned)settings->jobs : parallel_default_jobs();
     site->network = g_steal_pointer(&config->network);
     if (use == SITE_TREES || use == SITE_ALONE)

@@ -8,6 +8,7 @@ typedef struct {
     Store *store;
     Network *network;
     unsigned jobs;
+    bool offline; /* no registry is asked what a plain name means */
 } Site;
 
 enum {
@@ -22,6 +23,7 @@ typedef struct {
     GStrv insecure_hosts;
     char *chunk_size;
     int jobs;
+    gboolean offline;
 } SiteSettings;
 
 void site_settings_clear(SiteSettings *settings);

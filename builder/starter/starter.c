@@ -12,6 +12,7 @@
 #include "support/yaml_write.h"
 
 #define USUAL_PYTHON "3.12"
+#define EXAMPLE_COMMENT "An example, since there is no environment.yml or requirements.txt."
 
 static void sketch_clear(Sketch *sketch)
 {
@@ -208,9 +209,7 @@ char *starter_compose(const StarterRequest *request, GError **error)
     }
     if (!*sources && !request->base) {
         sketch.needs_python = true;
-        sketch_add_step(&sketch,
-                        "An example, since there is no environment.yml or requirements.txt.", "pip",
-                        json_pack("[s]", "torch"));
+        sketch_add_step(&sketch, EXAMPLE_COMMENT, "pip", json_pack("[s]", "torch"));
     }
 
     g_autoptr(GString) text = g_string_new(
@@ -225,6 +224,12 @@ char *starter_compose(const StarterRequest *request, GError **error)
     if (!check_parses(text, request->folder, error))
         return NULL;
     return g_string_free(g_steal_pointer(&text), FALSE);
+}
+
+bool starter_is_example(const char *path)
+{
+    g_autofree char *text = file_read_text(AT_FDCWD, path, MIB, NULL);
+    return text && strstr(text, EXAMPLE_COMMENT);
 }
 
 bool starter_save(const char *path, const char *text, bool replace, GError **error)

@@ -15,5 +15,8 @@ typedef struct {
 /* The text of a recipe that parses. Mistakes in the sources are ERROR_USAGE, with their place. */
 char *starter_compose(const StarterRequest *request, GError **error);
 
+/* Whether the recipe still has the step that stood in for sources. */
+bool starter_is_example(const char *path);
+
 /* Unless `replace`, fails with ERROR_USAGE if anything is at `path`. */
 bool starter_save(const char *path, const char *text, bool replace, GError **error);

@@ -25,23 +25,42 @@ static bool require_tag(const char *path, const char *name, GError **error)
     return error_hint(error, "'cukiln images' lists what it has");
 }
 
-bool tag_write(const Store *store, const char *name, const Digest *manifest, GError **error)
+bool tag_write(const Store *store, const char *name, const Tag *tag, GError **error)
 {
     g_autofree char *path = tag_path(store, name);
     g_autofree char *folder = g_path_get_dirname(path);
-    json_auto_t *tag = json_pack("{s:s, s:s}", "name", name, "manifest", manifest->text);
-    g_autoptr(GBytes) bytes = json_to_bytes(tag);
+    json_auto_t *fields =
+        json_pack("{s:s, s:s, s:b, s:s*, s:b}", "name", name, "manifest", tag->manifest.text,
+                  "local", tag->authority == TAG_LOCAL, "index",
+                  *tag->index.text ? tag->index.text : NULL, "partial", tag->is_partial);
+    g_autoptr(GBytes) bytes = json_to_bytes(fields);
     return directory_make(folder, error) && file_publish(path, bytes, error);
 }
 
-bool tag_read(const Store *store, const char *name, Digest *manifest, GError **error)
+bool tag_load(const Store *store, const char *name, Tag *tag, GError **error)
 {
     g_autofree char *path = tag_path(store, name);
     if (!require_tag(path, name, error))
         return false;
-    json_auto_t *tag = read_tag_file(path, error);
-    return (tag && digest_parse(json_get_text(tag, "manifest"), manifest, error)) ||
+    json_auto_t *fields = read_tag_file(path, error);
+    const json_t *local = json_object_get(fields, "local");
+    *tag = (Tag){ .authority = !local                ? TAG_UNKNOWN
+                               : json_is_true(local) ? TAG_LOCAL
+                                                     : TAG_REGISTRY,
+                  .is_partial = json_is_true(json_object_get(fields, "partial")) };
+    const char *index = json_get_text(fields, "index");
+    return (fields && digest_parse(json_get_text(fields, "manifest"), &tag->manifest, error) &&
+            (!index || digest_parse(index, &tag->index, error))) ||
            error_wrap(error, "cannot read the tag '%s' from '%s'", name, path);
+}
+
+bool tag_read(const Store *store, const char *name, Digest *manifest, GError **error)
+{
+    Tag tag;
+    if (!tag_load(store, name, &tag, error))
+        return false;
+    *manifest = tag.manifest;
+    return true;
 }
 
 bool tag_remove(const Store *store, const char *name, GError **error)

@@ -3,6 +3,7 @@
 #include <stdio.h>
 
 #include "builder/recipe/schedule.h"
+#include "builder/starter/starter.h"
 #include "support/text.h"
 
 void plan_flags_clear(PlanFlags *flags)
@@ -28,10 +29,26 @@ void plan_flags_add(PlanFlags *flags, Cli *cli)
     target_flags_add(&flags->target, cli);
 }
 
+/* A recipe that somebody wrote wins over a Dockerfile beside it, but the example of `init` not. */
+static bool check_choice_of_file(const Plan *plan, GError **error)
+{
+    g_autofree char *dockerfile = plan->dockerfile ? NULL : plan_find_dockerfile(plan->context_dir);
+    if (!dockerfile)
+        return true;
+    if (!starter_is_example(plan->file)) {
+        progress_warn("reading '%s', and not '%s'; -f chooses", plan->file, dockerfile);
+        return true;
+    }
+    error_set(error, ERROR_USAGE, "'%s' has the example that 'cukiln init' wrote, and hides '%s'",
+              plan->file, dockerfile);
+    return error_hint(error, "delete it, replace the example and its comment, or choose with -f");
+}
+
 Plan *plan_flags_load(PlanFlags *flags, Cli *cli, GError **error)
 {
     g_autoptr(Plan) plan = plan_load(cli->arguments[0], flags->file, error);
-    if (!plan || !target_flags_apply(&flags->target, plan->target, error) ||
+    if (!plan || (!flags->file && !check_choice_of_file(plan, error)) ||
+        !target_flags_apply(&flags->target, plan->target, error) ||
         !plan_bind(plan, &flags->options, error))
         return NULL;
     network_add_mirrors(cli->site.network, plan->mirrors);

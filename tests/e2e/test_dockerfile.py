@@ -173,13 +173,13 @@ def test_a_named_context_replaces_an_image(cukiln, build, hub, busybox):
     )
 
 
-def test_pull_asks_the_registry_again(cukiln, build, hub, busybox):
+def test_from_follows_a_pulled_tag_unless_offline(cukiln, build, hub, busybox):
     hub("lab/moving:latest", f"FROM {busybox}\nENV v=old")
     cukiln("pull", "lab/moving")
     hub("lab/moving:latest", f"FROM {busybox}\nENV v=new")
-    build("FROM lab/moving")
+    build("FROM lab/moving", "--offline")
     assert "v=old" in config_of(cukiln)["Env"]
-    build("FROM lab/moving", "--pull")
+    build("FROM lab/moving")
     assert "v=new" in config_of(cukiln)["Env"]
 
 

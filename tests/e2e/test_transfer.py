@@ -89,7 +89,7 @@ def test_copy_within_a_registry_mounts_and_downloads_no_layer(fresh, source, nam
     assert_has_files(f"docker://{name}/copy:1", fresh)
 
 
-def test_store_is_asked_first_and_listed_and_tidied(fresh, source, name):
+def test_store_serves_digests_and_is_listed_and_tidied(fresh, source, name):
     skopeo_copy(source, f"docker://{name}:1")
     digest = digest_at(source)
     assert fresh("pull", f"{name}:1").stdout == f"{name}@{digest}\n"
@@ -99,11 +99,12 @@ def test_store_is_asked_first_and_listed_and_tidied(fresh, source, name):
 
     moved = write_layout(fresh.folder / "moved", {"other": "image"})
     skopeo_copy(moved, f"docker://{name}:1")
-    for stored in (f"{name}:1", f"{name}@{digest}", digest):
+    for stored in (f"{name}@{digest}", digest):
         assert f"found {stored} in the store" in fresh("push", stored, "oci:out").stderr
         assert digest_at(f"oci:{fresh.folder}/out") == digest
-    assert fresh.json("push", f"docker://{name}:1", "oci:out")["digest"] == digest_at(moved)
-    fresh("push", f"{name}:1")
+    for moving in (f"{name}:1", f"docker://{name}:1"):
+        assert fresh.json("push", moving, "oci:out")["digest"] == digest_at(moved)
+    fresh("push", digest, f"{name}:1")
     assert digest_at(f"docker://{name}:1") == digest
 
     assert (
