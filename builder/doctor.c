@@ -73,7 +73,9 @@ static char *examine_disk(const char *folder, const char *flag, GError **error)
 
 static char *examine_store(const Store *store, GError **error)
 {
-    return examine_disk(store_get_dir(store), "--store", error);
+    return store_require_writable(store, error)
+               ? examine_disk(store_get_dir(store), "--store", error)
+               : NULL;
 }
 
 static char *examine_work_dir(const Store *store, GError **error)

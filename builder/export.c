@@ -12,7 +12,7 @@
 #include "support/text.h"
 
 enum {
-    MOST_LAYERS = 100, /* Docker stops at 125, and others will want to build on the image */
+    USUAL_MOST_LAYERS = 100, /* others will want to build on the image */
     MOST_LAYERS_PER_STEP = 40,
     JOBS_PER_STREAM = 3, /* reading and hashing one layer keeps about this many compressors fed */
     MOST_STREAMS = 4,
@@ -62,29 +62,32 @@ static const Part *part_of(const Task *task)
 
 static bool plan_packing(Export *export, Output *output, SplitLimits limits, GError **error)
 {
-    if (!output->snapshot->tree && !evaluation_get_rootfs(export->evaluation, error))
+    if (!snapshot_open(output->snapshot, export->store) &&
+        !evaluation_get_rootfs(export->evaluation, error))
         return false;
     const Tree *tree = output->snapshot->tree;
     if (!(output->entries = tree_scan(tree, error)) ||
-        !(output->parts = split_tree(tree, output->entries, limits, error)))
+        !(output->parts = split_tree(tree, output->entries, limits, error)) ||
+        !tree_confirm(tree, error))
         return false;
     output->layers = g_ptr_array_new_with_free_func((GDestroyNotify)layer_free);
     g_ptr_array_set_size(output->layers, (int)output->parts->len);
     for (guint i = 0; i < output->parts->len; i++) {
         Task task = { output, i };
         g_array_append_val(export->tasks, task);
-        meter_grow(export->meter, part_of(&task)->size);
     }
     return true;
 }
 
-static bool plan_outputs(Export *export, const ExportOptions *options, GError **error)
+/* Packages get layers of their own while the image has fewer than `most_layers`. */
+static bool plan_outputs(Export *export, const ExportOptions *options, int most_layers,
+                         GError **error)
 {
     const Evaluation *evaluation = export->evaluation;
     const GPtrArray *snapshots = evaluation->snapshots;
-    g_autofree char *format = compression_to_text(options->compression);
+    g_autofree char *format = compression_to_key(options->compression);
     /* Beyond the one layer that each step is sure of. */
-    int spare = MOST_LAYERS - (int)evaluation->base->layers->len - (int)snapshots->len;
+    int spare = most_layers - (int)evaluation->base->layers->len - (int)snapshots->len;
     for (guint i = 0; i < snapshots->len; i++) {
         Output *output = g_new0(Output, 1);
         g_ptr_array_add(export->outputs, output);
@@ -103,6 +106,33 @@ static bool plan_outputs(Export *export, const ExportOptions *options, GError **
         spare -= (int)output->layers->len - 1;
     }
     return true;
+}
+
+static guint count_layers(const Export *export)
+{
+    guint count = export->evaluation->base->layers->len;
+    for (guint i = 0; i < export->outputs->len; i++)
+        count += ((Output *)export->outputs->pdata[i])->layers->len;
+    return count;
+}
+
+static bool plan_runnable_image(Export *export, const ExportOptions *options, GError **error)
+{
+    if (!plan_outputs(export, options, USUAL_MOST_LAYERS, error))
+        return false;
+    if (count_layers(export) <= MOST_RUNNABLE_LAYERS)
+        return true;
+    /* Cuts by size need the room that the packages were given. */
+    g_array_set_size(export->tasks, 0);
+    g_ptr_array_set_size(export->outputs, 0);
+    if (!plan_outputs(export, options, 0, error))
+        return false;
+    if (count_layers(export) <= MOST_RUNNABLE_LAYERS)
+        return true;
+    error_set(error, ERROR_USAGE, "cut at %s, the image has %u layers, and Docker can run only %d",
+              size_format(options->most_layer_bytes ?: DEFAULT_LAYER_BYTES).text,
+              count_layers(export), MOST_RUNNABLE_LAYERS);
+    return error_hint(error, "raise --max-layer-size, or join steps");
 }
 
 static bool publish_ready_layers(const Export *export, GError **error)
@@ -152,6 +182,7 @@ static bool pack_parts(Export *export, unsigned jobs, GError **error)
     uint64_t size = 0;
     for (guint i = 0; i < export->tasks->len; i++)
         size += part_of(&g_array_index(export->tasks, Task, i))->size;
+    meter_grow(export->meter, size);
     disk_check_packing(export->store, size);
     g_array_sort(export->tasks, larger_first);
     /* With two, one stream's wait for the disk leaves no core idle. */
@@ -163,6 +194,31 @@ static bool pack_parts(Export *export, unsigned jobs, GError **error)
         if (output->parts && !snapshot_record_layers(output->snapshot, export->store,
                                                      output->packing, output->layers, error))
             return false;
+    }
+    return true;
+}
+
+/* Two steps may write the same files, but GKE's image streaming refuses a repeated layer. */
+static bool pad_repeated_layers(const Export *export, GError **error)
+{
+    const GArray *of_base = export->evaluation->base->diff_ids;
+    g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    for (guint i = 0; i < of_base->len; i++)
+        g_hash_table_add(seen, g_strdup(g_array_index(of_base, Digest, i).text));
+    for (guint i = 0; i < export->outputs->len; i++) {
+        const GPtrArray *layers = ((Output *)export->outputs->pdata[i])->layers;
+        for (guint j = 0; j < layers->len; j++) {
+            Layer *layer = layers->pdata[j];
+            bool is_repeated = g_hash_table_contains(seen, layer->diff_id.text);
+            while (!g_hash_table_add(seen, g_strdup(layer->diff_id.text))) {
+                if (!(layer = layer_reuse_or_pad(export->store, layer, export->compressor, error)))
+                    return false;
+                layer_free(layers->pdata[j]);
+                layers->pdata[j] = layer;
+            }
+            if (is_repeated && !publisher_add_blob(export->publisher, layer->blob, NULL, error))
+                return false;
+        }
     }
     return true;
 }
@@ -248,8 +304,8 @@ Image *export_image(Evaluation *evaluation, const ExportOptions *options, Publis
     g_autoptr(Compressor) compressor = compressor_new(options->compression, site->jobs);
     g_autoptr(Meter) meter = meter_new("packed", 0);
     Export export = { evaluation, site->store, publisher, outputs, tasks, compressor, meter };
-    if (!plan_outputs(&export, options, error) || !publish_ready_layers(&export, error) ||
-        !pack_parts(&export, site->jobs, error))
+    if (!plan_runnable_image(&export, options, error) || !publish_ready_layers(&export, error) ||
+        !pack_parts(&export, site->jobs, error) || !pad_repeated_layers(&export, error))
         return NULL;
     g_autoptr(Image) image = assemble(&export, options->created, error);
     return image && record_steps(&export, image, error) ? g_steal_pointer(&image) : NULL;

@@ -74,6 +74,8 @@ static json_t *slim_layers(Evaluation *evaluation, Rootfs *drafts, GError **erro
         json_array_append_new(layers, layer);
         g_ptr_array_add(drafts->trees, g_steal_pointer(&draft));
     }
+    if (!rootfs_confirm(originals, error))
+        return NULL;
     return json_pack("{s:O, s:O}", "tally", tally, "layers", layers);
 }
 
@@ -127,8 +129,9 @@ bool slim_base(Evaluation *evaluation, GError **error)
     if (!old->layers->len)
         return true;
     progress_step("slim the base");
-    json_auto_t *inputs = json_pack("[s, b, o]", old->manifest->digest.text, idmap_is_single(),
-                                    slim_options_to_key(evaluation->slim));
+    g_autofree char *packing = compression_to_key((Compression){ COMPRESSION_GZIP });
+    json_auto_t *inputs = json_pack("[s, s, b, o]", packing, old->manifest->digest.text,
+                                    idmap_is_single(), slim_options_to_key(evaluation->slim));
     Digest key = digest_of_json(inputs);
     auto_fd int lock = store_lock_key(store, &key, error);
     if (lock < 0)

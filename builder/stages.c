@@ -1,6 +1,7 @@
 #include "builder/stages.h"
 
 #include "builder/base.h"
+#include "builder/export.h"
 #include "builder/recipe/schedule.h"
 #include "builder/slim_base.h"
 
@@ -36,6 +37,36 @@ static const json_t *open_base(const Stage *stage, void *context, GError **error
     return evaluation->config;
 }
 
+static bool may_add_layer(const Operation *operation)
+{
+    return operation->kind != OPERATION_CONFIGURE || operation->settings.makes_workdir ||
+           operation->settings.any_uid;
+}
+
+static guint count_step_layers(const Stage *stage)
+{
+    guint count = stage->base.stage ? count_step_layers(stage->base.stage) : 0;
+    for (guint i = 0; i < stage->operations->len; i++)
+        count += may_add_layer(stage->operations->pdata[i]);
+    return count;
+}
+
+/* An image that is only copied from may have any number. */
+static bool check_layer_count(const Plan *plan, const Stage *stage, const Evaluation *base,
+                              GError **error)
+{
+    guint of_steps = count_step_layers(stage);
+    if (base->base_tree_count + of_steps <= MOST_RUNNABLE_LAYERS ||
+        (!of_steps && stage != plan->goal))
+        return true;
+    error_set(
+        error, ERROR_USAGE, "its %u layers and %u steps make %u layers, and Docker can run only %d",
+        base->base_tree_count, of_steps, base->base_tree_count + of_steps, MOST_RUNNABLE_LAYERS);
+    error_hint(error, "join steps, or start from 'scratch' and copy '/' from an earlier stage");
+    g_autofree char *title = stage_dup_title(plan, stage_get_root(stage));
+    return error_wrap(error, "%s", title);
+}
+
 static bool stages_prepare(Stages *stages, const Evaluator *evaluator, GError **error)
 {
     *stages = (Stages){
@@ -52,7 +83,7 @@ static bool stages_prepare(Stages *stages, const Evaluator *evaluator, GError **
                              stages->evaluations, .has_company = needed->len > 1 };
         g_ptr_array_add(stages->order, work);
         const Evaluation *base = g_hash_table_lookup(stages->evaluations, stage_get_root(stage));
-        if (!work->pinning ||
+        if (!work->pinning || !check_layer_count(evaluator->plan, stage, base, error) ||
             !pinning_survey(work->pinning, evaluator->site->store, base->config, error) ||
             !evaluate_look_ahead(evaluator, stage, base, error))
             return false;
@@ -105,7 +136,8 @@ static Evaluation *steal_evaluation(const Stages *stages, const Stage *stage)
 Evaluation *stages_build(const Evaluator *evaluator, Evaluation **wreck, GError **error)
 {
     g_auto(Stages) stages = { 0 };
-    if (!stages_prepare(&stages, evaluator, error))
+    if (!store_require_writable(evaluator->site->store, error) ||
+        !stages_prepare(&stages, evaluator, error))
         return NULL;
     for (guint i = 0; i < stages.order->len; i++) {
         const StageWork *work = stages.order->pdata[i];

@@ -1,5 +1,6 @@
 #include "support/compress.h"
 
+#include <isa-l/crc.h>
 #include <isa-l/igzip_lib.h>
 #include <string.h>
 #include <zstd.h>
@@ -14,12 +15,13 @@ typedef struct {
     int highest_level;
     size_t chunk_size; /* part of the output format: changing it changes every digest */
     unsigned chunks_per_job;
+    int revision; /* raise it when the output changes, so that no earlier layer is reused */
 } FormatTraits;
 
 static const FormatTraits formats[] = {
     /* ISA-L's level 3 gives different bytes on different CPUs. */
-    [COMPRESSION_GZIP] = { "gzip", 2, 2, 1 * MIB, 3 },
-    [COMPRESSION_ZSTD] = { "zstd", 3, 19, 8 * MIB, 1 },
+    [COMPRESSION_GZIP] = { "gzip", 2, 2, 1 * MIB, 3, 2 },
+    [COMPRESSION_ZSTD] = { "zstd", 3, 19, 8 * MIB, 1, 1 },
 };
 
 typedef struct {
@@ -48,6 +50,8 @@ typedef struct {
     Compressor *compressor;
     Chunk *filling;
     GQueue submitted;
+    bool has_header;
+    uint32_t crc, length; /* of the input, for gzip's trailer */
 } CompressSink;
 
 bool compression_parse(const char *text, Compression *compression, GError **error)
@@ -71,11 +75,13 @@ bool compression_parse(const char *text, Compression *compression, GError **erro
     return error_hint(error, "use gzip or zstd, with a level if you like: zstd:9");
 }
 
-char *compression_to_text(Compression compression)
+char *compression_to_key(Compression compression)
 {
-    return g_strdup_printf("%s:%d", formats[compression.format].name, compression.level);
+    const FormatTraits *format = &formats[compression.format];
+    return g_strdup_printf("%s:%d:%d", format->name, compression.level, format->revision);
 }
 
+/* The blocks refer to nothing before them, end on a byte, and leave the stream open. */
 static size_t compress_gzip(const Compressor *compressor, Chunk *chunk)
 {
     int level = compressor->compression.level;
@@ -88,7 +94,7 @@ static size_t compress_gzip(const Compressor *compressor, Chunk *chunk)
     stream.level = (uint32_t)level;
     stream.level_buf = chunk->gzip_tables;
     stream.level_buf_size = tables_size;
-    stream.gzip_flag = IGZIP_GZIP;
+    stream.gzip_flag = IGZIP_DEFLATE;
     stream.next_in = chunk->input;
     stream.next_out = chunk->output;
     stream.avail_out = (uint32_t)compressor->output_size;
@@ -104,9 +110,9 @@ static size_t compress_gzip(const Compressor *compressor, Chunk *chunk)
     if (isal_deflate(&stream) != COMP_OK)
         return 0;
     stream.avail_in += (uint32_t)chunk->input_length - lead;
-    stream.flush = NO_FLUSH;
-    stream.end_of_stream = 1;
-    bool whole = isal_deflate(&stream) == COMP_OK && stream.internal_state.state == ZSTATE_END;
+    if (stream.avail_in && isal_deflate(&stream) != COMP_OK)
+        return 0;
+    bool whole = !stream.avail_in && stream.internal_state.state == ZSTATE_NEW_HDR;
     return whole ? stream.total_out : 0;
 }
 
@@ -203,6 +209,28 @@ static Chunk *await_oldest(CompressSink *self)
     return chunk;
 }
 
+static bool is_gzip(const CompressSink *self)
+{
+    return self->compressor->compression.format == COMPRESSION_GZIP;
+}
+
+/* RFC 1952's, with no name, time or system. */
+static bool emit_gzip_header(CompressSink *self, GError **error)
+{
+    static const uint8_t header[] = { 0x1f, 0x8b, 8, 0, 0, 0, 0, 0, 0, 0xff };
+    bool is_due = is_gzip(self) && !self->has_header;
+    self->has_header = true;
+    return !is_due || sink_write(self->sink.next, header, sizeof header, error);
+}
+
+static bool emit_gzip_trailer(const CompressSink *self, GError **error)
+{
+    static const uint8_t empty_final_block[] = { 3, 0 };
+    const uint32_t trailer[] = { GUINT32_TO_LE(self->crc), GUINT32_TO_LE(self->length) };
+    return sink_write(self->sink.next, empty_final_block, sizeof empty_final_block, error) &&
+           sink_write(self->sink.next, trailer, sizeof trailer, error);
+}
+
 static bool emit_oldest(CompressSink *self, GError **error)
 {
     Chunk *chunk = await_oldest(self);
@@ -223,6 +251,11 @@ static bool compress_sink_write(Sink *sink, const void *data, size_t length, GEr
 {
     CompressSink *self = (CompressSink *)sink;
     size_t chunk_size = self->compressor->chunk_size;
+    if (!emit_gzip_header(self, error))
+        return false;
+    if (is_gzip(self))
+        self->crc = crc32_gzip_refl(self->crc, data, length);
+    self->length += (uint32_t)length;
     for (size_t done = 0; done < length;) {
         while (!self->filling) {
             self->filling = chunk_borrow(self->compressor, self->submitted.length == 0);
@@ -243,13 +276,15 @@ static bool compress_sink_write(Sink *sink, const void *data, size_t length, GEr
 static bool compress_sink_finish(Sink *sink, GError **error)
 {
     CompressSink *self = (CompressSink *)sink;
+    if (!emit_gzip_header(self, error))
+        return false;
     if (self->filling)
         submit(self);
     while (self->submitted.length) {
         if (!emit_oldest(self, error))
             return false;
     }
-    return true;
+    return !is_gzip(self) || emit_gzip_trailer(self, error);
 }
 
 static void compress_sink_clear(Sink *sink)

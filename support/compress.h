@@ -1,8 +1,9 @@
 /*
  * Compression on several cores.
  *
- * Input is cut into chunks of a fixed size, each compressed as a gzip member or zstd frame of its
- * own and written in order. The output therefore does not depend on the number of threads.
+ * Input is cut into chunks of a fixed size, each compressed on its own and written in order. The
+ * output therefore does not depend on the number of threads. zstd's chunks are frames. gzip's are
+ * blocks of one member, since some readers, such as SOCI before 0.14, stop after the first.
  */
 #pragma once
 
@@ -20,8 +21,8 @@ typedef struct {
 
 /* Reads "gzip" or "zstd", with an optional ":LEVEL". */
 bool compression_parse(const char *text, Compression *compression, GError **error);
-/* The form that compression_parse() reads, with the level. */
-char *compression_to_text(Compression compression);
+/* For cache keys: the format, the level and the revision of the bytes that they give. */
+char *compression_to_key(Compression compression);
 
 /* The threads and buffers that sinks share. Memory grows with `jobs`, not with the input. */
 typedef struct Compressor Compressor;

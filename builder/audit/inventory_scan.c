@@ -34,7 +34,8 @@ static GPtrArray *scan_afresh(const Store *store, unsigned jobs, const Tree *tre
 {
     g_autoptr(GPtrArray) scan = scan_tree(tree, jobs, error);
     bool is_draft = !*tree->id.text;
-    if (scan && (is_draft || keep_scan(store, &tree->id, scan, error)))
+    if (scan &&
+        (is_draft || (tree_confirm(tree, error) && keep_scan(store, &tree->id, scan, error))))
         return g_steal_pointer(&scan);
     error_wrap(error, "cannot scan the image's files");
     return NULL;

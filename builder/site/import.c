@@ -22,7 +22,7 @@ static Layer *pack_directory(const Site *site, const Tree *tree, GError **error)
         return NULL;
     watch_settle(watch);
     Compression compression = { COMPRESSION_GZIP, 1 };
-    g_autofree char *packing = compression_to_text(compression);
+    g_autofree char *packing = compression_to_key(compression);
     g_autoptr(Hasher) hasher = hasher_new();
     hasher_add(hasher, packing, strlen(packing) + 1);
     for (guint i = 0; i < entries->len; i++) {

@@ -185,6 +185,17 @@ static bool choose_place_and_owner(Copy *copy, const CopyStep *step, GError **er
     return true;
 }
 
+/* A file that was listed is copied or fails to be, so only a loss before that would be silent. */
+static bool confirm_stage(const CopyStep *step, GError **error)
+{
+    const Stage *stage = step->request->from.stage;
+    if (!stage)
+        return true;
+    const Rootfs *rootfs =
+        evaluation_get_rootfs(g_hash_table_lookup(step->supply->evaluations, stage), error);
+    return rootfs && rootfs_confirm(rootfs, error);
+}
+
 Copy *copy_gather(const CopyStep *step, GError **error)
 {
     g_autoptr(Copy) copy = g_new0(Copy, 1);
@@ -201,7 +212,9 @@ Copy *copy_gather(const CopyStep *step, GError **error)
         if (!gather_source(copy, step, step->request->sources->pdata[i], error))
             return NULL;
     }
-    return choose_place_and_owner(copy, step, error) ? g_steal_pointer(&copy) : NULL;
+    return confirm_stage(step, error) && choose_place_and_owner(copy, step, error)
+               ? g_steal_pointer(&copy)
+               : NULL;
 }
 
 /* What a stage holds was examined on its way in, and a download is not the user's own. */

@@ -219,7 +219,7 @@ static Snapshot *run_step(Evaluation *evaluation, const Digest *key, const Chang
         text_assign(&evaluation->failed_title, change->title);
         return NULL;
     }
-    if (!tree_normalise(draft, below, &empty, error))
+    if (!tree_normalise(draft, below, &empty, error) || !rootfs_confirm(below, error))
         return NULL;
     json_auto_t *leaks = screen_draft(evaluation, draft, error);
     if (!leaks)

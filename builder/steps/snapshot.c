@@ -51,9 +51,10 @@ Snapshot *snapshot_recall(const Store *store, const char *id, const char *title)
         return g_steal_pointer(&snapshot);
     if (!digest_parse(id, &snapshot->id, NULL))
         return NULL;
-    snapshot->tree = tree_open(store, &snapshot->id);
-    g_autoptr(GPtrArray) layers = snapshot->tree ? NULL : recall_any_packing(snapshot, store);
-    return snapshot->tree || layers ? g_steal_pointer(&snapshot) : NULL;
+    /* With layers to fall back on, a build that reads no file need not look through the tree. */
+    tree_mark_used(store, &snapshot->id);
+    g_autoptr(GPtrArray) layers = recall_any_packing(snapshot, store);
+    return layers || snapshot_open(snapshot, store) ? g_steal_pointer(&snapshot) : NULL;
 }
 
 void snapshot_free(Snapshot *snapshot)
@@ -68,6 +69,13 @@ void snapshot_free(Snapshot *snapshot)
 bool snapshot_is_empty(const Snapshot *snapshot)
 {
     return !*snapshot->id.text;
+}
+
+bool snapshot_open(Snapshot *snapshot, const Store *store)
+{
+    if (!snapshot->tree)
+        snapshot->tree = tree_open(store, &snapshot->id);
+    return snapshot->tree != NULL;
 }
 
 typedef struct {
@@ -119,7 +127,7 @@ bool snapshot_unpack(Snapshot *snapshot, const Store *store, const Rootfs *below
     auto_fd int lock = store_lock_key(store, &snapshot->id, error);
     if (lock < 0)
         return false;
-    if ((snapshot->tree = tree_open(store, &snapshot->id)))
+    if (snapshot_open(snapshot, store))
         return true;
 
     g_autoptr(GPtrArray) layers = recall_any_packing(snapshot, store);

@@ -10,7 +10,7 @@
 typedef struct {
     Digest id;   /* of the tree; empty if the step changed no file */
     char *title; /* for the image's history */
-    Tree *tree;  /* NULL until snapshot_unpack(), if the store had only layers */
+    Tree *tree;  /* NULL until it is needed, if the layers are at hand */
 } Snapshot;
 
 /* Commits a step's normalised draft under a fresh ID. With no draft, the snapshot is empty. */
@@ -21,6 +21,8 @@ void snapshot_free(Snapshot *snapshot);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Snapshot, snapshot_free)
 
 bool snapshot_is_empty(const Snapshot *snapshot);
+/* Sets `tree` if the store has it whole. */
+bool snapshot_open(Snapshot *snapshot, const Store *store);
 bool snapshot_unpack(Snapshot *snapshot, const Store *store, const Rootfs *below, GError **error);
 
 /* A tree can be packed in several ways, which `packing` tells apart. The arrays are of Layer. */

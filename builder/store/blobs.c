@@ -11,9 +11,12 @@
 #include "support/size.h"
 #include "support/text.h"
 
+#define BLOBS_FOLDER "blobs/sha256"
+
 char *store_dup_blob_path(const Store *store, const Digest *digest)
 {
-    return g_build_filename(store_get_dir(store), "blobs", "sha256", digest_get_hex(digest), NULL);
+    g_autofree char *name = g_build_filename(BLOBS_FOLDER, digest_get_hex(digest), NULL);
+    return store_dup_path(store, name);
 }
 
 bool store_has_blob(const Store *store, const Descriptor *blob)
@@ -66,7 +69,8 @@ static bool blob_sink_finish(Sink *sink, GError **error)
         *self->digest = hasher_finish(self->hasher);
     if (self->size)
         *self->size = (uint64_t)self->written;
-    g_autofree char *path = store_dup_blob_path(self->store, self->digest);
+    g_autofree char *path = g_build_filename(store_get_write_dir(self->store), BLOBS_FOLDER,
+                                             digest_get_hex(self->digest), NULL);
     if ((self->has_failed = fdatasync(self->fd) < 0 || rename(self->temp_path, path) < 0))
         return error_errno(error, "cannot write '%s'", path);
     g_clear_pointer(&self->temp_path, g_free);
@@ -270,7 +274,7 @@ bool store_keep_layers(const Store *store, const Image *image, const char *const
 
 bool store_add_image(const Store *store, const Image *image, GError **error)
 {
-    if (!store_add_layers(store, image, error) ||
+    if (!store_require_writable(store, error) || !store_add_layers(store, image, error) ||
         !store_add_bytes(store, image->config_bytes, error) ||
         !store_add_bytes(store, image->manifest_bytes, error))
         return false;

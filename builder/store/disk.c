@@ -55,7 +55,7 @@ static bool is_one_disk(const char *first, const char *second)
 bool disk_check_layers(const Store *store, uint64_t fetch_size, uint64_t unpack_size,
                        GError **error)
 {
-    const char *blobs_dir = store_get_dir(store), *trees_dir = store_get_trees_dir(store);
+    const char *blobs_dir = store_get_write_dir(store), *trees_dir = store_get_trees_dir(store);
     Need blobs = { fetch_size, fetch_size }, trees = { unpack_size, expand(unpack_size) };
     if (fetch_size && unpack_size && is_one_disk(blobs_dir, trees_dir))
         return check_disk(blobs_dir, "fetching and unpacking the layers",
@@ -89,5 +89,5 @@ bool disk_check_not_filled(const Store *store, GError **error)
 void disk_check_packing(const Store *store, uint64_t size)
 {
     Need need = { .likely = (uint64_t)((double)size / USUAL_EXPANSION) };
-    check_disk(store_get_dir(store), "writing the layers", need, "--store", NULL);
+    check_disk(store_get_write_dir(store), "writing the layers", need, "--store", NULL);
 }

@@ -16,6 +16,8 @@ typedef struct {
 /* Streams `entries` of `tree` through tar, both digests and the compressor into a blob. */
 Layer *layer_pack(const Store *store, const Tree *tree, const GPtrArray *entries,
                   Compressor *compressor, Meter *meter, GError **error);
+/* The same files under another digest: the tar gets one more block of zeros at its end. */
+Layer *layer_pad(const Store *store, const Layer *original, Compressor *compressor, GError **error);
 void layer_free(Layer *layer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Layer, layer_free)
 

@@ -6,7 +6,7 @@
 
 static Digest digest_shape(const GPtrArray *entries, const Compressor *compressor)
 {
-    g_autofree char *compression = compression_to_text(compressor_get_compression(compressor));
+    g_autofree char *compression = compression_to_key(compressor_get_compression(compressor));
     g_autoptr(Hasher) hasher = hasher_new();
     hasher_add(hasher, compression, strlen(compression) + 1);
     for (guint i = 0; i < entries->len; i++)
@@ -65,4 +65,22 @@ Layer *layer_reuse_or_pack(const Store *store, const Tree *tree, const GPtrArray
     json_object_set_new(record, "inodes", json_string(inodes.text));
     return store_write_record(store, RECORDS_PARTS, &shape, record, error) ? g_steal_pointer(&layer)
                                                                            : NULL;
+}
+
+Layer *layer_reuse_or_pad(const Store *store, const Layer *original, Compressor *compressor,
+                          GError **error)
+{
+    g_autofree char *compression = compression_to_key(compressor_get_compression(compressor));
+    json_auto_t *name = json_pack("[s, s, s]", "padded", original->diff_id.text, compression);
+    Digest key = digest_of_json(name);
+    json_auto_t *earlier = store_read_record(store, RECORDS_PARTS, &key);
+    g_autoptr(Layer) layer = layer_recall(store, earlier);
+    if (!layer) {
+        layer = layer_pad(store, original, compressor, error);
+        json_auto_t *record = layer ? layer_to_json(layer) : NULL;
+        if (!record || !store_write_record(store, RECORDS_PARTS, &key, record, error))
+            return NULL;
+    }
+    layer->blob->annotations = json_incref(original->blob->annotations);
+    return g_steal_pointer(&layer);
 }

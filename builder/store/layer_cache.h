@@ -10,3 +10,6 @@
  */
 Layer *layer_reuse_or_pack(const Store *store, const Tree *tree, const GPtrArray *entries,
                            Compressor *compressor, Meter *meter, GError **error);
+/* Like layer_pad(), with the original's annotations. */
+Layer *layer_reuse_or_pad(const Store *store, const Layer *original, Compressor *compressor,
+                          GError **error);

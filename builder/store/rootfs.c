@@ -40,6 +40,15 @@ void rootfs_free(Rootfs *rootfs)
     g_free(rootfs);
 }
 
+bool rootfs_confirm(const Rootfs *rootfs, GError **error)
+{
+    for (guint i = 0; i < rootfs->trees->len; i++) {
+        if (!tree_confirm(rootfs->trees->pdata[i], error))
+            return false;
+    }
+    return true;
+}
+
 /* Keeps, of the trees that make up its parent, those that make up `path`. */
 static void narrow(GPtrArray *trees, const char *path, struct stat *topmost)
 {

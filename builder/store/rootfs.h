@@ -22,6 +22,9 @@ Rootfs *rootfs_extend(const Rootfs *below, Tree *top);
 void rootfs_free(Rootfs *rootfs);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rootfs, rootfs_free)
 
+/* tree_confirm() for each tree. */
+bool rootfs_confirm(const Rootfs *rootfs, GError **error);
+
 /* The absolute path without links. Its last components need not exist. */
 char *rootfs_resolve(const Rootfs *rootfs, const char *path, GError **error);
 /* The tree that provides `path`, as support/root.h spells it, and its lstat(); or NULL. */

@@ -41,6 +41,24 @@ static bool is_vouched_for(const Store *store, const Digest *digest)
     return g_hash_table_contains(soundness->sound, digest->text);
 }
 
+/* An uncompressed first layer has the same digest as a blob and as a tree. */
+static Digest name_tree(const Digest *id)
+{
+    return digest_of_data(id->text, strlen(id->text));
+}
+
+void store_vouch_for_tree(const Store *store, const Digest *id)
+{
+    Digest name = name_tree(id);
+    store_vouch_for_blob(store, &name);
+}
+
+bool store_tree_is_vouched_for(const Store *store, const Digest *id)
+{
+    Digest name = name_tree(id);
+    return is_vouched_for(store, &name);
+}
+
 /* Unless another process has replaced it with a sound copy meanwhile. */
 static void remove_damaged(const Store *store, int fd, const char *path)
 {

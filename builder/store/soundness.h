@@ -17,6 +17,10 @@ void store_vouch_for_blob(const Store *store, const Digest *digest);
 /* How many this process has removed. What it took for cached before then may not be. */
 unsigned store_count_damaged_blobs(const Store *store);
 
+/* For tree_open(), so that a process looks through each tree once. */
+void store_vouch_for_tree(const Store *store, const Digest *id);
+bool store_tree_is_vouched_for(const Store *store, const Digest *id);
+
 /* The state behind these, which only the store makes and frees. */
 Soundness *soundness_new(void);
 void soundness_free(Soundness *soundness);

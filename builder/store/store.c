@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 
 #include "builder/store/janitor.h"
+#include "builder/store/privacy.h"
 #include "builder/store/remote.h"
 #include "builder/store/soundness.h"
 #include "support/file_draft.h"
@@ -23,6 +24,7 @@ typedef struct {
 struct Store {
     char *dir;
     char *trees_dir;
+    TempDir *stand_in; /* holds the scratch folder of a read-only store */
     Scratch *blob_scratch;
     Scratch *tree_scratch;
     Janitor *janitor;
@@ -34,20 +36,29 @@ struct Store {
     GHashTable *renewed; /* the names of cache folders */
 };
 
+static bool write_format(const char *path, bool was_closed, GError **error)
+{
+    json_auto_t *format = json_pack("{s:i, s:b}", "version", STORE_FORMAT, "closed", was_closed);
+    g_autoptr(GBytes) bytes = json_to_bytes(format);
+    return file_publish(path, bytes, error);
+}
+
+/* A store is closed to other users once, so that its owner can open it again. */
 static bool check_format(const Store *store, GError **error)
 {
     g_autofree char *path = g_build_filename(store->dir, "format", NULL);
-    if (access(path, F_OK) < 0) {
-        json_auto_t *format = json_pack("{s:i}", "version", STORE_FORMAT);
-        g_autoptr(GBytes) bytes = json_to_bytes(format);
-        return file_publish(path, bytes, error);
-    }
+    if (access(path, F_OK) < 0 && !write_format(path, false, error))
+        return false;
     g_autoptr(GBytes) bytes = file_read(AT_FDCWD, path, MIB, error);
     json_auto_t *format = bytes ? json_parse_bytes(bytes, error) : NULL;
     if (!format)
         return error_wrap(error, "cannot read its format");
-    if (json_get_integer(format, "version") == STORE_FORMAT)
+    if (json_get_integer(format, "version") == STORE_FORMAT) {
+        /* On a full disk, where gc must still work, the next command does it again. */
+        if (!json_is_true(json_object_get(format, "closed")) && privacy_close_store(store->dir))
+            write_format(path, true, NULL);
         return true;
+    }
     error_set(error, ERROR_FAILED, "it has format %d, and this cukiln reads format %d",
               (int)json_get_integer(format, "version"), STORE_FORMAT);
     return error_hint(error, "upgrade cukiln, or choose another store with --store");
@@ -55,7 +66,7 @@ static bool check_format(const Store *store, GError **error)
 
 static bool make_folder(const Store *store, const char *name, GError **error)
 {
-    g_autofree char *path = g_build_filename(store->dir, name, NULL);
+    g_autofree char *path = g_build_filename(store_get_write_dir(store), name, NULL);
     return directory_make(path, error);
 }
 
@@ -92,7 +103,7 @@ static bool refuse_foreign_folder(const Store *store, StoreAccess access, GError
 
 static bool open_trees(Store *store, const char *work_dir, StoreAccess access, GError **error)
 {
-    if (!directory_make(work_dir, error))
+    if (!private_folder_make(work_dir, error))
         return false;
     /* Trees hold setuid programs, so they are closed to other users. */
     if (mkdir(store->trees_dir, 0700) < 0 && errno != EEXIST)
@@ -100,10 +111,42 @@ static bool open_trees(Store *store, const char *work_dir, StoreAccess access, G
     return (store->trees_lock = lock_whole(store->trees_dir, access, error)) >= 0;
 }
 
+static bool is_read_only(const Store *store)
+{
+    return access(store->dir, W_OK) < 0;
+}
+
+/* All goes below the scratch folder, which the janitor removes. So do the trees, by default. */
+static bool prepare_read_only(Store *store, const char *work_dir, GError **error)
+{
+    /* This keeps away the gc of whoever can write. */
+    g_autofree char *lock_path = g_build_filename(store->dir, "lock", NULL);
+    if ((store->lock = file_open(AT_FDCWD, lock_path, O_RDONLY, NULL)) >= 0)
+        (void)TEMP_FAILURE_RETRY(flock(store->lock, LOCK_SH));
+    if (!(store->stand_in = temp_dir_new(g_get_tmp_dir(), error)) ||
+        !(store->blob_scratch = scratch_new(store->stand_in, error)))
+        return error_hint(error, "it is read-only, so set TMPDIR to a folder that is not");
+    if (g_str_equal(work_dir, store->dir))
+        work_dir = store->blob_scratch->path;
+    g_free(store->trees_dir);
+    store->trees_dir = g_build_filename(work_dir, "trees", NULL);
+    g_autofree char *tree_temp = g_build_filename(store->trees_dir, "tmp", NULL);
+    if (!open_trees(store, work_dir, STORE_SHARED, error))
+        return error_hint(error, "choose a folder of your own with --work-dir");
+    scratch_remove_abandoned(tree_temp);
+    return make_folder(store, "blobs/sha256", error) && make_folder(store, "locks", error) &&
+           (store->tree_scratch = scratch_new(tree_temp, error));
+}
+
 static bool prepare(Store *store, const char *work_dir, StoreAccess access, GError **error)
 {
-    if (!refuse_foreign_folder(store, access, error) || !directory_make(store->dir, error) ||
-        !check_format(store, error) || (store->lock = lock_whole(store->dir, access, error)) < 0)
+    if (!refuse_foreign_folder(store, access, error) || !private_folder_make(store->dir, error) ||
+        !check_format(store, error))
+        return false;
+    if (is_read_only(store))
+        return access == STORE_SHARED ? prepare_read_only(store, work_dir, error)
+                                      : error_set(error, ERROR_DENIED, "it is read-only");
+    if ((store->lock = lock_whole(store->dir, access, error)) < 0)
         return false;
     if (!open_trees(store, work_dir, access, error))
         return !g_str_equal(work_dir, store->dir) &&
@@ -156,11 +199,20 @@ void store_free(Store *store)
     scratch_free(store->blob_scratch);
     scratch_free(store->tree_scratch);
     janitor_free(store->janitor);
+    temp_dir_free(store->stand_in);
     fd_clear(&store->trees_lock);
     fd_clear(&store->lock);
     g_free(store->dir);
     g_free(store->trees_dir);
     g_free(store);
+}
+
+bool store_require_writable(const Store *store, GError **error)
+{
+    if (!store->stand_in)
+        return true;
+    error_set(error, ERROR_DENIED, "the store '%s' is read-only", store->dir);
+    return error_hint(error, "choose a folder that you can write to with --store");
 }
 
 void store_start_janitor(Store *store)
@@ -189,6 +241,19 @@ const char *store_get_dir(const Store *store)
     return store->dir;
 }
 
+const char *store_get_write_dir(const Store *store)
+{
+    return store->stand_in ? store->blob_scratch->path : store->dir;
+}
+
+char *store_dup_path(const Store *store, const char *name)
+{
+    g_autofree char *written = g_build_filename(store_get_write_dir(store), name, NULL);
+    return !store->stand_in || access(written, F_OK) == 0
+               ? g_steal_pointer(&written)
+               : g_build_filename(store->dir, name, NULL);
+}
+
 const char *store_get_trees_dir(const Store *store)
 {
     return store->trees_dir;
@@ -207,7 +272,7 @@ Soundness *store_get_soundness(const Store *store)
 char *store_dup_cache_dir(const Store *store, const char *name, GError **error)
 {
     /* Closed as the trees are, since a step may leave a setuid program in a cache mount. */
-    g_autofree char *parent = g_build_filename(store->dir, "cache", NULL);
+    g_autofree char *parent = g_build_filename(store_get_write_dir(store), "cache", NULL);
     (void)mkdir(parent, 0700);
     g_autofree char *path = g_build_filename(parent, name, NULL);
     path_touch(path);
@@ -231,13 +296,15 @@ bool store_renew_cache_dir(const Store *store, const char *name, GError **error)
 
 int store_lock_key(const Store *store, const Digest *key, GError **error)
 {
-    g_autofree char *path = g_build_filename(store->dir, "locks", digest_get_hex(key), NULL);
+    g_autofree char *path =
+        g_build_filename(store_get_write_dir(store), "locks", digest_get_hex(key), NULL);
     return lock_file_open(path, LOCK_EX, error);
 }
 
 char *store_dup_record_path(const Store *store, const char *kind, const Digest *key)
 {
-    return g_build_filename(store->dir, "records", kind, digest_get_hex(key), NULL);
+    g_autofree char *name = g_build_filename("records", kind, digest_get_hex(key), NULL);
+    return store_dup_path(store, name);
 }
 
 static void note_use(const Store *store, const char *kind, const Digest *key)
@@ -293,9 +360,9 @@ json_t *store_read_record(const Store *store, const char *kind, const Digest *ke
 bool store_write_record(const Store *store, const char *kind, const Digest *key,
                         const json_t *record, GError **error)
 {
-    g_autofree char *path = store_dup_record_path(store, kind, key);
+    g_autofree char *folder = g_build_filename(store_get_write_dir(store), "records", kind, NULL);
+    g_autofree char *path = g_build_filename(folder, digest_get_hex(key), NULL);
     note_use(store, kind, key);
-    g_autofree char *folder = g_path_get_dirname(path);
     g_autoptr(GBytes) bytes = json_to_bytes(record);
     g_autofree char *text =
         g_strconcat(g_bytes_get_data(bytes, NULL), "\n", digest_of_bytes(bytes).text, NULL);

@@ -4,6 +4,9 @@
  * Everything appears by rename, so a killed process leaves nothing half written. Whatever a record
  * or tag names is written before it. Processes may share a store, and all of this is thread-safe.
  * Reading a blob, record or tree marks it as used, for gc. docs/cache.md shows the layout.
+ *
+ * What a process adds to a store that it may not write to lies in a temporary folder, and ends with
+ * the process.
  */
 #pragma once
 
@@ -33,6 +36,9 @@ Store *store_open(const char *dir, const char *work_dir, const Network *network,
 void store_free(Store *store);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_free)
 
+/* For work whose purpose is to leave something in the store. */
+bool store_require_writable(const Store *store, GError **error);
+
 /* Has the scratch folders removed even if this process is killed. Must come before any thread. */
 void store_start_janitor(Store *store);
 /* Whether another process has the store or the trees' folder open. */
@@ -43,6 +49,10 @@ const char *store_get_temp_dir(const Store *store);
 /* The same, on the disk of the blobs. */
 const char *store_get_blob_temp_dir(const Store *store);
 const char *store_get_dir(const Store *store);
+/* Where new blobs and records go: the same, unless that is read-only. */
+const char *store_get_write_dir(const Store *store);
+/* The path from which to read `name`, which is relative to either of those two. */
+char *store_dup_path(const Store *store, const char *name);
 const char *store_get_trees_dir(const Store *store);
 Remote *store_get_remote(const Store *store);
 Soundness *store_get_soundness(const Store *store);

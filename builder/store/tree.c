@@ -4,13 +4,16 @@
 #include <stdio.h>
 #include <sys/xattr.h>
 
+#include "builder/store/census.h"
+#include "builder/store/soundness.h"
 #include "image/entry.h"
 #include "support/file.h"
 #include "support/idmap.h"
 #include "support/size.h"
 
-/* A tree's folder holds its files, and the ID of the boot during which they were written. */
+/* A tree's folder holds its files, their census, and the ID of the boot that wrote them. */
 #define FILES_NAME "fs"
+#define CENSUS_NAME "census"
 #define BOOT_NAME "boot"
 #define BOOT_ID_PATH "/proc/sys/kernel/random/boot_id"
 
@@ -44,7 +47,8 @@ bool tree_is_trusted(const char *folder)
     g_autofree char *boot_path = g_build_filename(folder, BOOT_NAME, NULL);
     g_autofree char *then = file_read_text(AT_FDCWD, boot_path, KIB, NULL);
     g_autofree char *now = dup_boot_mark();
-    return then && g_strcmp0(then, now) == 0;
+    g_autofree char *census_path = g_build_filename(folder, CENSUS_NAME, NULL);
+    return then && g_strcmp0(then, now) == 0 && access(census_path, F_OK) == 0;
 }
 
 bool tree_remove(const char *folder, GError **error)
@@ -54,16 +58,41 @@ bool tree_remove(const char *folder, GError **error)
     return path_remove(AT_FDCWD, boot_path, error) && path_remove(AT_FDCWD, folder, error);
 }
 
+bool tree_confirm(const Tree *tree, GError **error)
+{
+    if (!*tree->id.text)
+        return true;
+    /* Not by its path, which another process may have given to a newer tree. */
+    g_autoptr(GBytes) census = file_read(tree->fd, "../" CENSUS_NAME, GIB, NULL);
+    if (census && census_holds(census, tree->fd))
+        return true;
+    (void)unlinkat(tree->fd, "../" BOOT_NAME, 0);
+    error_set(error, ERROR_FAILED, "files have been removed from '%s'", tree->path);
+    return error_hint(error, "try again; if this disk is purged, choose another with --work-dir");
+}
+
+void tree_mark_used(const Store *store, const Digest *id)
+{
+    g_autofree char *folder = tree_dup_folder(store, id);
+    path_touch(folder);
+}
+
 Tree *tree_open(const Store *store, const Digest *id)
 {
     g_autofree char *folder = tree_dup_folder(store, id);
     g_autofree char *files = g_build_filename(folder, FILES_NAME, NULL);
-    Tree *tree = tree_is_trusted(folder) ? tree_wrap(files, NULL) : NULL;
+    g_autoptr(Tree) tree = tree_is_trusted(folder) ? tree_wrap(files, NULL) : NULL;
     if (!tree)
         return NULL;
-    path_touch(folder);
     tree->id = *id;
-    return tree;
+    g_autoptr(GError) loss = NULL;
+    if (!store_tree_is_vouched_for(store, id) && !tree_confirm(tree, &loss)) {
+        progress_warn("%s, so it is not used", loss->message);
+        return NULL;
+    }
+    store_vouch_for_tree(store, id);
+    path_touch(folder);
+    return g_steal_pointer(&tree);
 }
 
 Tree *tree_ref(Tree *tree)
@@ -145,13 +174,19 @@ bool tree_commit(Tree *draft, const Store *store, const Digest *id, GError **err
     g_autofree char *boot_path = g_build_filename(draft->draft_folder, BOOT_NAME, NULL);
     /* gVisor has no boot ID, so there a tree serves only the process that made it. */
     g_autofree char *boot = dup_boot_mark() ?: g_strdup("");
-    if (!file_write(AT_FDCWD, boot_path, boot, strlen(boot), 0644, error) ||
+    g_autofree char *census_path = g_build_filename(draft->draft_folder, CENSUS_NAME, NULL);
+    g_autoptr(GBytes) census = census_take(draft->fd, error);
+    if (!census ||
+        !file_write(AT_FDCWD, census_path, g_bytes_get_data(census, NULL), g_bytes_get_size(census),
+                    0644, error) ||
+        !file_write(AT_FDCWD, boot_path, boot, strlen(boot), 0644, error) ||
         !replace_folder(store, draft->draft_folder, folder, error))
         return false;
     g_clear_pointer(&draft->draft_folder, g_free);
     g_free(draft->path);
     draft->path = g_build_filename(folder, FILES_NAME, NULL);
     draft->id = *id;
+    store_vouch_for_tree(store, id);
     return true;
 }
 

@@ -18,8 +18,15 @@ typedef struct {
     char *draft_folder; /* private: what to delete if this stays a draft */
 } Tree;
 
-/* NULL if the tree is missing, or dates from before a reboot and so may never have been synced. */
+/*
+ * NULL if the tree is missing, has lost files, or dates from before a reboot and so may never have
+ * been synced. The first call for a tree looks at each of its folders.
+ */
 Tree *tree_open(const Store *store, const Digest *id);
+/* Tells gc that the tree is still wanted, with no look at it. */
+void tree_mark_used(const Store *store, const Digest *id);
+/* After its files were read, and before the result is kept: whether it is whole even now. */
+bool tree_confirm(const Tree *tree, GError **error);
 Tree *tree_ref(Tree *tree);
 void tree_unref(Tree *tree);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Tree, tree_unref)

@@ -63,15 +63,18 @@ TEST(output_is_the_same_for_any_thread_count_and_reads_back)
 }
 
 /* The flush that ends the lead is an empty stored block. compress_gzip() says why it matters. */
-TEST(gzip_members_start_with_a_lead_and_hold_any_length)
+TEST(gzip_chunks_start_with_a_lead_and_hold_any_length)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(GByteArray) sample = sample_new();
-    static const guint lengths[] = { MIB + 1, 17, 16, 1 };
+    static const guint lengths[] = { MIB + 1, MIB, 17, 16, 1 };
     for (size_t i = 0; i < G_N_ELEMENTS(lengths); i++) {
         g_byte_array_set_size(sample, lengths[i]);
         g_autoptr(GByteArray) packed = compressed_new(sample, "gzip", 1, sample->len);
         assert_non_null(memmem(packed->data, MIN(packed->len, 48), "\0\0\xff\xff", 4));
+        /* Only a lone member's trailer has the length of all the input. */
+        uint32_t length = GUINT32_TO_LE(sample->len);
+        assert_memory_equal(packed->data + packed->len - sizeof length, &length, sizeof length);
         Digest expected = digest_of_data(sample->data, sample->len), actual;
         assert_ok(decompress(packed, &actual, &error));
         assert_string_equal(actual.text, expected.text);
@@ -106,7 +109,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(output_is_the_same_for_any_thread_count_and_reads_back),
-        cmocka_unit_test(gzip_members_start_with_a_lead_and_hold_any_length),
+        cmocka_unit_test(gzip_chunks_start_with_a_lead_and_hold_any_length),
         cmocka_unit_test(truncated_input_is_an_error),
         cmocka_unit_test(a_full_sink_stops_the_compressor),
     };
