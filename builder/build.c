@@ -85,6 +85,14 @@ static bool check_trees(const Plan *plan, Evaluation *evaluation, BuildResult *r
     return true;
 }
 
+/* The steps' files were judged as they were written. */
+static bool gate_config(const Plan *plan, const Evaluation *evaluation, GError **error)
+{
+    json_auto_t *leaks = leaks_in_config(evaluation->suspects, evaluation->config,
+                                         evaluation->base->config, evaluation->annotations);
+    return leaks_refuse(leaks, plan->check, error);
+}
+
 static bool gate_trees(const BuildRequest *request, Evaluation *evaluation, BuildResult *result,
                        GError **error)
 {
@@ -201,6 +209,8 @@ static bool attempt_build(const BuildRequest *request, int64_t date, Publisher *
     publisher_set_name(publisher, ((Address *)request->names->pdata[0])->reference);
     finish_config(request, evaluation->config);
     finish_annotations(request, evaluation);
+    if (!gate_config(request->evaluator.plan, evaluation, error))
+        return false;
     record_slimming(evaluation);
     if (evaluation->slim)
         result->slim = slim_tally_report(evaluation->slimmed, evaluation->slim);

@@ -4,7 +4,9 @@
 #include "builder/sandbox/helper.h"
 #include "cmd/arguments.h"
 #include "cmd/commands.h"
+#include "support/credential.h"
 #include "support/first_process.h"
+#include "support/redact.h"
 #include "support/self.h"
 #include "support/text.h"
 
@@ -86,6 +88,13 @@ static const Subcommand *find_command(const char *name, GError **error)
     return NULL;
 }
 
+/* An error may quote an address, or what a program wrote. */
+static void redact_error(GError *error)
+{
+    g_autofree char *message = error->message;
+    error->message = redact_message(message);
+}
+
 static void print_error(const GError *error)
 {
     fprintf(stderr, "error: %s\n", error->message);
@@ -128,6 +137,8 @@ static int run_command(char **arguments)
     }
 
     progress_clear();
+    if (error)
+        redact_error(error);
     if (cli.json)
         print_json(cli.result, error);
     if (fflush(stdout) != 0 && !error)
@@ -138,10 +149,27 @@ static int run_command(char **arguments)
     return exit_status_of(error);
 }
 
+/* Gives a copy of the arguments, since every user of the host can read the originals. */
+static GStrv take_arguments(char **argv)
+{
+    GStrv copy = g_strdupv(argv);
+    for (; *argv; argv++) {
+        g_autoptr(GArray) found =
+            strpbrk(*argv, "=@") ? credential_find_all(*argv, CREDENTIALS_IN_COMMAND) : NULL;
+        for (guint i = 0; found && i < found->len; i++) {
+            const Credential *credential = &g_array_index(found, Credential, i);
+            memset(*argv + credential->start, '*', credential->length);
+        }
+    }
+    return copy;
+}
+
 int main(int argc, char **argv)
 {
     self_init();
     sandbox_helper_intercept(argv[0]);
+    g_auto(GStrv) arguments = take_arguments(argv);
+    argv = arguments;
     first_process_step_aside();
     signal(SIGPIPE, SIG_IGN);
 

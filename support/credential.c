@@ -90,6 +90,9 @@ static bool is_secret_setting(const char *name, const char *value)
                 name) ||
         is_placeholder(value) || strstr(value, "://"))
         return false;
+    /* A package's version, or code, as in token=os.environ["HF_TOKEN"]. */
+    if (MATCHES("\\A(=|\\d+\\.[\\d*]|[A-Za-z_.]+[(\\[]|(self|args|os|config|settings)\\.)", value))
+        return false;
     if (MATCHES("(?i)(\\A|[_.-])(key|auth|pat|key-data)\\z", name))
         return MATCHES("(?i)(api|secret|access|private|account)[_-]key\\z", name)
                    ? !MATCHES("\\A[a-z_-]{0,15}\\z", value)
@@ -111,7 +114,8 @@ typedef struct {
 
 #define NAME "(?<![\\w.-])(?<name>[\\w.-]{3,80}+)"
 #define VALUE                                                                                      \
-    "(?|\"(?<value>[^\"\\r\\n]++)\"|'(?<value>[^'\\r\\n]++)'|(?<value>[^\\s\"',;&\\\\]++))"
+    "(?|\"(?<value>[^\"\\r\\n]++)\"|'(?<value>[^'\\r\\n]++)'|(?<value>[^\\s\"',;&)\\\\]{1,4096}+)" \
+    ")"
 #define LOGIN "(?<name>[^/\\s:\"']{0,200}+):(?<value>[^/\\s\"']{1,2000})@[\\w\\[$]"
 #define URL_PART "[^/\\s\"'?#]"
 
@@ -122,7 +126,7 @@ static Form forms[] = {
       is_key_body,
       { "-----BEGIN [A-Z ]{0,20}PRIVATE KEY(?: BLOCK)?-----(?:\\s|\\\\[rn]){1,80}+"
         "(?:[\\w-]++: [^\\n]*+\\s++){0,4}+"
-        "(?<value>[[:alnum:]+/][[:alnum:]+/=\\s\\\\]*[[:alnum:]+/=])\\s*+-----END" } },
+        "(?<value>[[:alnum:]+/][[:alnum:]+/=\\s\\\\]*?)(?:\\s|\\\\[rn]){0,80}+-----END" } },
     { CREDENTIALS_IN_TEXT,
       "a private key",
       is_key_body,
@@ -160,7 +164,11 @@ static Form forms[] = {
       is_random,
       { "(?i:authorization: *+(?:bearer|basic|token)|(?:private-token|job-token|x-api-key):) *+"
         "(?<value>[\\w.~+/=-]{8,}+)" } },
-    { CREDENTIALS_IN_COMMAND, "a password or token", is_secret_setting, { NAME "=" VALUE } },
+    { CREDENTIALS_IN_COMMAND, "a password or token", is_secret_setting, { NAME "=(?=" VALUE ")" } },
+    { CREDENTIALS_IN_COMMAND,
+      "a password or token",
+      is_secret_setting,
+      { "\\A" NAME " " VALUE "\\z" } },
     { CREDENTIALS_IN_COMMAND,
       "a password or token",
       is_secret_setting,
@@ -173,8 +181,8 @@ static Form forms[] = {
     { CREDENTIALS_IN_SETTINGS,
       "a password or token",
       is_secret_setting,
-      { NAME "[\"']?[ \\t]*+[=:][ \\t]*+" VALUE } },
-    { CREDENTIALS_IN_SETTINGS,
+      { NAME "[\"']?[ \\t]*+[=:][ \\t]*+(?=" VALUE ")" } },
+    { CREDENTIALS_IN_COMMAND,
       "a password",
       is_filled_in,
       { "(?<!\\S)(?:login|machine)\\s++\\S++\\s++password\\s++" VALUE } },

@@ -14,8 +14,8 @@
 typedef enum {
     CREDENTIALS_IN_CODE,     /* only tokens whose form gives them away */
     CREDENTIALS_IN_TEXT,     /* private keys, web addresses and HTTP headers */
-    CREDENTIALS_IN_COMMAND,  /* any address, NAME=VALUE, and flags such as --password */
-    CREDENTIALS_IN_SETTINGS, /* NAME: VALUE, and netrc's "password VALUE" */
+    CREDENTIALS_IN_COMMAND,  /* any address, NAME=VALUE, netrc's entries, --password VALUE */
+    CREDENTIALS_IN_SETTINGS, /* NAME: VALUE and NAME = VALUE */
 } CredentialScope;
 
 typedef struct {

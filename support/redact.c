@@ -106,7 +106,7 @@ char *redact_message(const char *text)
 char *redact_command(const char *text)
 {
     g_autofree char *brief = rewrite_addresses(text, write_host_and_file);
-    g_autoptr(GArray) found = credential_find_all(brief, CREDENTIALS_IN_SETTINGS);
+    g_autoptr(GArray) found = credential_find_all(brief, CREDENTIALS_IN_COMMAND);
     GString *shown = g_string_new(NULL);
     size_t done = 0;
     for (guint i = 0; i < found->len; i++) {

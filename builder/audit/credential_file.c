@@ -9,6 +9,7 @@
 
 typedef enum {
     FILE_PUBLIC,
+    FILE_TEST,
     FILE_BARE_TOKEN,
     FILE_PGPASS,
     FILE_SETTINGS,
@@ -18,15 +19,16 @@ typedef enum {
 } FileKind;
 
 #define LEAF(names) "(?:\\A|/)(?:" names ")\\z"
+#define NAMED(words) "(?:\\A|[/_.-])(?:" words ")(?:[_.-][^/]*)?\\z"
 
 /* The first that matches a path decides. */
 static const char *const patterns[FILE_OTHER] = {
-    [FILE_PUBLIC] = "(?:\\A|/)(?:[\\w.-]*[_.-])?_*(?:tests?|testing|test_?(?:data|suite|certs|keys)"
-                    "|fixtures?|dummyserver)_*/"
-                    "|(?:\\A|/)(?:(?:site|dist)-packages|node_modules|third[_-]?party|conda-meta)/"
-                    "|(?:\\A|/|[_.-])(?:examples?|samples?|template|tmpl|tpl|dist|j2|tests?|dummy"
-                    "|snakeoil)(?:[_.-][^/]*)?\\z"
-                    "|(?:\\A|/)\\.git/(?:objects|hooks|refs|lfs)/",
+    [FILE_PUBLIC] = "(?:\\A|/)(?:(?:site|dist)-packages|node_modules|third[_-]?party|conda-meta)/"
+                    "|(?:\\A|/)\\.git/(?:objects|hooks|refs|lfs)/"
+                    "|(?:\\A|/)(?:examples?|samples?|demos?|docs?|[^/]*\\.whl)/.*\\.(?:pem|key)\\z"
+                    "|" NAMED("examples?|samples?|template|tmpl|tpl|dist|j2|dummy|snakeoil"),
+    [FILE_TEST] = "(?:\\A|[/_.-])(?:tests?|testing|test_?(?:data|suite|certs|keys)|fixtures?"
+                  "|dummyserver)_*/|" NAMED("tests?"),
     [FILE_BARE_TOKEN] = LEAF("\\.?huggingface/token|\\.vault-token|\\.?(?:hf|api|access)[_-]token"
                              "(?:\\.txt)?|\\.token"),
     [FILE_PGPASS] = LEAF("\\.pgpass"),
@@ -61,6 +63,9 @@ static FileKind classify(const char *path)
     FileKind kind = 0;
     while (kind < FILE_OTHER && !is_of_kind(path, kind))
         kind++;
+    /* Tests have made-up passwords and keys, but their settings may still hold a real token. */
+    if (kind == FILE_TEST)
+        return is_of_kind(path, FILE_SETTINGS) ? FILE_CODE : FILE_PUBLIC;
     return kind;
 }
 
@@ -73,7 +78,7 @@ bool credential_file_is_candidate(const char *path, uint64_t size)
 bool credential_file_may_lie_in(const char *path)
 {
     g_autofree char *inside = g_strconcat(path, "/", NULL);
-    return !is_of_kind(inside, FILE_PUBLIC);
+    return !is_of_kind(inside, FILE_PUBLIC) && !is_of_kind(inside, FILE_TEST);
 }
 
 const char *credential_text_read(const char *text, CredentialScope scope, GPtrArray *values)

@@ -119,7 +119,7 @@ static void add_text(Suspects *suspects, const char *variable, const char *text)
 {
     g_autoptr(GPtrArray) values = text_array_new();
     const char *kind = g_hash_table_add(suspects->seen, g_strdup(text))
-                           ? credential_text_read(text, CREDENTIALS_IN_SETTINGS, values)
+                           ? credential_text_read(text, CREDENTIALS_IN_COMMAND, values)
                            : NULL;
     if (kind)
         add_suspect(suspects, g_strdup(variable ?: "command"),
@@ -154,61 +154,72 @@ static char *dup_ignore_advice(const Context *context, const char *path)
 
 typedef struct {
     Suspects *suspects;
-    const SuspectFiles *files;
-    const char *archive; /* that is being read; else NULL */
+    const char *archive;
 } Reading;
 
-static bool wants_member(const char *path, uint64_t size, G_GNUC_UNUSED void *reading)
+static bool wants_member(const char *member, uint64_t size, void *context)
 {
+    g_autofree char *path = g_build_path("/", ((const Reading *)context)->archive, member, NULL);
     return credential_file_is_candidate(path, size);
 }
 
-static void read_content(const char *path, GBytes *content, void *context)
+static void read_member(const char *member, GBytes *content, void *context)
 {
     const Reading *reading = context;
     g_autoptr(GPtrArray) values = text_array_new();
+    const char *kind = credential_file_read(member, content, values);
+    if (kind)
+        add_suspect(reading->suspects, g_build_path("/", reading->archive, member, NULL),
+                    g_strdup_printf("%s from '%s'", kind, reading->archive),
+                    g_strdup_printf("make '%s' without '%s'", reading->archive, member), content,
+                    values);
+}
+
+static bool read_file(Suspects *suspects, const SuspectFiles *files, const char *path,
+                      GError **error)
+{
+    auto_fd int fd = context_open_file(files->context, path, error);
+    g_autoptr(GBytes) content = fd < 0 ? NULL : fd_read_all(fd, LARGEST_SEARCHED, path, error);
+    if (!content)
+        return false;
+    g_autoptr(GPtrArray) values = text_array_new();
     const char *kind = credential_file_read(path, content, values);
-    if (!kind)
-        return;
-    char *name = g_build_path("/", reading->archive ?: "", path, NULL);
-    char *remedy = reading->archive
-                       ? g_strdup_printf("make '%s' without '%s'", reading->archive, path)
-                   : reading->files->is_heredoc ? g_strdup(USE_A_SECRET)
-                                                : dup_ignore_advice(reading->files->context, path);
-    add_suspect(reading->suspects, name, g_strdup_printf("%s from '%s'", kind, name), remedy,
-                content, values);
+    if (!kind && files->alias)
+        kind = credential_file_read(files->alias, content, values);
+    if (kind && files->is_heredoc)
+        add_suspect(suspects, g_strdup(files->alias ?: path),
+                    g_strdup_printf("%s from a heredoc", kind), g_strdup(USE_A_SECRET), content,
+                    values);
+    else if (kind)
+        add_suspect(suspects, g_strdup(path), g_strdup_printf("%s from '%s'", kind, path),
+                    dup_ignore_advice(files->context, path), content, values);
+    return true;
 }
 
 static bool read_entry(Suspects *suspects, const SuspectFiles *files, const Entry *entry,
                        GError **error)
 {
-    bool is_plain = credential_file_is_candidate(entry->path, entry->size);
-    bool is_archive = (files->unpacks && files->entries->len == 1) ||
-                      (members_are_worth_reading(entry->path, entry->size) &&
-                       credential_file_may_lie_in(entry->path));
-    if (!is_plain && !is_archive)
+    if ((credential_file_is_candidate(entry->path, entry->size) ||
+         (files->alias && credential_file_is_candidate(files->alias, entry->size))) &&
+        !read_file(suspects, files, entry->path, error))
+        return false;
+    if (!(files->unpacks && files->entries->len == 1) &&
+        !(members_are_worth_reading(entry->path, entry->size) &&
+          credential_file_may_lie_in(entry->path)))
         return true;
     auto_fd int fd = context_open_file(files->context, entry->path, error);
-    if (fd < 0)
-        return false;
-    Reading reading = { suspects, files };
-    if (is_plain) {
-        g_autoptr(GBytes) content = fd_read_all(fd, LARGEST_SEARCHED, entry->path, error);
-        if (!content)
-            return false;
-        read_content(entry->path, content, &reading);
-    }
-    reading.archive = entry->path;
-    if (is_archive && lseek(fd, 0, SEEK_SET) == 0)
-        members_visit(fd, &(MemberVisitor){ wants_member, read_content, &reading });
-    return true;
+    if (fd >= 0)
+        members_visit(
+            fd, &(MemberVisitor){ wants_member, read_member, &(Reading){ suspects, entry->path } });
+    return fd >= 0;
 }
 
 /* The record lists the places in `entries` that are worth reading again, and nothing they hold. */
 bool suspects_add_files(Suspects *suspects, const SuspectFiles *files, GError **error)
 {
     json_auto_t *identity =
-        json_pack("[i, s, b]", CREDENTIAL_FILE_FORMAT, files->fingerprint->text, files->unpacks);
+        json_pack("[i, s, o, b]", CREDENTIAL_FILE_FORMAT, files->fingerprint->text,
+                  json_text(files->alias), files->unpacks);
     Digest key = digest_of_json(identity);
     json_auto_t *record = store_read_record(suspects->store, RECORD_KIND, &key);
     const json_t *known = json_object_get(record, "entries");

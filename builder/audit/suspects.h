@@ -39,8 +39,9 @@ typedef struct {
     const GPtrArray *entries; /* of Entry */
     /* Of their names and content, so that the same files are read only once. */
     const Digest *fingerprint;
-    bool unpacks;    /* the one entry is read as an archive, whatever its name and size */
-    bool is_heredoc; /* so no ignore file can leave it out */
+    const char *alias; /* the path that a single file will have in the image; may be NULL */
+    bool unpacks;      /* the one entry is read as an archive, whatever its name and size */
+    bool is_heredoc;   /* so no ignore file can leave it out */
 } SuspectFiles;
 
 bool suspects_add_files(Suspects *suspects, const SuspectFiles *files, GError **error);

@@ -5,12 +5,12 @@
 #include "builder/audit/policy.h"
 #include "builder/cuda/query.h"
 #include "builder/cuda/target.h"
-#include "builder/install/private.h"
 #include "builder/recipe/dockerfile.h"
 #include "builder/recipe/recipe.h"
 #include "builder/slim/options.h"
 #include "builder/store/host_path.h"
 #include "support/file.h"
+#include "support/redact.h"
 #include "support/size.h"
 #include "support/text.h"
 
@@ -85,11 +85,11 @@ RunMount *operation_add_mount(Operation *operation, RunMountKind kind)
     return mount;
 }
 
-/* Titles reach the image's history, so they leave out the credentials in URLs. */
+/* Titles reach the image's history, so they leave out credentials. */
 void operation_set_title(Operation *operation, const char *kind, const char *details)
 {
     g_autofree char *valid = g_utf8_make_valid(details, -1);
-    g_autofree char *text = url_without_credentials(valid);
+    g_autofree char *text = redact_command(valid);
     g_strstrip(text);
     glong first_line = g_utf8_strlen(text, (gssize)strcspn(text, "\r\n"));
     char *end = g_utf8_offset_to_pointer(text, MIN(first_line, LONGEST_TITLE));

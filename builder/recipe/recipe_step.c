@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "builder/install/conda/request.h"
-#include "builder/install/private.h"
 #include "builder/install/r_request.h"
 #include "builder/recipe/recipe.h"
 #include "support/mode.h"
@@ -160,9 +159,7 @@ static bool read_install(const YamlNode *node, Operation *operation, GError **er
 
     g_autofree char *packages = g_strjoinv(" ", request->packages);
     g_autofree char *details = g_strjoin(" ", request->file ?: "", packages, NULL);
-    /* A title reaches the lock file and the image's history, and a query may hold a token. */
-    g_autofree char *shown = url_without_query(details);
-    operation_set_title(operation, name, shown);
+    operation_set_title(operation, name, details);
     return true;
 }
 

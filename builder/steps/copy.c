@@ -221,8 +221,16 @@ Copy *copy_gather(const CopyStep *step, GError **error)
 static bool examine_item(const Copy *copy, const CopyItem *item, const Digest *fingerprint,
                          GError **error)
 {
-    SuspectFiles files = { item->context, item->entries, fingerprint, item->unpack,
-                           item->kind == SOURCE_TEXT };
+    g_autofree char *alias =
+        g_build_path("/", copy->destination, copy->into_directory ? item->name : NULL, NULL);
+    SuspectFiles files = {
+        .context = item->context,
+        .entries = item->entries,
+        .fingerprint = fingerprint,
+        .alias = item->entries->len == 1 ? alias : NULL,
+        .unpacks = item->unpack,
+        .is_heredoc = item->kind == SOURCE_TEXT,
+    };
     return copy->request->from.stage || item->kind == SOURCE_URL || item->kind == SOURCE_GIT ||
            suspects_add_files(copy->suspects, &files, error);
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "builder/install/private.h"
+#include "support/redact.h"
 #include "support/text.h"
 
 struct CondaChannels {
@@ -103,7 +104,8 @@ static char *dup_public(const CondaChannels *channels, const char *url)
 {
     g_autofree char *bare = url_without_credentials(url);
     g_autofree char *redacted = private_redact(channels->sandbox, bare);
-    return dup_trimmed(redacted);
+    g_autofree char *discreet = redact_path_tokens(redacted);
+    return dup_trimmed(discreet);
 }
 
 /* The name under which these settings reach a URL without credentials, or NULL. */
@@ -180,7 +182,9 @@ bool conda_channels_learn(CondaChannels *channels, const char *written, GError *
 
 char *conda_channels_dup_url(const CondaChannels *channels, const char *name, GError **error)
 {
-    const char *learnt = json_get_text(channels->learnt, name);
+    g_autofree char *public = dup_public(channels, name);
+    const char *learnt =
+        json_get_text(channels->learnt, name) ?: json_get_text(channels->learnt, public);
     if (learnt)
         return g_strdup(learnt);
     g_autofree char *resolved = resolve(channels, channels->site, name);

@@ -5,6 +5,7 @@
 #include "builder/install/pins.h"
 #include "builder/install/private.h"
 #include "support/embed.h"
+#include "support/redact.h"
 #include "support/text.h"
 
 EMBED_FILE(post_link_script, "builder/install/conda/data/post_link.sh");
@@ -79,7 +80,8 @@ bool conda_write_history(const CondaSession *session, const char *earlier, const
     g_string_append_printf(entry, "# update specs: %s\n", (char *)g_bytes_get_data(list, NULL));
 
     g_autofree char *bare = url_without_credentials(entry->str);
-    g_autofree char *history = g_strconcat(earlier ?: "", bare, NULL);
+    g_autofree char *discreet = redact_path_tokens(bare);
+    g_autofree char *history = g_strconcat(earlier ?: "", discreet, NULL);
     const char *script = "cat " CONDA_LENT_DIR "/history > \"$1/conda-meta/history\"";
     return conda_session_write(session, "history", history, error) &&
            conda_session_run(session, STRINGS("/bin/sh", "-c", script, "sh", session->prefix->path),

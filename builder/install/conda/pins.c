@@ -5,6 +5,7 @@
 #include "builder/install/conda/spec.h"
 #include "builder/install/pins.h"
 #include "builder/install/private.h"
+#include "support/redact.h"
 #include "support/text.h"
 
 /* The channel's address, from that of one of its packages. */
@@ -112,7 +113,8 @@ static bool must_relink(const json_t *record, const json_t *old_python, const js
 static void note_spec(json_t *pin, GStrv specs)
 {
     for (; *specs; specs++) {
-        g_autofree char *spec = url_without_credentials(*specs);
+        g_autofree char *bare = url_without_credentials(*specs);
+        g_autofree char *spec = redact_path_tokens(bare);
         if (conda_specs_name(STRINGS(spec), json_get_text(pin, "name")))
             json_object_set_new(pin, "spec", json_text(spec));
     }

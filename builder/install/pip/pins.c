@@ -4,6 +4,7 @@
 
 #include "builder/install/pins.h"
 #include "builder/install/private.h"
+#include "support/redact.h"
 #include "support/root.h"
 #include "support/text.h"
 
@@ -40,9 +41,17 @@ static char *dup_public_url(const char *url)
     return replace_matches(url, "(?<=://)(?!git@)[^/]*@|[?#].*", "");
 }
 
-/* The address of a file or repository as the user wrote it, which may be the only way in. */
-static char *dup_private_url(const PipJob *job, const char *public_url)
+/* Nor a token among a file's folders. A repository takes a login instead. */
+static char *dup_discreet_url(const char *url)
 {
+    g_autofree char *shown = dup_public_url(url);
+    return g_str_has_prefix(url, "git+") ? g_steal_pointer(&shown) : redact_path_tokens(shown);
+}
+
+/* The address of a file or repository as the user wrote it, if they did. */
+static char *find_written_url(const PipJob *job, const char *public_url)
+{
+    g_autofree char *wanted = dup_discreet_url(public_url);
     const GPtrArray *lists[] = { job->asked->wanted, job->asked->constraints };
     for (size_t list = 0; list < G_N_ELEMENTS(lists); list++) {
         for (guint i = 0; i < lists[list]->len; i++) {
@@ -51,12 +60,12 @@ static char *dup_private_url(const PipJob *job, const char *public_url)
                 continue;
             g_autofree char *url =
                 replace_matches(written, "^(git\\+[^/]*//[^/]*/[^@#]*).*|#.*", "\\1");
-            g_autofree char *shown = dup_public_url(url);
-            if (g_str_equal(shown, public_url))
+            g_autofree char *shown = dup_discreet_url(url);
+            if (g_str_equal(shown, wanted))
                 return g_steal_pointer(&url);
         }
     }
-    return g_strdup(public_url);
+    return NULL;
 }
 
 static void read_place(const PipJob *job, const char *package, json_t *pin)
@@ -75,7 +84,9 @@ static void read_place(const PipJob *job, const char *package, json_t *pin)
     } else if (url) {
         g_autofree char *redacted = private_redact(&job->sandbox, url);
         g_autofree char *full = g_strconcat(commit ? "git+" : "", redacted, NULL);
-        g_autofree char *shown = dup_public_url(full);
+        /* An address that came from a package cannot be restored, so its pin keeps the path. */
+        g_autofree char *written = find_written_url(job, full);
+        g_autofree char *shown = written ? dup_discreet_url(full) : dup_public_url(full);
         json_object_set_new(pin, "url", json_text(shown));
     }
     if (commit)
@@ -207,7 +218,8 @@ char *pip_pin_format(const PipJob *job, const json_t *pin)
         else
             g_string_printf(line, "%s @ %s", name, url);
     } else if (json_get_text(pin, "url")) {
-        g_autofree char *url = dup_private_url(job, json_get_text(pin, "url"));
+        g_autofree char *written = find_written_url(job, json_get_text(pin, "url"));
+        const char *url = written ?: json_get_text(pin, "url");
         g_string_printf(line, "%s @ %s%s%s", name, url, commit ? "@" : "", commit ?: "");
     } else {
         g_string_printf(line, "%s==%s", name, json_get_text(pin, "version"));
