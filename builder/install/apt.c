@@ -149,6 +149,7 @@ static bool discard_leftovers(const Sandbox *sandbox, GError **error)
 static bool apt_describe(G_GNUC_UNUSED const InstallRequest *request, const InstallContext *context,
                          json_t *inputs, G_GNUC_UNUSED GError **error)
 {
+    inputs_use_mirrors(context->inputs, STRINGS("apt"));
     json_object_set_new(inputs, "mirrors",
                         json_from_strv(network_get_mirrors(context->sandbox.network, "apt")));
     return true;

@@ -10,10 +10,10 @@
  */
 #pragma once
 
-#include "builder/sandbox/sandbox.h"
+#include "builder/install/inputs/inputs.h"
 
 /* In every cache key. Raise it when the same inputs come to give other files. */
-#define STEP_SEMANTICS 2
+#define STEP_SEMANTICS 3
 
 typedef struct Target Target;
 typedef struct Installer Installer;
@@ -39,11 +39,13 @@ typedef struct {
      * one; copy the struct to change it. There is no draft yet in describe(), nor any rootfs.
      */
     Sandbox sandbox;
-    json_t *config; /* the image's; install() may set variables in it, which the cache keeps */
-    const Target *target;    /* may be empty, never NULL */
-    const char *context_dir; /* on the host */
-    const char *python;      /* the recipe's `python`; may be NULL */
-    const char *micromamba;  /* --micromamba; may be NULL */
+    Inputs *inputs; /* the only way to the context and the site's settings */
+    /* The image's Env and User. install() may set variables in it, which the cache keeps. */
+    json_t *config;
+    const json_t *base_config;
+    guint base_tree_count; /* how many of the rootfs's trees are the base's */
+    const Target *target;  /* may be empty; NULL unless the installer `uses_target` */
+    const char *python;    /* likewise, the recipe's `python`; may be NULL */
     unsigned jobs;
     bool no_cache;
     /* From the lock file, or NULL. install() installs exactly these; solve() keeps what it can. */
@@ -56,13 +58,14 @@ typedef struct {
 
 struct Installer {
     const char *name;
+    bool uses_target;
     /*
-     * Adds to `inputs` whatever decides the result beyond the image below and the request's own
-     * fields: the contents of files, and the parts of the target that matter. Uses no network.
+     * Reads the context's files and asks for the site's settings, so that they are in the cache key
+     * from the start. Adds to `description` whatever must make the lock file stale if it changes.
      * What can change without changing the pins, as a project's code does, goes under "sources".
      */
-    bool (*describe)(const InstallRequest *request, const InstallContext *context, json_t *inputs,
-                     GError **error);
+    bool (*describe)(const InstallRequest *request, const InstallContext *context,
+                     json_t *description, GError **error);
     /* Returns the pins. What it leaves in the draft is discarded. */
     json_t *(*solve)(const InstallRequest *request, const InstallContext *context, GError **error);
     /* Leaves no cache, log or lent file in the draft. */

@@ -217,8 +217,14 @@ static GPtrArray *install_missing(Reuse *reuse, GError **error)
     return discard_draft(reuse, error) ? install_missing(reuse, error) : NULL;
 }
 
+static gboolean lacks_identity(void *name, G_GNUC_UNUSED void *key, void *identities)
+{
+    return json_is_null(json_object_get(identities, name));
+}
+
 static bool keep_installed(Reuse *reuse, const GPtrArray *entries, GError **error)
 {
+    g_hash_table_foreach_remove(reuse->keys, lacks_identity, (json_t *)reuse->order->identities);
     if (g_hash_table_size(reuse->cached) == g_hash_table_size(reuse->keys))
         return true;
     Digest id = tree_fresh_id();

@@ -16,7 +16,10 @@ typedef bool (*PackageAction)(const Rootfs *below, const json_t *pins, void *dat
 typedef struct {
     Origin origin;
     const json_t *pins;
-    /* Name -> all that decides that package's files. A package with no entry is never cached. */
+    /*
+     * Name -> all that decides that package's files. A package with no entry is never cached, nor
+     * is one whose entry `install` replaces with null.
+     */
     const json_t *identities;
     const char *home; /* the folder that the packages go into */
     const char *user; /* who installs them; may be NULL */

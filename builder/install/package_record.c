@@ -95,16 +95,6 @@ static GHashTable *find_disputed_paths(const Rootfs *stack, const GPtrArray *pac
     return disputed;
 }
 
-/* A wheel that was compiled here depends on this image's compilers, libraries and variables. */
-static bool was_compiled_here(const Rootfs *stack, const Package *package)
-{
-    g_autofree char *info = root_dup_parent(package->metadata);
-    g_autofree char *path = root_join(info, "WHEEL");
-    g_autofree char *wheel = rootfs_read_text(stack, path, NULL);
-    /* PyTorch's own indexes use the same tag, with a local version such as +cu118. */
-    return wheel && strstr(wheel, "-linux_") && !strstr(package->version, "+cu");
-}
-
 static json_t *list_whole_package(const Rootfs *stack, const Package *package, GHashTable *written,
                                   GHashTable *disputed)
 {
@@ -141,7 +131,7 @@ bool cached_packages_record(const Store *store, const Rootfs *stack, const GPtrA
     for (guint i = 0; i < packages->len; i++) {
         const Package *package = packages->pdata[i];
         const Digest *key = g_hash_table_lookup(keys, package->name);
-        if (!key || package->origin != origin || was_compiled_here(stack, package))
+        if (!key || package->origin != origin)
             continue;
         json_t *paths = list_whole_package(stack, package, written, disputed);
         if (!paths)

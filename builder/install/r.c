@@ -197,6 +197,7 @@ static bool install_libtorch(RSession *r, GError **error)
 static bool r_describe(G_GNUC_UNUSED const InstallRequest *request, const InstallContext *context,
                        json_t *inputs, G_GNUC_UNUSED GError **error)
 {
+    inputs_use_mirrors(context->inputs, STRINGS("cran", "torch"));
     /* Any package may depend on torch. A dated snapshot of CRAN decides the versions. */
     json_object_set_new(inputs, "target", target_to_json(context->target));
     for (const char *const *name = STRINGS("cran", "torch"); *name; name++)
@@ -227,6 +228,7 @@ static bool r_install(const InstallRequest *request, const InstallContext *conte
 
 const Installer r_installer = {
     .name = "r",
+    .uses_target = true,
     .describe = r_describe,
     .solve = r_solve,
     .install = r_install,

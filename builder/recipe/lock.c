@@ -16,6 +16,7 @@ static void locked_step_free(void *item)
     LockedStep *step = item;
     g_free(step->title);
     g_free(step->installer);
+    json_decref(step->reads);
     json_decref(step->pins);
     g_free(step);
 }
@@ -60,12 +61,17 @@ Lock *lock_find_stage(const Lock *lock, const char *name)
     return NULL;
 }
 
-void lock_add_step(Lock *lock, const char *title, const char *installer, const Digest *inputs,
-                   const json_t *pins)
+void lock_add_step(Lock *lock, const LockedStep *step)
 {
-    LockedStep *step = g_new0(LockedStep, 1);
-    *step = (LockedStep){ g_strdup(title), g_strdup(installer), *inputs, json_deep_copy(pins) };
-    g_ptr_array_add(lock->steps, step);
+    LockedStep *copy = g_new0(LockedStep, 1);
+    *copy = (LockedStep){
+        .title = g_strdup(step->title),
+        .installer = g_strdup(step->installer),
+        .inputs = step->inputs,
+        .reads = json_is_object(step->reads) ? json_deep_copy(step->reads) : json_object(),
+        .pins = json_deep_copy(step->pins),
+    };
+    g_ptr_array_add(lock->steps, copy);
 }
 
 char *lock_path_for(const char *recipe_file)
@@ -79,7 +85,7 @@ char *lock_path_for(const char *recipe_file)
 static bool read_step(Lock *lock, const json_t *step, GError **error)
 {
     const char *title = json_get_text(step, "step"), *installer = json_get_text(step, "installer");
-    const json_t *pins = json_object_get(step, "packages");
+    json_t *pins = json_object_get(step, "packages");
     if (!title || !installer || !json_is_array(pins))
         return error_set(error, ERROR_USAGE, "a step lacks 'step', 'installer' or 'packages'");
     size_t i;
@@ -92,7 +98,8 @@ static bool read_step(Lock *lock, const json_t *step, GError **error)
     Digest inputs;
     if (!digest_parse(json_get_text(step, "inputs"), &inputs, error))
         return error_wrap(error, "the inputs of '%s'", title);
-    lock_add_step(lock, title, installer, &inputs, pins);
+    lock_add_step(lock, &(LockedStep){ (char *)title, (char *)installer, inputs,
+                                       json_object_get(step, "reads"), pins });
     return true;
 }
 
@@ -175,7 +182,10 @@ static void append_step(GString *text, const LockedStep *step)
 {
     append_text(text, "\n    {\n      \"step\": ", step->title, ",\n");
     append_text(text, "      \"installer\": ", step->installer, ",\n");
-    append_text(text, "      \"inputs\": ", step->inputs.text, ",\n      \"packages\": [");
+    append_text(text, "      \"inputs\": ", step->inputs.text, ",\n");
+    if (json_object_size(step->reads))
+        append_value(text, "      \"reads\": ", step->reads, ",\n");
+    g_string_append(text, "      \"packages\": [");
     for (size_t i = 0; i < json_array_size(step->pins); i++)
         append_value(text, i ? ",\n        " : "\n        ", json_array_get(step->pins, i), "");
     g_string_append(text, "\n      ]\n    }");

@@ -7,6 +7,7 @@ typedef struct {
     char *title;
     char *installer;
     Digest inputs; /* of what the pins were solved for; they hold as long as this does */
+    json_t *reads; /* and these: name -> digest, as inputs_get_reads() gives them */
     json_t *pins;
 } LockedStep;
 
@@ -27,8 +28,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Lock, lock_free)
 /* These two take the outermost lock. The second accepts NULL, and may give it. */
 Lock *lock_add_stage(Lock *lock, const char *name);
 Lock *lock_find_stage(const Lock *lock, const char *name);
-void lock_add_step(Lock *lock, const char *title, const char *installer, const Digest *inputs,
-                   const json_t *pins);
+/* Adds a copy. Its `reads` may be NULL. */
+void lock_add_step(Lock *lock, const LockedStep *step);
 
 /* cukiln.lock for cukiln.yaml, and Dockerfile.lock for Dockerfile. */
 char *lock_path_for(const char *recipe_file);

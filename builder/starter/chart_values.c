@@ -168,8 +168,9 @@ static json_t *step_value_new(const Sketch *sketch, const char *installer, GStrv
     }
     if (g_str_equal(installer, "pip")) {
         InstallRequest request = { .packages = words, .args = (char *[]){ NULL } };
+        g_autoptr(Inputs) inputs = inputs_new((InputSources){ .context_dir = sketch->folder });
         g_autoptr(Requirements) requirements =
-            requirements_read(&request, &(InstallContext){ .context_dir = sketch->folder }, error);
+            requirements_read(&request, &(InstallContext){ .inputs = inputs }, error);
         if (!requirements)
             return NULL;
     }

@@ -27,8 +27,9 @@ static char *dup_path_in_context(const Sketch *sketch, const char *path, GError 
 
 static bool survey_requirements(Sketch *sketch, const InstallRequest *request, GError **error)
 {
+    g_autoptr(Inputs) inputs = inputs_new((InputSources){ .context_dir = sketch->folder });
     g_autoptr(Requirements) requirements =
-        requirements_read(request, &(InstallContext){ .context_dir = sketch->folder }, error);
+        requirements_read(request, &(InstallContext){ .inputs = inputs }, error);
     if (!requirements)
         return false;
     for (guint i = 0; i < requirements->wanted->len; i++) {
@@ -52,7 +53,8 @@ bool sketch_read_environment(Sketch *sketch, const char *path, GError **error)
     InstallRequest conda = {
         .packages = nothing, .file = file, .channels = nothing, .args = nothing
     };
-    g_autoptr(CondaInput) input = conda_input_read(&conda, sketch->folder, error);
+    g_autoptr(Inputs) inputs = inputs_new((InputSources){ .context_dir = sketch->folder });
+    g_autoptr(CondaInput) input = conda_input_read(&conda, inputs, error);
     if (!input)
         return false;
     g_autofree char *beside = g_path_get_dirname(file);

@@ -6,6 +6,7 @@
 #include "builder/steps/any_uid.h"
 #include "builder/steps/configure.h"
 #include "builder/steps/copy.h"
+#include "builder/steps/install_step.h"
 #include "builder/steps/run_mounts.h"
 #include "builder/steps/secrets.h"
 #include "builder/steps/variables.h"
@@ -21,8 +22,8 @@ typedef struct {
     char *user;
     char *workdir;
     GPtrArray *secrets;
-    StepPins *locked;
-    json_t *planned; /* as in InstallContext; NULL in a build */
+    InstallStep install; /* less its sandbox */
+    json_t *planned;     /* as in InstallContext; NULL in a build */
     const Supply *supply;
     bool must_run; /* even if only pins are wanted */
     RunMounts *mounts;
@@ -153,61 +154,18 @@ static bool apply_exec(Step *step, GError **error)
            evaluation_apply(step->evaluation, operation->title, inputs, run_exec, step, error);
 }
 
-static InstallContext install_context_of(const Step *step, const Rootfs *below, Tree *draft)
+static InstallStep install_step_of(const Step *step)
 {
-    const Evaluator *evaluator = step->evaluator;
-    return (InstallContext){
-        .sandbox = sandbox_of(step, below, draft),
-        .config = step->evaluation->config,
-        .target = evaluator->plan->target,
-        .context_dir = evaluator->plan->context_dir,
-        .python = evaluator->plan->python,
-        .micromamba = evaluator->micromamba,
-        .jobs = evaluator->site->jobs,
-        .no_cache = evaluator->no_cache,
-    };
+    InstallStep install = step->install;
+    install.sandbox = sandbox_of(step, NULL, NULL);
+    return install;
 }
 
-/* In a draft and with a config of its own, since nothing that a solver does is kept. */
-static json_t *solve_step(const Step *step, const Rootfs *below, GError **error)
+static bool apply_install(const Step *step, GError **error)
 {
-    g_autoptr(Tree) draft = tree_draft_new(step->evaluator->site->store, error);
-    if (!draft)
-        return NULL;
-    json_auto_t *config = json_deep_copy(step->evaluation->config);
-    InstallContext install = install_context_of(step, below, draft);
-    install.config = config;
-    install.pins = step->locked->pins;
-    install.retargeted = step->locked->retargeted;
-    install.planned = step->planned;
-    const InstallRequest *request = &step->operation->install;
-    return request->installer->solve(request, &install, error);
-}
-
-static bool run_install(const Rootfs *below, Tree *draft, void *context, GError **error)
-{
-    const Step *step = context;
-    const InstallRequest *request = &step->operation->install;
-    json_auto_t *pins = step->locked->holds ? json_incref(step->locked->pins) : NULL;
-    if (!pins && step->locked->pins && installer_follows_pins(request->installer) &&
-        !(pins = solve_step(step, below, error)))
-        return false;
-    InstallContext install = install_context_of(step, below, draft);
-    install.pins = pins;
-    return request->installer->install(request, &install, error);
-}
-
-static bool apply_install(Step *step, GError **error)
-{
-    InstallContext install = install_context_of(step, NULL, NULL);
-    json_auto_t *inputs = install_request_describe(&step->operation->install, &install, error);
-    if (!inputs)
-        return false;
-    json_object_update_new(inputs, common_inputs(step));
-    json_object_set_new(inputs, "lock",
-                        json_pack("[O?, b]", step->locked->pins, step->locked->holds));
-    return evaluation_apply(step->evaluation, step->operation->title, inputs, run_install, step,
-                            error);
+    InstallStep install = install_step_of(step);
+    json_auto_t *inputs = common_inputs(step);
+    return install_step_apply(&install, inputs, error);
 }
 
 static bool apply_step(Step *step, GError **error)
@@ -221,33 +179,18 @@ static bool apply_step(Step *step, GError **error)
     return operation->kind == OPERATION_EXEC ? apply_exec(step, error) : apply_install(step, error);
 }
 
-static bool renew_pins(Step *step, GError **error)
-{
-    if (step->locked->holds) {
-        progress_note("its pins still hold");
-        return true;
-    }
-    const Rootfs *below = evaluation_get_rootfs(step->evaluation, error);
-    json_t *pins = below ? solve_step(step, below, error) : NULL;
-    if (!pins)
-        return false;
-    json_decref(step->locked->pins);
-    step->locked->pins = pins;
-    step->locked->holds = true;
-    return true;
-}
-
 static bool lock_step(Step *step, GError **error)
 {
     bool installs = step->operation->kind == OPERATION_INSTALL;
-    if (installs && !renew_pins(step, error))
+    InstallStep install = install_step_of(step);
+    if (installs && !install_step_renew_pins(&install, error))
         return false;
     if (step->must_run) {
         progress_note("carrying it out, because a later step's solver may need the result");
         return apply_step(step, error);
     }
     if (installs)
-        pins_file_by_installer(step->planned, step->locked->pins,
+        pins_file_by_installer(step->planned, install.locked->pins,
                                step->operation->install.installer->name);
     else
         progress_note("not needed for the lock");
@@ -324,20 +267,34 @@ bool evaluate_stage(const Evaluator *evaluator, const StageWork *work, GError **
     Evaluation *evaluation = g_hash_table_lookup(work->evaluations, work->stage);
     const Supply supply = { evaluator->site, evaluator->plan, work->evaluations, evaluation };
     json_auto_t *planned = work->only_pins ? json_object() : NULL;
+    g_autoptr(GArray) unpinned_trees = g_array_new(FALSE, FALSE, sizeof(Digest));
     for (guint i = 0; i < work->stage->operations->len; i++) {
         const Operation *operation = work->stage->operations->pdata[i];
         announce_step(work, i);
-        g_auto(Step) step = { evaluator,
-                              evaluation,
-                              operation,
-                              .locked = pinning_reach_step(work->pinning, i),
-                              planned,
-                              &supply,
-                              work->is_read || pinning_must_run(work->pinning, i) };
+        guint snapshots = evaluation->snapshots->len;
+        g_auto(Step) step = {
+            .evaluator = evaluator,
+            .evaluation = evaluation,
+            .operation = operation,
+            .install = { .evaluator = evaluator,
+                         .evaluation = evaluation,
+                         .operation = operation,
+                         .pinning = work->pinning,
+                         .index = i,
+                         .locked = pinning_reach_step(work->pinning, i),
+                         .planned = planned,
+                         .unpinned_trees = unpinned_trees },
+            .planned = planned,
+            .supply = &supply,
+            .must_run = work->is_read || pinning_must_run(work->pinning, i),
+        };
         if (!take_step(&step, error)) {
             leave_for_inspection(&step);
             return plan_blame(evaluator->plan, operation->position, operation->title, error);
         }
+        if (operation->kind != OPERATION_INSTALL && snapshots < evaluation->snapshots->len)
+            g_array_append_val(unpinned_trees,
+                               ((Snapshot *)evaluation->snapshots->pdata[snapshots])->id);
     }
     return true;
 }

@@ -15,6 +15,7 @@ typedef struct {
     StepPins public;
     char *title; /* without credentials */
     Digest inputs;
+    bool reads_more; /* than `inputs` covers: an address, or a project's files */
     bool must_run;
 } SurveyedStep;
 
@@ -185,6 +186,7 @@ static void forget_survey(Pinning *pinning)
 {
     for (guint i = 0; i < count_operations(pinning); i++) {
         json_decref(pinning->steps[i].public.pins);
+        json_decref(pinning->steps[i].public.reads);
         g_free(pinning->steps[i].title);
         pinning->steps[i] = (SurveyedStep){ 0 };
     }
@@ -245,7 +247,7 @@ void pinning_set_base(Pinning *pinning, const char *tag, const Digest *digest)
 
 /* A lock holds at every site and outlives a token, so neither mirrors nor credentials count. */
 static json_t *describe_operation(const Pinning *pinning, const Operation *operation,
-                                  const Store *store, GStrv env, GError **error)
+                                  const Store *store, GStrv env, bool *reads_more, GError **error)
 {
     if (operation->kind == OPERATION_CONFIGURE)
         return json_from_strv((const char *const *)operation->settings.env);
@@ -255,15 +257,18 @@ static json_t *describe_operation(const Pinning *pinning, const Operation *opera
         return json_text(operation->title);
 
     const InstallRequest *request = &operation->install;
-    g_autoptr(Network) no_mirrors = network_new();
+    g_autoptr(Inputs) files = inputs_new((InputSources){ .context_dir = pinning->plan->context_dir,
+                                                         .recipe_file = pinning->plan->file,
+                                                         .store = store });
     const InstallContext context = {
-        .sandbox = { store, .env = (const char *const *)env, .network = no_mirrors },
+        .sandbox = { store, .env = (const char *const *)env, .network = inputs_get_network(files) },
+        .inputs = files,
         .target = pinning->plan->target,
-        .context_dir = pinning->plan->context_dir,
         .python = pinning->plan->python,
     };
     json_t *inputs = install_request_describe(request, &context, error);
-    json_object_del(json_object_get(inputs, "described"), "sources");
+    bool has_projects = json_object_del(json_object_get(inputs, "described"), "sources") == 0;
+    *reads_more = has_projects || inputs_skipped_addresses(files);
     return inputs;
 }
 
@@ -276,7 +281,7 @@ static Digest chain_digest(const Digest *below, json_t *description, GStrv env)
     return digest_of_data(bare, strlen(bare));
 }
 
-/* Each step's inputs take in those of all before it. What copied files hold is left out. */
+/* Each step's inputs take in those of all before it. What copied files hold is left to `reads`. */
 static bool digest_steps(Pinning *pinning, const Store *store, const json_t *config, GError **error)
 {
     const Lock *current = pinning->current;
@@ -290,7 +295,8 @@ static bool digest_steps(Pinning *pinning, const Store *store, const json_t *con
             variables_assign(&env, operation->settings.env, NULL);
         g_auto(GStrv) own_env = g_strdupv(env);
         variables_assign(&own_env, operation->env, NULL);
-        json_auto_t *description = describe_operation(pinning, operation, store, own_env, error);
+        json_auto_t *description = describe_operation(pinning, operation, store, own_env,
+                                                      &pinning->steps[i].reads_more, error);
         if (!description)
             return plan_blame(pinning->plan, operation->position, operation->title, error);
         chain = chain_digest(&chain, description, operation->env);
@@ -322,6 +328,7 @@ static void take_pins(Pinning *pinning, guint index, const LockedStep *locked)
 {
     StepPins *step = &pinning->steps[index].public;
     step->pins = json_array();
+    step->reads = json_incref(locked->reads);
     for (size_t i = 0; i < json_array_size(locked->pins); i++) {
         json_t *pin = json_array_get(locked->pins, i);
         if (!is_updated(pinning, json_get_text(pin, "name")))
@@ -389,7 +396,7 @@ static void mark_steps_to_run(Pinning *pinning)
     for (guint i = count_operations(pinning); i-- > 0;) {
         const Operation *later = get_operation(pinning, i);
         const StepPins *step = &pinning->steps[i].public;
-        bool solved = later->kind == OPERATION_INSTALL && !step->holds;
+        bool solved = later->kind == OPERATION_INSTALL && (!step->holds || step->in_doubt);
         for (guint j = 0; j < i; j++) {
             const Operation *earlier = get_operation(pinning, j);
             pinning->steps[j].must_run |=
@@ -413,11 +420,16 @@ bool pinning_survey(Pinning *pinning, const Store *store, const json_t *config, 
         return false;
 
     const LockedStep *left_over = match_steps(pinning);
-    bool all_hold = true;
+    bool all_hold = true, in_doubt = false, any_in_doubt = false;
     for (guint i = 0; i < count_operations(pinning); i++) {
         SurveyedStep *step = &pinning->steps[i];
+        OperationKind kind = get_operation(pinning, i)->kind;
+        in_doubt |= kind == OPERATION_COPY || kind == OPERATION_EXEC || step->reads_more;
         if (!get_installer(pinning, i))
             continue;
+        /* Only conda and pip look at such things, but any step after a stale one is stale. */
+        any_in_doubt |= in_doubt && installer_follows_pins(get_installer(pinning, i));
+        step->public.in_doubt = any_in_doubt;
         all_hold = step->public.holds = all_hold && step->public.holds;
         if (!all_hold &&
             !report_stale(pinning, error,
@@ -478,6 +490,14 @@ StepPins *pinning_reach_step(Pinning *pinning, guint index)
     return step;
 }
 
+bool pinning_find_stale(Pinning *pinning, guint index, const char *read, GError **error)
+{
+    for (guint i = index; i < count_operations(pinning); i++)
+        pinning->steps[i].public.holds = false;
+    return report_stale(pinning, error, "the step was not solved for the present state of %s",
+                        read);
+}
+
 static void record_steps(const Pinning *pinning)
 {
     Lock *lock = pinning->current;
@@ -485,8 +505,9 @@ static void record_steps(const Pinning *pinning)
     for (guint i = 0; i < count_operations(pinning); i++) {
         const SurveyedStep *step = &pinning->steps[i];
         if (get_installer(pinning, i))
-            lock_add_step(lock, step->title, get_installer(pinning, i)->name, &step->inputs,
-                          step->public.pins);
+            lock_add_step(lock,
+                          &(LockedStep){ step->title, (char *)get_installer(pinning, i)->name,
+                                         step->inputs, step->public.reads, step->public.pins });
     }
 }
 
@@ -495,10 +516,8 @@ static void copy_pins(Lock *lock, const Lock *saved)
     text_assign(&lock->base, saved->base);
     text_assign(&lock->base_tag, saved->base_tag);
     lock->base_digest = saved->base_digest;
-    for (guint i = 0; i < saved->steps->len; i++) {
-        const LockedStep *step = saved->steps->pdata[i];
-        lock_add_step(lock, step->title, step->installer, &step->inputs, step->pins);
-    }
+    for (guint i = 0; i < saved->steps->len; i++)
+        lock_add_step(lock, saved->steps->pdata[i]);
 }
 
 /* Locking one --target of a recipe must not lose what is pinned for another. */

@@ -20,6 +20,8 @@ typedef struct Pinning Pinning;
 typedef struct {
     json_t *pins;    /* NULL if the lock has none to offer */
     bool holds;      /* they are the step's solution as it stands, not only a start for one */
+    json_t *reads;   /* what else they were solved for, as in inputs.h */
+    bool in_doubt;   /* its reads may have changed, which only solving or installing it will show */
     bool retargeted; /* as in InstallContext */
 } StepPins;
 
@@ -49,6 +51,9 @@ bool pinning_survey(Pinning *pinning, const Store *store, const json_t *config, 
 bool pinning_must_run(const Pinning *pinning, guint index);
 /* Call it for each of the stage's operations in turn. Whoever solves one replaces its pins. */
 StepPins *pinning_reach_step(Pinning *pinning, guint index);
+
+/* For a step whose read of this name differs from the lock's. Fails with PINNING_REQUIRE. */
+bool pinning_find_stale(Pinning *pinning, guint index, const char *read, GError **error);
 
 /* Writes the lock file unless it is the same already. Gives lock_list_changes(). */
 json_t *pinning_save(const Pinning *pinning, GError **error);

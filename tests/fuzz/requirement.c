@@ -4,6 +4,7 @@
 #include "builder/install/conda/input.h"
 #include "builder/install/conda/request.h"
 #include "builder/install/conda/spec.h"
+#include "builder/install/inputs/record.h"
 #include "builder/install/pip/requirements.h"
 #include "support/text.h"
 
@@ -25,7 +26,8 @@ static void fuzz_pip_file(const char *data, size_t size)
 {
     g_free(fuzz_write("requirements.txt", data, size));
     InstallRequest request = { .file = "requirements.txt", .packages = none, .args = none };
-    InstallContext context = { .sandbox.env = STRINGS("V=1.0"), .context_dir = fuzz_get_folder() };
+    g_autoptr(Inputs) inputs = inputs_new((InputSources){ .context_dir = fuzz_get_folder() });
+    InstallContext context = { .sandbox.env = STRINGS("V=1.0"), .inputs = inputs };
     g_autoptr(GError) error = NULL;
     g_autoptr(Requirements) requirements = requirements_read(&request, &context, &error);
     if (!ACCEPTS(requirements))
@@ -37,7 +39,8 @@ static void fuzz_pip_file(const char *data, size_t size)
 static void try_conda_request(const InstallRequest *request)
 {
     g_autoptr(GError) error = NULL;
-    g_autoptr(CondaInput) input = conda_input_read(request, fuzz_get_folder(), &error);
+    g_autoptr(Inputs) inputs = inputs_new((InputSources){ .context_dir = fuzz_get_folder() });
+    g_autoptr(CondaInput) input = conda_input_read(request, inputs, &error);
     if (!ACCEPTS(input))
         return;
     for (char **spec = input->specs; *spec; spec++) {
@@ -79,11 +82,23 @@ static void fuzz_conda_arguments(const char *text, G_GNUC_UNUSED size_t size)
         try_conda_request(&request);
 }
 
+static void fuzz_pip_settings(const char *text, G_GNUC_UNUSED size_t size)
+{
+    g_autoptr(GError) error = NULL;
+    json_auto_t *sections = json_object();
+    if (!ACCEPTS(pip_conf_parse(text, sections, &error)))
+        return;
+    const char *name;
+    json_t *section;
+    json_object_foreach (sections, name, section)
+        PROPERTY(json_is_object(section) && strstr(text, name));
+}
+
 void fuzz_requirement(const char *data, size_t size)
 {
     static FuzzFunction *const languages[] = {
-        fuzz_nvidia_require,    fuzz_range,           fuzz_pip_file, fuzz_conda_list,
-        fuzz_conda_environment, fuzz_conda_arguments,
+        fuzz_nvidia_require,    fuzz_range,           fuzz_pip_file,     fuzz_conda_list,
+        fuzz_conda_environment, fuzz_conda_arguments, fuzz_pip_settings,
     };
     size_t chosen = (size_t)(*data - '0');
     if (chosen < G_N_ELEMENTS(languages))

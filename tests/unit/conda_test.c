@@ -42,7 +42,8 @@ static CondaInput *read_text_as(const char *name, const char *text, GError **err
     assert_true(file_write(AT_FDCWD, path, text, strlen(text), 0644, NULL));
     char *none[] = { NULL };
     InstallRequest request = { NULL, none, (char *)name, none, NULL, none };
-    return conda_input_read(&request, folder, error);
+    g_autoptr(Inputs) inputs = inputs_new((InputSources){ .context_dir = folder });
+    return conda_input_read(&request, inputs, error);
 }
 
 TEST(command_lines_are_read_as_conda_reads_them)

@@ -1,6 +1,5 @@
 #include "tests/unit/testing.h"
 
-#include "builder/install/pip/paths.h"
 #include "builder/install/pip/requirements.h"
 #include "support/file.h"
 #include "support/text.h"
@@ -37,9 +36,10 @@ static Requirements *read_step(const char *file, const char *const *packages, GE
     Secret secret = { "TOKEN", value };
     g_autoptr(GPtrArray) secrets = g_ptr_array_new();
     g_ptr_array_add(secrets, &secret);
+    g_autoptr(Inputs) inputs = inputs_new((InputSources){ .context_dir = context_dir });
     InstallContext context = {
         .sandbox = { .env = STRINGS("RELEASE=2.1", "TOKEN=shadowed"), .secrets = secrets },
-        .context_dir = context_dir,
+        .inputs = inputs,
     };
     char *none[] = { NULL };
     InstallRequest request = { .file = (char *)file,
@@ -125,7 +125,6 @@ TEST(includes_and_paths_are_followed_and_listed)
                                &error));
     assert_lines(read->wanted, "-e file:///c|base|file:///opt/a.whl");
     assert_lines(read->constraints, "base<2");
-    assert_list(read->remote_files, "-c https://h/c.txt");
     g_autofree char *paths = text_array_join(read->paths, " ");
     for (const char *const *file = STRINGS("requirements.txt", "deps/base.txt", "pins.txt"); *file;
          file++)
@@ -204,9 +203,9 @@ static Digest digest_of_context(void)
     g_autoptr(GError) error = NULL;
     g_autofree char *store_dir = g_build_filename(context_dir, "store", NULL);
     g_autoptr(Store) store = store_open(store_dir, NULL, NULL, STORE_SHARED, NULL);
-    InstallContext context = { .sandbox.store = store, .context_dir = context_dir };
+    g_autoptr(Inputs) inputs = inputs_new((InputSources){ context_dir, .store = store });
     Digest digest;
-    assert_ok(pip_path_digest(&context, ".", &digest, &error));
+    assert_ok(inputs_digest_path(inputs, ".", &digest, &error));
     return digest;
 }
 

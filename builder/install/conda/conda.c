@@ -39,8 +39,8 @@ static PipSection pip_section_of(const InstallRequest *request, const InstallCon
 static bool describe(const InstallRequest *request, const InstallContext *context, json_t *inputs,
                      GError **error)
 {
-    g_autoptr(CondaInput) input = conda_input_read(request, context->context_dir, error);
-    if (!input)
+    g_autoptr(CondaInput) input = conda_input_read(request, context->inputs, error);
+    if (!input || !inputs_use_conda(context->inputs, &context->sandbox, error))
         return false;
     json_object_set_new(inputs, "specs", json_from_strv((const char *const *)input->specs));
     json_object_set_new(inputs, "channels", json_from_strv((const char *const *)input->channels));
@@ -154,4 +154,10 @@ static bool install(const InstallRequest *request, const InstallContext *context
     return !*session->input->pip || install_pip_section(session, error);
 }
 
-const Installer conda_installer = { "conda", describe, solve, install };
+const Installer conda_installer = {
+    .name = "conda",
+    .uses_target = true,
+    .describe = describe,
+    .solve = solve,
+    .install = install,
+};

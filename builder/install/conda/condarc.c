@@ -1,22 +1,10 @@
 #include "builder/install/conda/condarc.h"
 
-#include <glob.h>
 #include <string.h>
 
 #include "builder/install/private.h"
 #include "support/text.h"
 #include "support/yaml_node.h"
-
-/* What says where channels are, as opposed to which to use. */
-static const char *const location_keys[] = {
-    "channel_alias",
-    "custom_channels",
-    "custom_multichannels",
-    "default_channels",
-    "mirrored_channels",
-    "proxy_servers",
-    NULL,
-};
 
 static json_t *convert(const YamlNode *node)
 {
@@ -34,8 +22,7 @@ static json_t *convert(const YamlNode *node)
     return value;
 }
 
-/* The file's scalars and rows win, and its lists go first. */
-static void merge_file(json_t *settings, const YamlNode *file, const GError *problem)
+void condarc_merge_file(json_t *settings, const YamlNode *file, const GError *problem)
 {
     if (problem && !error_is(problem, ERROR_NOT_FOUND))
         progress_warn("ignoring conda settings: %s", problem->message);
@@ -61,9 +48,8 @@ static void add_places_in(GStrv *places, const char *folder)
     }
 }
 
-/* Patterns, from the weakest to the strongest. */
-static GStrv list_places(const char *const *env, const char *root, const char *home,
-                         const char *prefix)
+GStrv condarc_list_places(const char *const *env, const char *root, const char *home,
+                          const char *prefix)
 {
     g_autofree char *config = g_build_filename(home, ".config/conda", NULL);
     g_autofree char *hidden = g_build_filename(home, ".conda", NULL);
@@ -77,7 +63,7 @@ static GStrv list_places(const char *const *env, const char *root, const char *h
     return places;
 }
 
-static void read_alias_variable(json_t *settings, const char *const *env)
+void condarc_merge_variables(json_t *settings, const char *const *env)
 {
     const char *alias = g_environ_getenv((GStrv)env, "MAMBA_CHANNEL_ALIAS")
                             ?: g_environ_getenv((GStrv)env, "CONDA_CHANNEL_ALIAS");
@@ -85,54 +71,40 @@ static void read_alias_variable(json_t *settings, const char *const *env)
         json_object_set_new(settings, "channel_alias", json_text(alias));
 }
 
-json_t *condarc_read_image(const Rootfs *rootfs, const char *const *env, const char *home,
-                           const CondaPrefix *prefix)
+json_t *condarc_read_image(Inputs *inputs, const Rootfs *rootfs, const char *const *env,
+                           const char *home, const CondaPrefix *prefix)
 {
     json_t *settings = json_object();
     const char *inner = g_str_equal(prefix->path, prefix->root) ? NULL : prefix->path;
-    g_auto(GStrv) places = list_places(env, prefix->root, home, inner);
+    g_auto(GStrv) places = condarc_list_places(env, prefix->root, home, inner);
     for (char **place = places; *place; place++) {
         g_autoptr(GPtrArray) paths = rootfs_glob(rootfs, *place);
         for (guint i = 0; i < paths->len; i++) {
             g_autoptr(GError) problem = NULL;
-            g_autofree char *text = rootfs_read_text(rootfs, paths->pdata[i], &problem);
+            g_autofree char *text =
+                inputs_read_image_file(inputs, rootfs, paths->pdata[i], &problem);
             g_autoptr(YamlNode) file =
                 text ? yaml_node_parse(paths->pdata[i], text, strlen(text), &problem) : NULL;
-            merge_file(settings, file, problem);
+            condarc_merge_file(settings, file, problem);
         }
     }
 
-    read_alias_variable(settings, env);
+    condarc_merge_variables(settings, env);
     g_auto(GStrv) names = g_strsplit(g_environ_getenv((GStrv)env, "CONDA_CHANNELS") ?: "", ",", 0);
     json_t *channels = json_from_strv((const char *const *)names);
     json_array_extend(channels, json_object_get(settings, "channels"));
     json_object_set_new(settings, "channels", channels);
+
+    g_autofree char *path = g_build_filename(prefix->path, "conda-meta/pinned", NULL);
+    g_autofree char *text = inputs_read_image_file(inputs, rootfs, path, NULL);
+    g_auto(GStrv) pinned = json_to_strv(json_object_get(settings, "pinned_packages"));
+    g_auto(GStrv) lines = text_split_lines(text ?: "");
+    strv_extend(&pinned, (const char *const *)lines);
+    json_object_set_new(settings, "pinned_packages", json_from_strv((const char *const *)pinned));
     return settings;
 }
 
-static json_t *read_host(const char *const *env)
-{
-    json_t *settings = json_object();
-    const char *root = g_getenv("MAMBA_ROOT_PREFIX");
-    g_autofree char *conda_root =
-        g_getenv("CONDA_EXE") ? g_build_filename(g_getenv("CONDA_EXE"), "../..", NULL) : NULL;
-    g_autofree char *installed = conda_root ? g_canonicalize_filename(conda_root, NULL) : NULL;
-    g_auto(GStrv) places = list_places(env, installed ?: root, g_get_home_dir(), NULL);
-    for (char **place = places; *place; place++) {
-        glob_t paths = { 0 };
-        glob(*place, 0, NULL, &paths);
-        for (size_t i = 0; i < paths.gl_pathc; i++) {
-            g_autoptr(GError) problem = NULL;
-            g_autoptr(YamlNode) file = yaml_node_load(paths.gl_pathv[i], &problem);
-            merge_file(settings, file, problem);
-        }
-        globfree(&paths);
-    }
-    read_alias_variable(settings, env);
-    return settings;
-}
-
-static bool expand_values(json_t *value, const Sandbox *variables, GError **error)
+bool condarc_expand(json_t *value, const Sandbox *variables, GError **error)
 {
     if (json_is_string(value)) {
         g_autofree char *expanded = private_expand(variables, json_string_value(value), error);
@@ -142,44 +114,36 @@ static bool expand_values(json_t *value, const Sandbox *variables, GError **erro
     size_t i;
     json_t *inner;
     json_array_foreach (value, i, inner) {
-        if (!expand_values(inner, variables, error))
+        if (!condarc_expand(inner, variables, error))
             return false;
     }
     json_object_foreach (value, key, inner) {
-        if (!expand_values(inner, variables, error))
+        if (!condarc_expand(inner, variables, error))
             return false;
     }
     return true;
 }
 
-json_t *condarc_lend_site(const json_t *image, const Sandbox *sandbox, GError **error)
+json_t *condarc_lend_site(const json_t *image, const Inputs *inputs, const Sandbox *sandbox,
+                          GError **error)
 {
-    g_auto(GStrv) host_env = g_get_environ();
-    const Sandbox variables = { .env = (const char *const *)host_env, .secrets = sandbox->secrets };
-    json_auto_t *host = read_host(variables.env);
-    const char *mirror = sandbox->network ? *network_get_mirrors(sandbox->network, "conda") : NULL;
+    json_auto_t *host = json_deep_copy(inputs_get_conda_settings(inputs));
+    const char *mirror = *network_get_mirrors(inputs_get_network(inputs), "conda");
     json_auto_t *settings = json_deep_copy(image);
     /* Miniforge lists public mirrors of conda-forge here, which would bypass the site's. */
     if (mirror || json_object_get(host, "channel_alias"))
         json_object_del(settings, "mirrored_channels");
     if (mirror) {
-        json_object_del(host, "channel_alias");
-        json_object_del(host, "mirrored_channels");
         json_object_set_new(settings, "channel_alias", json_text(mirror));
-        if (!expand_values(json_object_get(settings, "channel_alias"), sandbox, error))
+        if (!condarc_expand(json_object_get(settings, "channel_alias"), sandbox, error))
             return NULL;
     }
 
-    for (const char *const *key = location_keys; *key; key++) {
-        json_t *value = json_object_get(host, *key);
-        if (!value)
-            continue;
-        if (!expand_values(value, &variables, error)) {
-            error_wrap(error, "'%s' in this host's conda settings", *key);
-            return NULL;
-        }
-        json_object_update_missing(value, json_object_get(settings, *key));
-        json_object_set(settings, *key, value);
+    const char *key;
+    json_t *value;
+    json_object_foreach (host, key, value) {
+        json_object_update_missing(value, json_object_get(settings, key));
+        json_object_set(settings, key, value);
     }
     return g_steal_pointer(&settings);
 }

@@ -5,8 +5,6 @@
 #include "builder/install/conda/spec.h"
 #include "builder/install/pins.h"
 #include "builder/install/private.h"
-#include "builder/store/host_path.h"
-#include "support/file.h"
 #include "support/text.h"
 #include "support/yaml_node.h"
 
@@ -98,9 +96,9 @@ static bool refuse_misspelt_keys(const YamlNode *root, GError **error)
     return true;
 }
 
-static bool read_environment(CondaInput *input, const char *path, GError **error)
+static bool read_environment(CondaInput *input, const char *path, const char *text, GError **error)
 {
-    g_autoptr(YamlNode) root = yaml_node_load(path, error);
+    g_autoptr(YamlNode) root = yaml_node_parse(path, text, strlen(text), error);
     if (!root || (root->kind == YAML_MAP && !refuse_misspelt_keys(root, error)))
         return false;
     const YamlNode *dependencies = yaml_node_get(root, "dependencies");
@@ -123,11 +121,8 @@ static bool read_environment(CondaInput *input, const char *path, GError **error
     return read_variables(input, yaml_node_get(root, "variables"), error);
 }
 
-static bool read_list(CondaInput *input, const char *path, GError **error)
+static bool read_list(CondaInput *input, const char *path, const char *text, GError **error)
 {
-    g_autofree char *text = file_read_text(AT_FDCWD, path, YAML_MOST_BYTES, error);
-    if (!text)
-        return false;
     g_auto(GStrv) lines = text_split_lines(text);
     for (int i = 0; lines[i]; i++) {
         char *line = g_strdelimit(lines[i], "\t", ' '), *comment = strstr(line, " #");
@@ -142,27 +137,26 @@ static bool read_list(CondaInput *input, const char *path, GError **error)
     return true;
 }
 
-static bool read_file(CondaInput *input, const char *context_dir, const char *file, GError **error)
+static bool read_file(CondaInput *input, Inputs *inputs, const char *file, GError **error)
 {
-    g_autofree char *inside = host_path_resolve(context_dir, file, error);
-    if (!inside)
-        return false;
-    g_autofree char *path = g_str_equal(context_dir, ".")
-                                ? g_strdup(inside)
-                                : g_build_filename(context_dir, inside, NULL);
+    g_autofree char *inside = inputs_resolve(inputs, file, error);
+    const char *text = inside ? inputs_read_file(inputs, inside, YAML_MOST_BYTES, error) : NULL;
+    if (!text)
+        return error_recode(error, ERROR_USAGE);
+    g_autofree char *path = inputs_dup_shown_path(inputs, inside);
     bool yaml = g_regex_match_simple("\\.ya?ml$", file, G_REGEX_CASELESS | G_REGEX_RAW, 0);
-    return (yaml ? read_environment(input, path, error) : read_list(input, path, error)) ||
+    return (yaml ? read_environment : read_list)(input, path, text, error) ||
            error_recode(error, ERROR_USAGE);
 }
 
-static bool read_input(CondaInput *input, const InstallRequest *request, const char *context_dir,
+static bool read_input(CondaInput *input, const InstallRequest *request, Inputs *inputs,
                        GError **error)
 {
     input->only_these_channels =
         g_strv_contains((const char *const *)request->args, "--override-channels");
     for (char **channel = request->channels; *channel; channel++)
         add_channel(input, *channel);
-    if (request->file && !read_file(input, context_dir, request->file, error))
+    if (request->file && !read_file(input, inputs, request->file, error))
         return false;
     for (char **spec = request->packages; *spec; spec++) {
         if (!add_spec(input, *spec, error))
@@ -182,7 +176,7 @@ static bool read_input(CondaInput *input, const InstallRequest *request, const c
     return *input->specs || error_set(error, ERROR_USAGE, "the step names no conda package");
 }
 
-CondaInput *conda_input_read(const InstallRequest *request, const char *context_dir, GError **error)
+CondaInput *conda_input_read(const InstallRequest *request, Inputs *inputs, GError **error)
 {
     g_autoptr(CondaInput) input = g_new0(CondaInput, 1);
     strv_extend(&input->specs, NULL);
@@ -190,7 +184,7 @@ CondaInput *conda_input_read(const InstallRequest *request, const char *context_
     strv_extend(&input->pip, NULL);
     strv_extend(&input->variables, NULL);
     input->urls = json_array();
-    return read_input(input, request, context_dir, error) ? g_steal_pointer(&input) : NULL;
+    return read_input(input, request, inputs, error) ? g_steal_pointer(&input) : NULL;
 }
 
 void conda_input_free(CondaInput *input)

@@ -18,7 +18,6 @@ typedef struct {
  * The file is an environment.yml, an explicit list of URLs, or one spec on each line. Uses no
  * network. Mistakes are ERROR_USAGE and name their line.
  */
-CondaInput *conda_input_read(const InstallRequest *request, const char *context_dir,
-                             GError **error);
+CondaInput *conda_input_read(const InstallRequest *request, Inputs *inputs, GError **error);
 void conda_input_free(CondaInput *input);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CondaInput, conda_input_free)

@@ -214,7 +214,7 @@ static json_t *try_host_solver(CondaSession *session, const char *path, GError *
 
 static json_t *choose_solver(CondaSession *session, GError **error)
 {
-    const char *given = session->context->micromamba;
+    const char *given = inputs_get_program(session->context->inputs, "micromamba");
     if (given) {
         json_t *builtin = try_host_solver(session, given, error);
         if (!builtin) {
@@ -310,10 +310,11 @@ static bool prepare(CondaSession *session, GError **error)
     if (!builtin)
         return false;
     session->defers_scripts = json_object_get(builtin, SKIP_SCRIPTS) != NULL;
-    json_auto_t *image =
-        condarc_read_image(session->rootfs, session->sandbox.env, account->home, session->prefix);
-    session->settings = condarc_lend_site(image, &session->sandbox, error);
-    if (!session->settings)
+    Inputs *inputs = session->context->inputs;
+    json_auto_t *image = condarc_read_image(inputs, session->rootfs, session->sandbox.env,
+                                            account->home, session->prefix);
+    session->settings = condarc_lend_site(image, inputs, &session->sandbox, error);
+    if (!session->settings || !inputs_check(inputs, error))
         return false;
     session->channels = conda_channels_new(builtin, image, session->settings, &session->sandbox);
     return gather_channels(session, error);
@@ -325,8 +326,8 @@ CondaSession *conda_session_open(const InstallRequest *request, const InstallCon
     g_autoptr(CondaSession) session = g_new0(CondaSession, 1);
     session->request = request;
     session->context = context;
-    session->input = conda_input_read(request, context->context_dir, error);
-    if (!session->input)
+    session->input = conda_input_read(request, context->inputs, error);
+    if (!session->input || !inputs_use_conda(context->inputs, &context->sandbox, error))
         return NULL;
     session->rootfs = rootfs_extend(context->sandbox.rootfs, context->sandbox.draft);
     session->prefix = conda_prefix_find(session->rootfs, context->sandbox.env, request->prefix);

@@ -91,22 +91,13 @@ static bool keep_earlier(Solve *solve, const json_t *earlier, GError **error)
     return true;
 }
 
-static void add_image_pins(const CondaSession *session, GStrv *pins)
-{
-    g_auto(GStrv) configured = json_to_strv(json_object_get(session->settings, "pinned_packages"));
-    g_autofree char *path = g_build_filename(session->prefix->path, "conda-meta/pinned", NULL);
-    g_autofree char *text = rootfs_read_text(session->rootfs, path, NULL);
-    g_auto(GStrv) lines = text_split_lines(text ?: "");
-    strv_extend(pins, (const char *const *)configured);
-    strv_extend(pins, (const char *const *)lines);
-}
-
 static char *dup_constraints(const Solve *solve, const json_t *held)
 {
     const CondaSession *session = solve->session;
     g_auto(GStrv) pins = conda_steering_dup_pins(&solve->steering);
+    g_auto(GStrv) of_image = json_to_strv(json_object_get(session->settings, "pinned_packages"));
     if (!has_option(session, "--no-pin"))
-        add_image_pins(session, &pins);
+        strv_extend(&pins, (const char *const *)of_image);
     for (size_t i = 0; i < json_array_size(held); i++) {
         g_autofree char *pin = conda_package_dup_spec(json_array_get(held, i));
         strv_append(&pins, pin);

@@ -19,6 +19,11 @@ const char *pip_index_get_main(const PipJob *job)
                ?: get_mirrors(job, "pip")[job->mirror] ?: job->asked->inherited.main;
 }
 
+bool pip_index_has_extras(const PipJob *job)
+{
+    return !job->asked->no_index && (job->asked->indexes.extra || job->asked->inherited.extra);
+}
+
 static void write_option(const PipJob *job, const char *option, const char *place, GString *file)
 {
     const char *torch_mirror = *get_mirrors(job, "torch");
@@ -63,10 +68,11 @@ static bool warn_if_failed(const char *index, const char *output)
     return true;
 }
 
-static bool drop_failed_from(GStrv list, const char *output)
+static bool drop_failed_from(const PipJob *job, GStrv list, const char *output)
 {
+    const char *const *needed = job->all_hashed ? NULL : (void *)job->asked->indispensable;
     for (; list && *list; list++) {
-        if (warn_if_failed(*list, output)) {
+        if (!(needed && g_strv_contains(needed, *list)) && warn_if_failed(*list, output)) {
             g_free(*list);
             memmove(list, list + 1, (g_strv_length(list + 1) + 1) * sizeof *list);
             return true;
@@ -82,8 +88,8 @@ bool pip_index_drop_failed(PipJob *job, const char *output)
         job->mirror++;
         return true;
     }
-    return drop_failed_from(job->asked->inherited.extra, output) ||
-           drop_failed_from(job->asked->inherited.find_links, output);
+    return drop_failed_from(job, job->asked->inherited.extra, output) ||
+           drop_failed_from(job, job->asked->inherited.find_links, output);
 }
 
 GStrv pip_index_list_torch(const PipJob *job, const char *variant)

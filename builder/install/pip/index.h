@@ -10,12 +10,14 @@
 
 /* NULL for the client's default. */
 const char *pip_index_get_main(const PipJob *job);
+bool pip_index_has_extras(const PipJob *job);
 /* Appends the option lines of a requirements file. `torch_index` may be NULL. */
 void pip_index_write_options(const PipJob *job, const char *torch_index, GString *file);
 
 /*
- * If `output` shows the failure of an index that pip would do without, or of a mirror that is not
- * the last, warns, stops using it and returns true.
+ * If `output` shows the failure of a mirror that is not the last, or of an index that the step can
+ * do without, warns, stops using it and returns true. Without an index of the user's, a package of
+ * the same name would come from another.
  */
 bool pip_index_drop_failed(PipJob *job, const char *output);
 

@@ -2,11 +2,10 @@
 
 #include <string.h>
 
-#include "builder/install/pip/paths.h"
 #include "builder/install/private.h"
+#include "image/config.h"
 #include "support/embed.h"
 #include "support/root.h"
-#include "support/size.h"
 #include "support/text.h"
 
 EMBED_FILE(pip_survey_script, "builder/install/pip/data/pip_survey.py");
@@ -47,6 +46,16 @@ bool pip_job_run_python(const PipJob *job, const char *const *arguments, GString
     return sandbox_run(&job->sandbox, &command, error);
 }
 
+json_t *pip_job_ask_python(const PipJob *job, const char *const *arguments, GError **error)
+{
+    g_autoptr(GString) answer = g_string_new(NULL);
+    if (!pip_job_run_python(job, arguments, answer, error))
+        return NULL;
+    /* The last line, since a sitecustomize module may have printed others. */
+    const char *line = strrchr(g_strchomp(answer->str), '\n') ?: answer->str;
+    return json_parse(line, strlen(line), error);
+}
+
 const char *pip_job_get_present_version(const PipJob *job, const char *name)
 {
     return json_get_text(json_object_get(job->present, name), "version");
@@ -73,60 +82,53 @@ static bool lend_context(const PipJob *job, GError **error)
     g_autoptr(Account) owner = account_lookup(rootfs, job->sandbox.user, error);
     g_autofree char *copy = g_build_filename(job->dir, "context", NULL);
     for (guint i = 0; owner && i < job->asked->paths->len; i++) {
-        if (!pip_path_copy(job->context, job->asked->paths->pdata[i], copy, owner, error))
+        if (!inputs_copy_path(job->context->inputs, job->asked->paths->pdata[i], copy, owner,
+                              error))
             return false;
     }
     return owner != NULL;
 }
 
-/* The texts of the host's pip.conf files, in pip's order. */
-static json_t *read_host_files(void)
-{
-    json_t *texts = json_array();
-    const char *chosen = g_getenv("PIP_CONFIG_FILE");
-    if (g_strcmp0(chosen, "/dev/null") == 0)
-        return texts;
-    g_autofree char *legacy = g_build_filename(g_get_home_dir(), ".pip/pip.conf", NULL);
-    g_autofree char *user = g_build_filename(g_get_user_config_dir(), "pip/pip.conf", NULL);
-    for (const char *const *path =
-             STRINGS("/etc/xdg/pip/pip.conf", "/etc/pip.conf", legacy, user, chosen);
-         *path; path++) {
-        g_autofree char *text = file_read_text(AT_FDCWD, *path, MIB, NULL);
-        if (text)
-            json_array_append_new(texts, json_text(text));
-    }
-    return texts;
-}
-
-static json_t *read_host_variables(void)
-{
-    json_t *variables = json_object();
-    g_auto(GStrv) names = g_listenv();
-    for (char **name = names; *name; name++) {
-        if (g_str_has_prefix(*name, "PIP_"))
-            json_object_set_new(variables, *name, json_text(g_getenv(*name)));
-    }
-    return variables;
-}
-
 static json_t *survey(const PipJob *job, GError **error)
 {
-    json_auto_t *question = json_pack("{s:o, s:o, s:o, s:s}", "planned",
-                                      python_env_list_planned(job->python, job->context),
-                                      "host_files", read_host_files(), "host_variables",
-                                      read_host_variables(), "ca_bundle", SANDBOX_CA_BUNDLE);
-    g_autoptr(GString) answer = g_string_new(NULL);
+    json_auto_t *question = json_pack(
+        "{s:o, s:O?, s:s}", "planned", python_env_list_planned(job->python, job->context), "host",
+        inputs_get_pip_settings(job->context->inputs), "ca_bundle", SANDBOX_CA_BUNDLE);
     if (!pip_job_write_json(job, "survey.json", question, error) ||
         !pip_job_write(job, "pip_survey.py", pip_survey_script, error))
         return NULL;
-    if (!pip_job_run_python(job, STRINGS(PIP_DIR "/pip_survey.py", PIP_DIR), answer, error)) {
+    json_t *answer = pip_job_ask_python(job, STRINGS(PIP_DIR "/pip_survey.py", PIP_DIR), error);
+    if (!answer)
         error_wrap(error, "cannot examine '%s', which must be Python 3.6 or newer",
                    job->python->program);
-        return NULL;
+    return answer;
+}
+
+/* `origin` is the path of a file in the image, the name of a variable, or "" for the host. */
+static bool is_from_base(const InstallContext *context, const char *origin, const char *value)
+{
+    if (*origin != '/')
+        return *origin && strstr(config_get_env(context->base_config, origin) ?: "", value);
+    g_autoptr(Rootfs) base = rootfs_extend(context->sandbox.rootfs, NULL);
+    g_ptr_array_set_size(base->trees, (int)MIN(context->base_tree_count, base->trees->len));
+    g_autofree char *text = rootfs_read_text(base, origin, NULL);
+    return text && strstr(text, value);
+}
+
+static bool adopt_settings(PipJob *job, const json_t *settings, GError **error)
+{
+    size_t i;
+    json_t *setting;
+    json_array_foreach (settings, i, setting) {
+        const char *name, *value, *origin;
+        if (json_unpack(setting, "[sss]", &name, &value, &origin) < 0)
+            return error_set(error, ERROR_FAILED, "the image's Python gave a malformed answer");
+        if (!requirements_inherit(job->asked, job->context, name, value, error))
+            return false;
+        if (!is_from_base(job->context, origin, value))
+            strv_append(&job->asked->indispensable, value);
     }
-    /* The last line, since a sitecustomize module may have printed others. */
-    const char *line = strrchr(g_strchomp(answer->str), '\n') ?: answer->str;
-    return json_parse(line, strlen(line), error);
+    return true;
 }
 
 static bool adopt_survey(PipJob *job, const json_t *answer, GError **error)
@@ -134,18 +136,14 @@ static bool adopt_survey(PipJob *job, const json_t *answer, GError **error)
     job->present = json_incref(json_object_get(answer, "present"));
     job->python_version = g_strdup(json_get_text(answer, "version"));
     job->prefix = g_strdup(json_get_text(answer, "prefix"));
+    job->platform = g_strdup(json_get_text(answer, "platform"));
     /* The program on PATH may be a shim, and scripts should start the real one. */
     text_assign(&job->python->program, json_get_text(answer, "executable"));
     if (!python_env_check_version(job->context, job->python->program, job->python_version, error))
         return false;
 
-    size_t i;
-    json_t *setting;
-    json_array_foreach (json_object_get(answer, "settings"), i, setting) {
-        g_auto(GStrv) pair = json_to_strv(setting);
-        if (!requirements_inherit(job->asked, job->context, pair[0], pair[1], error))
-            return false;
-    }
+    if (!adopt_settings(job, json_object_get(answer, "settings"), error))
+        return false;
     strv_extend(&job->env, STRINGS("SSL_CERT_FILE=" PIP_DIR "/certificates.pem"));
     return true;
 }
@@ -155,7 +153,9 @@ PipJob *pip_job_open(const InstallRequest *request, const InstallContext *contex
 {
     g_autoptr(PipJob) job = g_new0(PipJob, 1);
     job->context = context;
-    if (!(job->asked = requirements_read(request, context, error)) ||
+    if (!inputs_use_pip(context->inputs, error) ||
+        !(job->asked = requirements_read(request, context, error)) ||
+        !inputs_check(context->inputs, error) ||
         !(job->python = python_env_open(context, solving, error)))
         return NULL;
 
@@ -169,7 +169,7 @@ PipJob *pip_job_open(const InstallRequest *request, const InstallContext *contex
     if (!make_lent_folder(job, error) || !lend_context(job, error))
         return NULL;
     json_auto_t *answer = survey(job, error);
-    if (!answer || !adopt_survey(job, answer, error))
+    if (!answer || !adopt_survey(job, answer, error) || !inputs_check(context->inputs, error))
         return NULL;
     job->cache_dir = g_build_filename(solving ? PIP_DIR : job->prefix, ".cukiln-cache", NULL);
     return g_steal_pointer(&job);
@@ -184,7 +184,9 @@ void pip_job_free(PipJob *job)
     temp_dir_free(job->private_dir);
     g_free(job->dir);
     json_decref(job->present);
+    json_decref(job->identities);
     g_free(job->python_version);
+    g_free(job->platform);
     g_free(job->prefix);
     g_free(job->cache_dir);
     g_strfreev(job->env);

@@ -26,11 +26,14 @@ typedef struct {
      * metadata alone in PIP_DIR/present, whose version is `label`.
      */
     json_t *present;
+    json_t *identities; /* as in PackageOrder, while the step installs */
     char *python_version;
+    char *platform;  /* all else that decides which of a release's wheels is taken */
     char *prefix;    /* the environment's folder for data */
     char *cache_dir; /* uv's: in the draft, so that installing links files and copies none */
     GStrv env;       /* for every command */
     char *uv;        /* on the host; NULL until it is needed */
+    bool all_hashed; /* of the pins being installed, so no index can supply another file */
     unsigned mirror; /* how many of the site's pip mirrors have failed */
 } PipJob;
 
@@ -50,3 +53,5 @@ bool pip_job_write_json(const PipJob *job, const char *name, const json_t *value
 /* Runs the environment's Python, quietly. `capture` may be NULL. */
 bool pip_job_run_python(const PipJob *job, const char *const *arguments, GString *capture,
                         GError **error);
+/* The same for a script that prints its answer as one line of JSON. */
+json_t *pip_job_ask_python(const PipJob *job, const char *const *arguments, GError **error);

@@ -5,8 +5,8 @@
 #include "builder/install/pins.h"
 #include "builder/install/pip/cuda.h"
 #include "builder/install/pip/index.h"
-#include "builder/install/pip/paths.h"
 #include "builder/install/pip/pins.h"
+#include "builder/install/pip/projects.h"
 #include "builder/install/pip/uv.h"
 #include "builder/store/disk.h"
 #include "support/embed.h"
@@ -15,35 +15,12 @@
 
 EMBED_FILE(pip_finish_script, "builder/install/pip/data/pip_finish.py");
 
-static bool add_digest(const InstallContext *context, const char *path, json_t *digests,
-                       GError **error)
-{
-    Digest digest;
-    if (!pip_path_digest(context, path, &digest, error))
-        return false;
-    json_object_set_new_nocheck(digests, path, json_string(digest.text));
-    return true;
-}
-
-/* Editing a project's code runs the step again, but only what it needs can make pins stale. */
-static bool describe_path(const InstallContext *context, const char *path, json_t *inputs,
-                          GError **error)
-{
-    json_t *paths = json_ensure_object(inputs, "paths");
-    bool is_project = false;
-    for (const char *const *name =
-             STRINGS("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt");
-         *name; name++) {
-        g_autofree char *file = g_build_filename(path, *name, NULL);
-        is_project |= add_digest(context, file, paths, NULL);
-    }
-    return add_digest(context, path, is_project ? json_ensure_object(inputs, "sources") : paths,
-                      error);
-}
-
 static bool pip_describe(const InstallRequest *request, const InstallContext *context,
                          json_t *inputs, GError **error)
 {
+    if (!inputs_use_pip(context->inputs, error) ||
+        (context->python && !inputs_use_conda(context->inputs, &context->sandbox, error)))
+        return false;
     g_autoptr(Requirements) asked = requirements_read(request, context, error);
     if (!asked)
         return false;
@@ -54,20 +31,34 @@ static bool pip_describe(const InstallRequest *request, const InstallContext *co
         json_object_set_new(json_ensure_object(inputs, "mirrors"), *name,
                             json_from_strv(network_get_mirrors(context->sandbox.network, *name)));
     for (guint i = 0; i < asked->paths->len; i++) {
-        if (!describe_path(context, asked->paths->pdata[i], inputs, error))
+        if (!pip_project_describe(context->inputs, asked->paths->pdata[i], inputs, error))
             return false;
     }
     return true;
+}
+
+static json_t *resolve(PipJob *job, GError **error)
+{
+    json_auto_t *pins = pip_cuda_resolve(job, error);
+    size_t i;
+    json_t *pin;
+    json_array_foreach (pins, i, pin) {
+        if (!json_get_text(pin, "path") && !json_get_text(pin, "url"))
+            return pip_uv_check_logins(job, json_get_text(pin, "name"), error) ? json_incref(pins)
+                                                                               : NULL;
+    }
+    return json_incref(pins);
 }
 
 static json_t *pip_solve(const InstallRequest *request, const InstallContext *context,
                          GError **error)
 {
     g_autoptr(PipJob) job = pip_job_open(request, context, true, error);
-    json_t *pins = job ? pip_cuda_resolve(job, error) : NULL;
-    if (pins)
-        pins_adopt(pins, job->python->conda_pins, "conda");
-    return pins;
+    json_auto_t *pins = job ? resolve(job, error) : NULL;
+    if (!pins || !pip_projects_note_needs(job, pins, error))
+        return NULL;
+    pins_adopt(pins, job->python->conda_pins, "conda");
+    return g_steal_pointer(&pins);
 }
 
 /* An editable project is read from its source whenever it is imported, so that must stay. */
@@ -113,6 +104,10 @@ static bool install_pins(PipJob *job, const json_t *pins, GError **error)
         g_autofree char *line = pip_pin_format(job, pin);
         g_string_append_printf(requirements, "%s\n", line);
     }
+    job->all_hashed = true;
+    json_array_foreach (pins, i, pin)
+        job->all_hashed &= json_object_get(pin, "sha256") || json_object_get(pin, "commit") ||
+                           json_object_get(pin, "path");
     UvCall call = {
         .arguments = STRINGS("install", "--requirements", pip_requirements_file, "--no-deps",
                              "--break-system-packages", "--link-mode=hardlink",
@@ -133,9 +128,9 @@ static bool install_pins(PipJob *job, const json_t *pins, GError **error)
 
 static bool finish(const PipJob *job, json_t *pins, json_t *discard, GError **error)
 {
-    json_auto_t *order =
-        json_pack("{s:O, s:O, s:b, s:i}", "pins", pins, "discard", discard, "compile",
-                  !job->asked->no_compile, "jobs", (int)MAX(job->context->jobs, 1));
+    json_auto_t *order = json_pack("{s:O, s:O, s:s, s:b, s:i}", "pins", pins, "discard", discard,
+                                   "cache", job->cache_dir, "compile", !job->asked->no_compile,
+                                   "jobs", (int)MAX(job->context->jobs, 1));
     /* The image's settings must not change the bytecode, which other images will reuse. */
     PipJob plain = *job;
     g_auto(GStrv) env = g_strdupv(job->env);
@@ -143,10 +138,17 @@ static bool finish(const PipJob *job, json_t *pins, json_t *discard, GError **er
     /* That would hide bytecode.py from the script beside it. */
     strv_extend(&env, STRINGS("PYTHONSAFEPATH="));
     plain.env = env;
-    return pip_job_write_json(job, "finish.json", order, error) &&
-           pip_job_write(job, "bytecode.py", bytecode_get_script(), error) &&
-           pip_job_write(job, "pip_finish.py", pip_finish_script, error) &&
-           pip_job_run_python(&plain, STRINGS(PIP_DIR "/pip_finish.py", PIP_DIR), NULL, error);
+    if (!pip_job_write_json(job, "finish.json", order, error) ||
+        !pip_job_write(job, "bytecode.py", bytecode_get_script(), error) ||
+        !pip_job_write(job, "pip_finish.py", pip_finish_script, error))
+        return false;
+    json_auto_t *built =
+        pip_job_ask_python(&plain, STRINGS(PIP_DIR "/pip_finish.py", PIP_DIR), error);
+    /* What was built here depends on the image's compilers and libraries, and on the variables. */
+    g_auto(GStrv) names = json_to_strv(built);
+    for (char **name = names; *name; name++)
+        json_object_set(job->identities, *name, json_null());
+    return built != NULL;
 }
 
 static bool install_packages(const Rootfs *below, const json_t *pins, void *data, GError **error)
@@ -173,7 +175,7 @@ static json_t *identify_packages(const PipJob *job, const json_t *pins)
         if (exact && !json_object_get(pin, "path") && !pip_job_get_present_version(job, name))
             json_object_set_new(
                 identities, name,
-                json_pack("[O, s, o, o, b, o]", pin, PIP_UV_VERSION,
+                json_pack("[O, s, o, o, o, b, o]", pin, PIP_UV_VERSION, json_text(job->platform),
                           json_text(job->python->program), json_text(job->python_version),
                           job->asked->no_compile,
                           json_from_strv((const char *const *)job->asked->uv_flags)));
@@ -187,18 +189,17 @@ static bool pip_install(const InstallRequest *request, const InstallContext *con
     g_autoptr(PipJob) job = pip_job_open(request, context, false, error);
     if (!job)
         return false;
-    json_auto_t *pins =
-        context->pins ? pins_select(context->pins, NULL) : pip_cuda_resolve(job, error);
-    if (!pins)
+    json_auto_t *pins = context->pins ? pins_select(context->pins, NULL) : resolve(job, error);
+    if (!pins || (context->pins && !pip_projects_note_needs(job, pins, error)))
         return false;
     if (!json_array_size(pins))
         progress_note("the image has all of it already");
 
-    json_auto_t *identities = identify_packages(job, pins);
+    job->identities = identify_packages(job, pins);
     PackageOrder order = {
         .origin = ORIGIN_PIP,
         .pins = pins,
-        .identities = identities,
+        .identities = job->identities,
         .home = job->prefix,
         .user = job->sandbox.user,
         .downloads = job->cache_dir,
@@ -208,4 +209,10 @@ static bool pip_install(const InstallRequest *request, const InstallContext *con
     return package_cache_install(context, &order, error);
 }
 
-const Installer pip_installer = { "pip", pip_describe, pip_solve, pip_install };
+const Installer pip_installer = {
+    .name = "pip",
+    .uses_target = true,
+    .describe = pip_describe,
+    .solve = pip_solve,
+    .install = pip_install,
+};

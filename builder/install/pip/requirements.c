@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "builder/install/private.h"
-#include "builder/store/host_path.h"
-#include "support/file.h"
+#include "registry/url.h"
+#include "support/root.h"
 #include "support/size.h"
 #include "support/text.h"
 
@@ -20,7 +20,7 @@ typedef struct {
     Requirements *into;
     const InstallContext *context;
     const char *start;  /* the folder that pip would run in */
-    const char *folder; /* of the file being read, as a path in a Requirement */
+    const char *folder; /* of the file being read, as a path in a Requirement, or its URL */
     unsigned depth;
     bool constraining;
     bool inheriting;
@@ -54,15 +54,16 @@ static char *dup_path_from(const char *folder, const char *path)
 /* Replaces `*path` with its settled form. It is tried from `start`, then beside the file. */
 static bool locate(const Reader *reader, char **path, GError **error)
 {
+    Inputs *inputs = reader->context->inputs;
     if (**path == '/')
         return true;
-    const char *context_dir = reader->context->context_dir;
-    g_autofree char *beside = dup_path_from(reader->folder, *path);
+    const char *folder = requirement_place_is_url(reader->folder) ? reader->start : reader->folder;
+    g_autofree char *beside = dup_path_from(folder, *path);
     g_autofree char *from_start = dup_path_from(reader->start, *path);
-    char *found = *from_start == '/' ? NULL : host_path_resolve(context_dir, from_start, NULL);
+    char *found = *from_start == '/' ? NULL : inputs_resolve(inputs, from_start, NULL);
     if (!found && *beside == '/')
         found = g_steal_pointer(&beside);
-    else if (found || (found = host_path_resolve(context_dir, beside, error)))
+    else if (found || (found = inputs_resolve(inputs, beside, error)))
         remember(reader->into->paths, found);
     if (!found)
         return false;
@@ -96,10 +97,11 @@ static PipIndexes *get_indexes(const Reader *reader)
 OPTION_HANDLER(include)
 {
     bool constraining = *option->letter == 'c';
-    if (requirement_place_is_url(value)) {
-        g_autofree char *line = g_strdup_printf("-%s %s", option->letter, value);
-        strv_append(&reader->into->remote_files, line);
-        return true;
+    if (requirement_place_is_url(value))
+        return read_file(reader, value, constraining, error);
+    if (requirement_place_is_url(reader->folder)) {
+        g_autofree char *url = url_resolve(reader->folder, value, error);
+        return url && read_file(reader, url, constraining, error);
     }
     g_autofree char *written = requirement_place_to_path(value);
     g_autofree char *path = dup_path_from(reader->folder, written);
@@ -135,6 +137,8 @@ OPTION_HANDLER(add_links)
     g_autofree char *place = remote ? g_strdup(value) : requirement_place_to_path(value);
     if (!remote && !locate(reader, &place, error))
         return false;
+    if (*place == '/' && reader->context->sandbox.rootfs)
+        inputs_note_image_path(reader->context->inputs, reader->context->sandbox.rootfs, place);
     strv_append(&get_indexes(reader)->find_links, place);
     return true;
 }
@@ -384,11 +388,9 @@ static bool read_lines(Reader *reader, const char *path, const char *text, GErro
 
 static char *read_from_context(const Reader *reader, const char *path, GError **error)
 {
-    g_autofree char *found = host_path_resolve(reader->context->context_dir, path, error);
-    if (!found)
-        return NULL;
-    auto_fd int context = file_open(AT_FDCWD, reader->context->context_dir, O_PATH, error);
-    char *text = context < 0 ? NULL : file_read_text(context, found, LARGEST_FILE, error);
+    Inputs *inputs = reader->context->inputs;
+    g_autofree char *found = inputs_resolve(inputs, path, error);
+    char *text = found ? g_strdup(inputs_read_file(inputs, found, LARGEST_FILE, error)) : NULL;
     if (!text)
         return NULL;
     /* A checkout on Windows is no reason to call a lock file stale. */
@@ -399,31 +401,48 @@ static char *read_from_context(const Reader *reader, const char *path, GError **
     return text;
 }
 
+static char *read_text(const Reader *reader, const char *path, GError **error)
+{
+    const InstallContext *context = reader->context;
+    if (requirement_place_is_url(path))
+        return g_strdup(
+            inputs_read_url(context->inputs, &context->sandbox, path, LARGEST_FILE, error));
+    char *text = *path == '/'
+                     ? inputs_read_image_file(context->inputs, context->sandbox.rootfs, path, error)
+                     : read_from_context(reader, path, error);
+    if (!text && *path == '/')
+        error_hint(error,
+                   "an absolute path is one in the image; paths in the context are relative");
+    if (!text)
+        error_recode(error, ERROR_USAGE);
+    return text;
+}
+
 static bool read_file(const Reader *outer, const char *path, bool constraining, GError **error)
 {
+    /* The rest of an address may hold a token. */
+    bool is_remote = requirement_place_is_url(path);
+    g_autofree char *without_query = g_strndup(path, strcspn(path, "?#"));
+    const char *name = is_remote ? root_get_leaf(without_query) : path;
     const Rootfs *rootfs = outer->context->sandbox.rootfs;
     if (*path == '/' && !rootfs)
         return true;
     if (outer->depth == DEEPEST_INCLUDE)
         return error_set(error, ERROR_USAGE,
-                         "'%s' includes itself, or lies more than %d files deep", path,
+                         "'%s' includes itself, or lies more than %d files deep", name,
                          DEEPEST_INCLUDE);
     if (++outer->into->files_read > MOST_FILES)
         return error_set(error, ERROR_USAGE, "files are included more than %d times", MOST_FILES);
-    g_autofree char *text = *path == '/' ? rootfs_read_text(rootfs, path, error)
-                                         : read_from_context(outer, path, error);
-    if (!text && *path == '/')
-        error_hint(error,
-                   "an absolute path is one in the image; paths in the context are relative");
+    g_autofree char *text = read_text(outer, path, error);
     if (!text)
-        return error_recode(error, ERROR_USAGE);
+        return false;
 
-    g_autofree char *folder = g_path_get_dirname(path);
+    g_autofree char *folder = is_remote ? g_strdup(path) : g_path_get_dirname(path);
     Reader reader = *outer;
     reader.folder = folder;
     reader.depth++;
     reader.constraining = constraining;
-    return read_lines(&reader, path, text, error);
+    return read_lines(&reader, name, text, error);
 }
 
 /* A list in a recipe holds whole lines, the words of a command line, or both. */
@@ -487,7 +506,7 @@ void requirements_free(Requirements *requirements)
         return;
     g_ptr_array_unref(requirements->wanted);
     g_ptr_array_unref(requirements->constraints);
-    g_strfreev(requirements->remote_files);
+    g_strfreev(requirements->indispensable);
     g_strfreev(requirements->uv_flags);
     g_strfreev(requirements->uv_env);
     indexes_clear(&requirements->indexes);

@@ -20,11 +20,11 @@ typedef struct {
 typedef struct {
     GPtrArray *wanted;      /* of Requirement */
     GPtrArray *constraints; /* of Requirement */
-    GStrv remote_files;     /* "-r URL" and "-c URL" lines; this and the next two may be NULL */
-    GStrv uv_flags;         /* the options that uv has too, in its spelling */
-    GStrv uv_env;           /* those that it takes as variables */
+    GStrv uv_flags;         /* the options that uv has too, in its spelling; may be NULL */
+    GStrv uv_env;           /* those that it takes as variables; may be NULL */
     PipIndexes indexes;     /* the step's own */
     PipIndexes inherited;   /* from the image's and the host's pip configuration */
+    GStrv indispensable;    /* those of them that the user names, and not the base; may be NULL */
     json_t *files;          /* path -> digest, of the requirements files read from the context */
     GPtrArray *paths;       /* the wheels, projects and folders that they name in the context */
     unsigned files_read;    /* each as often as it is included */

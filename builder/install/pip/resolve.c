@@ -86,8 +86,6 @@ static json_t *compile(PipJob *job, const PipSteering *steering, bool wheels_onl
 {
     g_autoptr(GString) requirements = g_string_new(steering->requirements);
     write_list(requirements, job->asked->wanted);
-    for (char **line = job->asked->remote_files; line && *line; line++)
-        g_string_append_printf(requirements, "%s\n", *line);
 
     g_auto(GStrv) arguments = NULL;
     strv_extend(&arguments, STRINGS("compile", pip_requirements_file, "--constraints",

@@ -97,3 +97,22 @@ bool pip_uv_run(PipJob *job, const UvCall *call, GError **error)
         g_string_assign(call->messages, outcome.tail);
     return true;
 }
+
+/* uv names those indexes only when it finds no solution, so it is asked for the impossible. */
+bool pip_uv_check_logins(PipJob *job, const char *name, GError **error)
+{
+    g_autofree char *impossible = g_strdup_printf("%s==0.0.0.0.0.1\n", name);
+    UvCall call = { .arguments = STRINGS("compile", pip_requirements_file, "--no-deps"),
+                    .requirements = impossible,
+                    .output = OUTPUT_QUIET };
+    g_autoptr(GError) answer = NULL;
+    if (!pip_index_has_extras(job) || pip_uv_run(job, &call, &answer))
+        return true;
+    g_auto(GStrv) parts = g_regex_split_simple("(https?://[^/\\s)`]+)[^\\n]*401 Unauthorized",
+                                               answer->message, G_REGEX_RAW, 0);
+    if (g_strv_length(parts) < 2)
+        return true;
+    error_set(error, ERROR_DENIED, "the index at %s answers 401 Unauthorized", parts[1]);
+    return error_hint(error, "renew its token, or give the step a secret and write ${ID} in the "
+                             "index's address; otherwise its packages might come from another");
+}

@@ -24,5 +24,11 @@ typedef struct {
 /* Fails with ERROR_NOT_FOUND if the requirements cannot be met. */
 bool pip_uv_run(PipJob *job, const UvCall *call, GError **error);
 
+/*
+ * Fails if an index refuses the step's login. uv takes that for "no such package", and goes on to a
+ * package of the same name on another index. `name` is one that the step has asked for.
+ */
+bool pip_uv_check_logins(PipJob *job, const char *name, GError **error);
+
 /* The program's path on the host. */
 char *pip_uv_fetch(const PipJob *job, GError **error);

@@ -177,14 +177,9 @@ static bool fetch_into(const PipJob *job, const char *path, GError **error)
 
 char *pip_uv_fetch(const PipJob *job, GError **error)
 {
-    const char *chosen = g_getenv("CUKILN_UV");
-    if (chosen && *chosen) {
-        if (access(chosen, X_OK) == 0)
-            return g_canonicalize_filename(chosen, NULL);
-        error_errno(error, "cannot run '%s', which CUKILN_UV names", chosen);
-        error_recode(error, ERROR_USAGE);
-        return NULL;
-    }
+    const char *chosen = inputs_get_program(job->context->inputs, "uv");
+    if (chosen)
+        return g_strdup(chosen);
     g_autofree char *folder = store_dup_cache_dir(job->sandbox.store, "uv", error);
     if (!folder)
         return NULL;

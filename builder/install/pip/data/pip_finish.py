@@ -1,9 +1,11 @@
 """Finishes the packages that uv has just installed. Runs on Python 3.6 and later.
 
-Usage: pip_finish.py FOLDER, where FOLDER/finish.json says what to do.
+Usage: pip_finish.py FOLDER, where FOLDER/finish.json says what to do. It prints, as JSON,
+the names of the packages that uv had to build.
 """
 
 import csv
+import glob
 import json
 import os
 import re
@@ -76,9 +78,18 @@ def find_packages(pins: List[Dict[str, Any]]) -> List[Package]:
     return packages
 
 
+def list_built(cache: str) -> List[str]:
+    names = []
+    for top in glob.glob(glob.escape(cache) + "/sdists-*"):
+        for _, _, files in os.walk(top):
+            names += [name.partition("-")[0] for name in files if name.endswith(".whl")]
+    return [re.sub(r"[_.]+", "-", name).lower() for name in names]
+
+
 def main(folder: str) -> None:
     with open(folder + "/finish.json", encoding="utf-8") as file:
         order = json.load(file)
+    built = list_built(order["cache"])
     for path in [*order["discard"], sys.prefix + "/.lock"]:
         if os.path.isdir(path):
             shutil.rmtree(path)
@@ -92,6 +103,7 @@ def main(folder: str) -> None:
         package.remove("uv_cache.json")  # holds the time of a build
         package.conceal_origin()
         package.write_record()
+    print(json.dumps(built))
 
 
 main(sys.argv[1])

@@ -11,17 +11,17 @@ import email
 import glob
 import json
 import os
+import platform
 import re
 import sys
 import sysconfig
 import zipfile
 from typing import Any, Dict, Iterator, List, Tuple
 
-Settings = Dict[str, str]
+# Name -> the value, and the file or variable that gives it, which is empty for the host's.
+Settings = Dict[str, Tuple[str, str]]
 
 LISTS = {"extra-index-url", "find-links", "trusted-host", "constraint", "build-constraint"}
-LENT_BY_HOST = {"index-url", "extra-index-url", "find-links", "trusted-host", "proxy", "retries"}
-LENT_BY_HOST |= {"timeout", "default-timeout"}
 
 
 def read(path: str) -> str:
@@ -89,22 +89,21 @@ def present_packages(folder: str, planned: Dict[str, str]) -> Dict[str, Dict[str
     return present
 
 
-def settings_of_files(texts: List[str]) -> Settings:
-    parser = configparser.RawConfigParser(strict=False)
-    for text in texts:
-        parser.read_string(text.lstrip("\ufeff"), "pip.conf")
-    sections = [parser[name] for name in ("global", "install") if name in parser]
-    return {
-        name.lstrip("-").replace("_", "-"): value
-        for section in sections
-        for name, value in section.items()
-    }
+def settings_of_image() -> Settings:
+    sections: Dict[str, Settings] = {"global": {}, "install": {}}
+    for path in image_files():
+        parser = configparser.RawConfigParser(strict=False)
+        parser.read_string(read(path), "pip.conf")
+        for section in filter(parser.has_section, sections):
+            for name, value in parser.items(section):
+                sections[section][name.lstrip("-").replace("_", "-")] = (value, path)
+    return {**sections["global"], **sections["install"]}
 
 
-def settings_of_variables(variables: Settings) -> Settings:
+def settings_of_variables() -> Settings:
     return {
-        name[4:].lower().replace("_", "-"): value
-        for name, value in variables.items()
+        name[4:].lower().replace("_", "-"): (value, name)
+        for name, value in os.environ.items()
         if name.startswith("PIP_") and value
     }
 
@@ -116,33 +115,26 @@ def image_files() -> List[str]:
     home = os.path.expanduser("~")
     paths = ["/etc/xdg/pip/pip.conf", "/etc/pip.conf", home + "/.pip/pip.conf"]
     paths += [os.environ.get("XDG_CONFIG_HOME", home + "/.config") + "/pip/pip.conf"]
-    return [read(path) for path in [*paths, sys.prefix + "/pip.conf", chosen]]
+    return [*paths, sys.prefix + "/pip.conf", chosen]
 
 
-def each_value(settings: Settings) -> List[Tuple[str, str]]:
+def each_value(settings: Settings) -> List[Tuple[str, str, str]]:
     return [
-        (name, value)
-        for name, text in sorted(settings.items())
+        (name, value, origin)
+        for name, (text, origin) in sorted(settings.items())
         for value in (text.split() if name in LISTS else [text.strip()])
         if value
     ]
 
 
-def pip_settings(question: Dict[str, Any]) -> List[Tuple[str, str]]:
+def pip_settings(host: Dict[str, str]) -> List[Tuple[str, str, str]]:
     """Later ones win: the image's files, then the host's settings, then the step's variables."""
-    variables = settings_of_variables(dict(os.environ))
-    image = {k: v for k, v in settings_of_files(image_files()).items() if k not in variables}
-    host = settings_of_files(question["host_files"])
-    host.update(settings_of_variables(question["host_variables"]))
-    lent = [
-        (name, value)
-        for name, value in each_value(host)
-        if name in LENT_BY_HOST and not re.match(r"[/.~]|file:", value)
-        if name != "find-links" or "://" in value
-    ]
+    variables = settings_of_variables()
+    image = {k: v for k, v in settings_of_image().items() if k not in variables}
+    lent = {name: (value, "") for name, value in host.items()}
     return [
-        (name, value)
-        for name, value in each_value(image) + lent + each_value(variables)
+        (name, value, origin)
+        for name, value, origin in each_value(image) + each_value(lent) + each_value(variables)
         if name != "find-links" or "://" in value or os.path.exists(value)
         # pip reads these two backwards, so that nobody's setting can be taken at its word.
         if name not in ("no-build-isolation", "no-compile")
@@ -152,17 +144,18 @@ def pip_settings(question: Dict[str, Any]) -> List[Tuple[str, str]]:
 def main(folder: str) -> None:
     question = json.loads(read(folder + "/survey.json"))
     try:
-        settings = pip_settings(question)
+        settings = pip_settings(question["host"] or {})
     except configparser.Error:
         # The parser's own message quotes the line, which may hold a password.
-        sys.exit("a pip.conf of the image or the host is malformed; 'pip config list' shows where")
+        sys.exit("a pip.conf of the image is malformed; 'pip config list' shows where")
     bundles = [question["ca_bundle"], "/etc/ssl/certs/ca-certificates.crt"]
-    bundles += [settings_of_files(image_files()).get("cert", ""), os.environ.get("PIP_CERT", "")]
+    bundles += [settings_of_image().get("cert", ("", ""))[0], os.environ.get("PIP_CERT", "")]
     with open(folder + "/certificates.pem", "w", encoding="utf-8") as file:
         file.write("\n".join(map(read, sorted(set(bundles)))))
     answer = {
         "version": ".".join(map(str, sys.version_info[:3])),
         "executable": sys.executable,
+        "platform": " ".join([str(sysconfig.get_config_var("SOABI")), *platform.libc_ver()]),
         "prefix": sysconfig.get_path("data"),
         "present": present_packages(folder + "/present", question["planned"]),
         "settings": settings,

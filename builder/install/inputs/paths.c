@@ -1,4 +1,5 @@
-#include "builder/install/pip/paths.h"
+/* Wheels and projects in the build context. */
+#include "builder/install/inputs/record.h"
 
 #include <errno.h>
 #include <string.h>
@@ -28,37 +29,14 @@ static bool is_by_product(int context, const Entry *entry)
             has_file(context, path, "/oci-layout"));
 }
 
-typedef bool (*Visitor)(int context, const Entry *entry, void *data, GError **error);
-
-static bool visit_all(const InstallContext *install, const char *path, Visitor visit, void *data,
-                      GError **error)
-{
-    g_autoptr(Context) context = context_open(install->context_dir, install->sandbox.store, error);
-    g_autoptr(GPtrArray) visible = context ? context_match(context, path, error) : NULL;
-    g_autoptr(GPtrArray) entries = visible ? context_scan(context, path, error) : NULL;
-    if (!entries)
-        return false;
-    int top = context_get_tree(context)->fd;
-    const char *skipped = NULL;
-    for (guint i = 0; i < entries->len; i++) {
-        const Entry *entry = entries->pdata[i];
-        if (entry->kind == ENTRY_FIFO || (skipped && root_contains(skipped, entry->path)))
-            continue;
-        if (i > 0 && is_by_product(top, entry))
-            skipped = entry->path;
-        else if (!visit(top, entry, data, error))
-            return false;
-    }
-    return true;
-}
-
 /* Whatever the umask under which the files were checked out. */
 static mode_t plain_mode(const Entry *entry)
 {
     return entry->kind == ENTRY_DIRECTORY || entry->mode & S_IXUSR ? 0755 : 0644;
 }
 
-static bool hash_entry(int context, const Entry *entry, void *hasher, GError **error)
+static bool hash_entry(Hasher *hasher, const Entry *entry, int dir, const char *path,
+                       GError **error)
 {
     bool regular = entry->kind == ENTRY_FILE;
     g_autofree char *header =
@@ -68,7 +46,7 @@ static bool hash_entry(int context, const Entry *entry, void *hasher, GError **e
     if (!regular)
         return true;
 
-    auto_fd int fd = file_open(context, entry->path, O_RDONLY | O_NOFOLLOW, error);
+    auto_fd int fd = file_open(dir, path, O_RDONLY | O_NOFOLLOW, error);
     if (fd < 0)
         return false;
     char buffer[64 * 1024];
@@ -77,21 +55,6 @@ static bool hash_entry(int context, const Entry *entry, void *hasher, GError **e
         hasher_add(hasher, buffer, (size_t)count);
     return count == 0 || error_errno(error, "cannot read '%s'", entry->path);
 }
-
-bool pip_path_digest(const InstallContext *context, const char *path, Digest *digest,
-                     GError **error)
-{
-    g_autoptr(Hasher) hasher = hasher_new();
-    if (!visit_all(context, path, hash_entry, hasher, error))
-        return false;
-    *digest = hasher_finish(hasher);
-    return true;
-}
-
-typedef struct {
-    const char *to;
-    const Account *owner;
-} Destination;
 
 static bool copy_file(int context, const char *path, const char *copy, GError **error)
 {
@@ -111,10 +74,9 @@ static bool make_folder(const char *path, GError **error)
                                           error_errno(error, "cannot create '%s'", path));
 }
 
-static bool copy_entry(int context, const Entry *entry, void *data, GError **error)
+static bool copy_entry(int context, const Entry *entry, const char *copy, const Account *owner,
+                       GError **error)
 {
-    const Destination *destination = data;
-    g_autofree char *copy = g_canonicalize_filename(entry->path, destination->to);
     g_autofree char *parent = g_path_get_dirname(copy);
     if (!make_folder(entry->kind == ENTRY_DIRECTORY ? copy : parent, error))
         return false;
@@ -125,11 +87,50 @@ static bool copy_entry(int context, const Entry *entry, void *data, GError **err
         return false;
     if (chmod(copy, plain_mode(entry)) < 0)
         return error_errno(error, "cannot copy '%s'", entry->path);
-    return owner_set(copy, destination->owner->uid, destination->owner->gid, error);
+    return owner_set(copy, owner->uid, owner->gid, error);
 }
 
-bool pip_path_copy(const InstallContext *context, const char *path, const char *to,
-                   const Account *owner, GError **error)
+/* With `to`, it is the copy that is hashed, so the record is of what the step really gets. */
+static bool read_path(Inputs *inputs, const char *path, const char *to, const Account *owner,
+                      Digest *digest, GError **error)
 {
-    return visit_all(context, path, copy_entry, &(Destination){ to, owner }, error);
+    const InputSources *sources = &inputs->sources;
+    g_autoptr(Context) context =
+        context_open_for(sources->context_dir, sources->recipe_file, sources->store, error);
+    g_autoptr(GPtrArray) visible = context ? context_match(context, path, error) : NULL;
+    g_autoptr(GPtrArray) entries = visible ? context_scan(context, path, error) : NULL;
+    if (!entries)
+        return false;
+    int top = context_get_tree(context)->fd;
+    g_autoptr(Hasher) hasher = hasher_new();
+    const char *skipped = NULL;
+    for (guint i = 0; i < entries->len; i++) {
+        const Entry *entry = entries->pdata[i];
+        if (entry->kind == ENTRY_FIFO || (skipped && root_contains(skipped, entry->path)))
+            continue;
+        g_autofree char *copy = to ? g_canonicalize_filename(entry->path, to) : NULL;
+        if (i > 0 && is_by_product(top, entry))
+            skipped = entry->path;
+        else if ((copy && !copy_entry(top, entry, copy, owner, error)) ||
+                 !hash_entry(hasher, entry, top, copy ?: entry->path, error))
+            return false;
+    }
+    *digest = hasher_finish(hasher);
+    bool is_file = ((Entry *)entries->pdata[0])->kind == ENTRY_FILE;
+    if (inputs_record(inputs, "paths", path, json_string(digest->text)) && is_file &&
+        inputs->beyond_digest)
+        inputs_add_read(inputs, path, digest);
+    return true;
+}
+
+bool inputs_digest_path(Inputs *inputs, const char *path, Digest *digest, GError **error)
+{
+    return read_path(inputs, path, NULL, NULL, digest, error);
+}
+
+bool inputs_copy_path(Inputs *inputs, const char *path, const char *to, const Account *owner,
+                      GError **error)
+{
+    g_autofree char *absolute = g_canonicalize_filename(to, NULL);
+    return read_path(inputs, path, absolute, owner, &(Digest){ 0 }, error);
 }

@@ -1,0 +1,95 @@
+#include "builder/install/pip/projects.h"
+
+#include <string.h>
+
+#include "builder/install/pip/uv.h"
+#include "support/embed.h"
+#include "support/text.h"
+
+EMBED_FILE(pip_requires_script, "builder/install/pip/data/pip_requires.py");
+
+#define METADATA_CACHE PIP_DIR "/metadata-cache"
+
+static bool add_digest(Inputs *inputs, const char *path, json_t *digests, GError **error)
+{
+    Digest digest;
+    if (!inputs_digest_path(inputs, path, &digest, error))
+        return false;
+    json_object_set_new_nocheck(digests, path, json_string(digest.text));
+    return true;
+}
+
+/* Editing a project's code runs the step again, but only what it needs can make pins stale. */
+bool pip_project_describe(Inputs *inputs, const char *path, json_t *description, GError **error)
+{
+    json_t *paths = json_ensure_object(description, "paths");
+    bool is_project = false;
+    for (const char *const *name =
+             STRINGS("pyproject.toml", "setup.py", "setup.cfg", "requirements.txt");
+         *name; name++) {
+        g_autofree char *file = g_build_filename(path, *name, NULL);
+        is_project |= add_digest(inputs, file, paths, NULL);
+    }
+    return add_digest(inputs, path, is_project ? json_ensure_object(description, "sources") : paths,
+                      error);
+}
+
+/* uv reads static dependencies by itself, and asks no backend. */
+static void note_declaration(const PipJob *job, const char *path)
+{
+    Inputs *inputs = job->context->inputs;
+    const Rootfs *rootfs = job->context->sandbox.rootfs;
+    g_autofree char *declaration = g_build_filename(path, "pyproject.toml", NULL);
+    struct stat status;
+    if (*path != '/')
+        inputs_digest_path(inputs, declaration, &(Digest){ 0 }, NULL);
+    else if (rootfs_stat(rootfs, path, &status, NULL) && S_ISDIR(status.st_mode))
+        g_free(inputs_read_image_file(inputs, rootfs, declaration, NULL));
+    else
+        inputs_note_image_path(inputs, rootfs, path);
+}
+
+static json_t *ask_backends(PipJob *job, const char *projects, GError **error)
+{
+    if (!job->uv && !(job->uv = pip_uv_fetch(job, error)))
+        return NULL;
+    /* Backends write beside their project, and none of that is the step's result. */
+    g_autoptr(Rootfs) rootfs = rootfs_extend(job->sandbox.rootfs, job->sandbox.draft);
+    PipJob aside = *job;
+    aside.sandbox.rootfs = rootfs;
+    aside.sandbox.draft = NULL;
+    aside.cache_dir = METADATA_CACHE;
+    UvCall call = { .arguments = STRINGS("compile", pip_requirements_file, "--no-deps"),
+                    .requirements = projects,
+                    .output = OUTPUT_QUIET };
+    if (!pip_uv_run(&aside, &call, error) ||
+        !pip_job_write(job, "pip_requires.py", pip_requires_script, error))
+        return NULL;
+    return pip_job_ask_python(&aside, STRINGS(PIP_DIR "/pip_requires.py", METADATA_CACHE), error);
+}
+
+bool pip_projects_note_needs(PipJob *job, const json_t *pins, GError **error)
+{
+    g_autoptr(GString) projects = g_string_new(NULL);
+    size_t i;
+    json_t *pin;
+    json_array_foreach (pins, i, pin) {
+        const char *path = json_get_text(pin, "path");
+        if (!path)
+            continue;
+        note_declaration(job, path);
+        g_autofree char *url = requirement_path_to_url(path, PIP_CONTEXT_DIR);
+        if (!g_str_has_suffix(path, ".whl"))
+            g_string_append_printf(projects, "%s\n", url);
+    }
+    json_auto_t *needs = projects->len ? ask_backends(job, projects->str, error) : json_object();
+    const char *name;
+    json_t *list;
+    json_object_foreach (needs, name, list) {
+        g_auto(GStrv) lines = json_to_strv(list);
+        g_autofree char *text = g_strjoinv("\n", lines);
+        g_autofree char *subject = g_strconcat("the dependencies of ", name, NULL);
+        inputs_note_finding(job->context->inputs, subject, text);
+    }
+    return needs && inputs_check(job->context->inputs, error);
+}

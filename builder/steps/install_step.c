@@ -1,0 +1,168 @@
+#include "builder/steps/install_step.h"
+
+#include "builder/cuda/target.h"
+#include "image/config.h"
+
+/* A step starts again for inputs that only running it shows, and for a lock file found stale. */
+#define MOST_ATTEMPTS 5
+
+typedef struct {
+    const InstallStep *step;
+    const InstallRequest *request;
+    Inputs *inputs;
+} Job;
+
+static void job_clear(Job *job)
+{
+    inputs_free(job->inputs);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Job, job_clear)
+
+static Job job_of(const InstallStep *step)
+{
+    const Evaluator *evaluator = step->evaluator;
+    InputSources sources = {
+        .context_dir = evaluator->plan->context_dir,
+        .recipe_file = evaluator->plan->file,
+        .store = evaluator->site->store,
+        .network = evaluator->site->network,
+        .micromamba = evaluator->micromamba,
+        .unpinned_trees = step->unpinned_trees,
+    };
+    return (Job){ step, &step->operation->install, inputs_new(sources) };
+}
+
+/* All that an installer sees of the image's config. */
+static json_t *dup_visible_config(const Job *job)
+{
+    const json_t *config = job->step->evaluation->config;
+    return json_pack("{s:{s:o*, s:O*}}", "config", "Env", json_deep_copy(config_get(config, "Env")),
+                     "User", config_get(config, "User"));
+}
+
+static InstallContext context_of(const Job *job, json_t *config, const Rootfs *below, Tree *draft)
+{
+    const InstallStep *step = job->step;
+    const Plan *plan = step->evaluator->plan;
+    bool uses_target = job->request->installer->uses_target;
+    InstallContext context = {
+        .sandbox = step->sandbox,
+        .inputs = job->inputs,
+        .config = config,
+        .base_config = step->evaluation->base->config,
+        .base_tree_count = step->evaluation->base_tree_count,
+        .target = uses_target ? plan->target : NULL,
+        .python = uses_target ? plan->python : NULL,
+        .jobs = step->evaluator->site->jobs,
+        .no_cache = step->evaluator->no_cache,
+    };
+    context.sandbox.rootfs = below;
+    context.sandbox.draft = draft;
+    context.sandbox.network = inputs_get_network(job->inputs);
+    return context;
+}
+
+/* Everything that context_of() hands over is in here, or in the part that all steps share. */
+static json_t *make_key(const Job *job, GError **error)
+{
+    const StepPins *locked = job->step->locked;
+    json_auto_t *config = dup_visible_config(job);
+    InstallContext context = context_of(job, config, NULL, NULL);
+    json_t *request = install_request_describe(job->request, &context, error);
+    if (!request)
+        return NULL;
+    const json_t *reads = locked->holds ? locked->reads : NULL;
+    return json_pack("{s:o, s:o, s:O, s:o?, s:o, s:[O?, b, O?]}", "request", request, "inputs",
+                     inputs_seal(job->inputs, reads), "config", config, "target",
+                     context.target ? target_to_json(context.target) : NULL, "python",
+                     json_text(context.python), "lock", locked->pins, locked->holds, reads);
+}
+
+/* In a draft of its own, since nothing that a solver does is kept. */
+static json_t *solve(const Job *job, const Rootfs *below, GError **error)
+{
+    g_autoptr(Tree) draft = tree_draft_new(job->step->evaluator->site->store, error);
+    if (!draft)
+        return NULL;
+    json_auto_t *config = dup_visible_config(job);
+    InstallContext context = context_of(job, config, below, draft);
+    context.pins = job->step->locked->pins;
+    context.retargeted = job->step->locked->retargeted;
+    context.planned = job->step->planned;
+    return job->request->installer->solve(job->request, &context, error);
+}
+
+static bool install(const Rootfs *below, Tree *draft, void *data, GError **error)
+{
+    const Job *job = data;
+    const StepPins *locked = job->step->locked;
+    json_auto_t *pins = locked->holds ? json_incref(locked->pins) : NULL;
+    if (!pins && locked->pins && installer_follows_pins(job->request->installer) &&
+        !(pins = solve(job, below, error)))
+        return false;
+    json_auto_t *config = dup_visible_config(job);
+    InstallContext context = context_of(job, config, below, draft);
+    context.pins = pins;
+    if (!job->request->installer->install(job->request, &context, error) ||
+        !inputs_finish(job->inputs, below, error))
+        return false;
+    config_take(job->step->evaluation->config, "Env", json_incref(config_get(config, "Env")));
+    return true;
+}
+
+bool install_step_apply(const InstallStep *step, const json_t *common, GError **error)
+{
+    g_auto(Job) job = job_of(step);
+    for (unsigned attempt = 1;; attempt++) {
+        json_auto_t *key = make_key(&job, error);
+        if (!key)
+            return false;
+        json_object_set(key, "step", (json_t *)common);
+        if (evaluation_apply(step->evaluation, step->operation->title, key, install, &job, error))
+            return true;
+        const char *stale = inputs_get_stale(job.inputs);
+        if ((!stale && !inputs_get_unkeyed(job.inputs)) || attempt == MOST_ATTEMPTS)
+            return false;
+        g_clear_error(error);
+        if (stale && !pinning_find_stale(step->pinning, step->index, stale, error))
+            return false;
+    }
+}
+
+static json_t *solve_for_lock(const Job *job, GError **error)
+{
+    const Rootfs *below = evaluation_get_rootfs(job->step->evaluation, error);
+    for (unsigned attempt = 1; below; attempt++) {
+        json_auto_t *key = make_key(job, error);
+        if (!key)
+            return NULL;
+        json_decref(inputs_seal(job->inputs, NULL));
+        json_t *pins = solve(job, below, error);
+        if (pins || !inputs_get_unkeyed(job->inputs) || attempt == MOST_ATTEMPTS)
+            return pins;
+        g_clear_error(error);
+    }
+    return NULL;
+}
+
+bool install_step_renew_pins(const InstallStep *step, GError **error)
+{
+    StepPins *locked = step->locked;
+    g_auto(Job) job = job_of(step);
+    bool solves =
+        !locked->holds || (locked->in_doubt && installer_follows_pins(job.request->installer));
+    json_auto_t *pins = solves ? solve_for_lock(&job, error) : NULL;
+    if (solves && !pins)
+        return false;
+    json_t *reads = inputs_get_reads(job.inputs);
+    if (!solves || (locked->holds && json_equal(reads, locked->reads))) {
+        progress_note("its pins still hold");
+        return true;
+    }
+    if (!pinning_find_stale(step->pinning, step->index, "its inputs", error))
+        return false;
+    json_decref(locked->pins);
+    json_decref(locked->reads);
+    *locked = (StepPins){ .pins = json_incref(pins), .holds = true, .reads = json_incref(reads) };
+    return true;
+}
