@@ -118,7 +118,7 @@ soak:
 	scripts/install-needs build test
 	$(MAKE) -s -j$(JOBS)
 	@$(AS_ROOT) CUKILN_BUILD=$(abspath $(BUILD)) CUKILN_SOAK=long \
-		$(PYTHON) -B -m pytest -p no:cacheprovider -s tests/e2e/test_soak.py
+		$(PYTHON) -B -m pytest -p no:cacheprovider -s tests/e2e/test_soak.py tests/e2e/test_edits.py
 
 # The test on a real GPU. Its files are made on a host with a network, and need nothing installed.
 
@@ -154,6 +154,7 @@ MYPY ?= $(BUILD)/tools/bin/mypy
 lint: tidy
 	clang-format --dry-run -Werror $(C_FILES)
 	scripts/check-includes
+	scripts/check-inputs
 	shellcheck $$(grep -rlE '^#(!.*(/|env )| shellcheck shell=)(ba)?sh$$' --exclude-dir=seeds \
 		.ci scripts $(SOURCE_FOLDERS))
 	$(RUFF) check --no-cache .

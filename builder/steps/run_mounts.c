@@ -102,6 +102,15 @@ static json_t *gather_files(Slot *slot, const Supply *supply, GError **error)
     return description;
 }
 
+/* A command may do something else when an optional secret or agent is missing. */
+static bool is_given(Credentials credentials, const RunMount *mount)
+{
+    const char *socket = NULL;
+    if (mount->kind == MOUNT_SSH)
+        find_agent(credentials, mount, &socket, NULL);
+    return socket || (mount->kind == MOUNT_SECRET && find_secret(credentials, mount, NULL));
+}
+
 RunMounts *run_mounts_gather(const GPtrArray *wanted, const Supply *supply, Credentials credentials,
                              json_t *inputs, GError **error)
 {
@@ -117,11 +126,12 @@ RunMounts *run_mounts_gather(const GPtrArray *wanted, const Supply *supply, Cred
         json_t *files = has_files ? gather_files(slot, supply, error) : json_null();
         if (!files)
             return NULL;
-        json_array_append_new(inputs, json_pack("[i, o, o, o, o, b, i, i, i, I, o]", mount->kind,
+        json_array_append_new(inputs, json_pack("[i, o, o, o, o, b, i, i, i, I, o, b]", mount->kind,
                                                 json_text(mount->target), json_text(mount->source),
                                                 json_text(mount->id), json_text(mount->variable),
                                                 mount->writable, mount->mode, mount->uid,
-                                                mount->gid, (json_int_t)mount->size, files));
+                                                mount->gid, (json_int_t)mount->size, files,
+                                                is_given(credentials, mount)));
     }
     return g_steal_pointer(&mounts);
 }

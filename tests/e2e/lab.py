@@ -25,9 +25,8 @@ class Lab:
         self.server.__exit__()
 
     def recipe(self, *steps, **keys):
-        # Mirrors are no part of a step's cache key, so each test needs a key of its own.
-        defaults = {"mirrors": {"conda": self.server.url}, "env": {"TEST": self.cukiln.folder.name}}
-        recipe = {"base": self.base, **defaults, "steps": list(steps), **keys}
+        mirrors = {"conda": self.server.url}
+        recipe = {"base": self.base, "mirrors": mirrors, "steps": list(steps), **keys}
         self.cukiln.write("cukiln.yaml", json.dumps(recipe, indent=1))
 
     def build(self, *flags, **options):

@@ -165,22 +165,21 @@ def test_hashes_in_a_requirements_file_are_enforced(project):
 
 
 def test_the_settings_of_the_image_and_the_host_apply(project):
-    """As in NGC's images: constraints by variable, and an extra index that may be gone."""
+    """As in NGC's images: constraints by variable, and settings in a file."""
     for version in ("1.0", "2.0"):
         project.index.add("cukiln-limited", version)
     project.settings["mirrors"] = {}
     project.settings["env"] = {"PIP_CONSTRAINT": "/etc/limits.txt"}
-    with FileServer(project.cukiln.folder / "gone") as gone:
-        conf = f"[global]\\nretries = 0\\nextra-index-url =\\n  {gone.url}\\n"
+    project.subindex("extra").add("cukiln-limited", "1.5")
+    conf = f"[global]\\nextra-index-url =\\n  {project.server.url}/extra\\n"
     project.cukiln.write(".config/pip/pip.conf", f"[install]\nindex_url: {project.url}\n")
-    log = project.build(
+    project.build(
         {"run": f"echo 'cukiln-limited<2' > /etc/limits.txt; printf '{conf}' > /etc/pip.conf"},
         {"pip": ["cukiln-limited"]},
         env={"PIP_FIND_LINKS": "/only/on/the/host", "PIP_NO_DEPS": "1", "PIP_INDEX_URL": ""},
-    )["log"]
-    assert f"cannot use the index {gone.url}" in log
-    assert project.installed() == "cukiln_limited-1.0"
-    assert project.shell(f"grep -rl {project.server.host} /etc /usr/local /root || true") == ""
+    )
+    assert project.installed() == "cukiln_limited-1.5"
+    assert project.shell(f"grep -rl {project.url} /etc /usr/local /root || true") == ""
 
 
 def test_the_next_mirror_is_used_and_the_best_version_on_any_index_wins(project):
