@@ -164,6 +164,10 @@ static bool keep_failure(const BuildRequest *request, Evaluation *evaluation, in
     progress_step("keep what was built as %s", request->failure_name->text);
     record_slimming(evaluation);
     g_autoptr(GError) problem = NULL;
+    if (!evaluation_keep_failed_step(evaluation, &problem)) {
+        progress_warn("cannot keep the failed step's own files: %s", problem->message);
+        g_clear_error(&problem);
+    }
     g_autoptr(GPtrArray) addresses = g_ptr_array_new();
     g_autoptr(GPtrArray) nowhere = g_ptr_array_new();
     g_ptr_array_add(addresses, (Address *)request->failure_name);
