@@ -1,11 +1,11 @@
 /* Debian and Ubuntu packages, through the image's own apt-get. */
 #include <string.h>
 
+#include "builder/install/apt_outage.h"
 #include "builder/install/apt_settings.h"
-#include "builder/install/install.h"
+#include "builder/install/drift.h"
 #include "builder/install/pins.h"
 #include "support/file.h"
-#include "support/progress.h"
 #include "support/text.h"
 
 /* Logs, backups and caches that dpkg and its helpers write, and that differ from run to run. */
@@ -28,6 +28,7 @@ typedef struct {
     /* Apart from `lent`, where a command could swap it for a link, to be mounted for the next. */
     TempDir *policy_dir;
     char *policy;
+    bool prefers_pins;
     char *update_trouble; /* apt's words, if some source could not be read */
 } Apt;
 
@@ -45,6 +46,8 @@ static bool apt_run(const Apt *apt, const char *const *action, GStrv packages, C
 {
     g_auto(GStrv) argv = NULL;
     strv_extend(&argv, STRINGS("apt-get", "--quiet", "--config-file=" APT_LENT_CONFIG));
+    if (apt->prefers_pins)
+        strv_append(&argv, "--option=Dir::Etc::Preferences=" APT_LENT_PREFERENCES);
     strv_extend(&argv, action);
     strv_extend(&argv, (const char *const *)packages);
     command.argv = (const char *const *)argv;
@@ -74,11 +77,7 @@ static char *dup_apt_errors(const char *output)
     return errors->len ? text_array_join(errors, "; ") : NULL;
 }
 
-/*
- * A source that cannot be read is only a warning. Old CUDA images name a repository whose key has
- * since changed, and a site may mirror only some sources. apt installs nothing from those.
- */
-static bool apt_update(Apt *apt, GError **error)
+static bool apt_update(Apt *apt, const InstallContext *context, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     if (apt_run(apt, STRINGS("update"), NULL, (Command){ .output = OUTPUT_QUIET }, &failure))
@@ -88,12 +87,12 @@ static bool apt_update(Apt *apt, GError **error)
         g_propagate_error(error, g_steal_pointer(&failure));
         return false;
     }
-    progress_warn("apt goes on without some sources: %s", apt->update_trouble);
-    return true;
+    return apt_outage_accept(context, apt->update_trouble, error);
 }
 
-static bool apt_open(Apt *apt, const Sandbox *sandbox, GError **error)
+static bool apt_open(Apt *apt, const InstallContext *context, GError **error)
 {
+    const Sandbox *sandbox = &context->sandbox;
     static const char start_no_daemons[] = "#!/bin/sh\nexit 101\n";
     if (!rootfs_exists(sandbox->rootfs, "/usr/bin/apt-get")) {
         error_set(error, ERROR_FAILED, "the image has no apt-get");
@@ -107,9 +106,10 @@ static bool apt_open(Apt *apt, const Sandbox *sandbox, GError **error)
     apt->policy = g_build_filename(apt->policy_dir, "policy-rc.d", NULL);
     auto_fd int dir = file_open(AT_FDCWD, apt->lent, O_RDONLY | O_DIRECTORY, error);
     return dir >= 0 && apt_settings_write(dir, sandbox, error) &&
+           apt_settings_write_pins(dir, sandbox->rootfs, context->pins, error) &&
            file_write(AT_FDCWD, apt->policy, start_no_daemons, strlen(start_no_daemons), 0755,
                       error) &&
-           apt_update(apt, error);
+           apt_update(apt, context, error);
 }
 
 /* What apt would install, read from lines such as "Inst git [old] (1:2.39.5 Debian [amd64])". */
@@ -130,6 +130,16 @@ static json_t *apt_simulate(const Apt *apt, GStrv packages, GError **error)
     }
     pins_sort(pins);
     return pins;
+}
+
+/* The same with the pinned versions, or else without if what is left of them does not go together.
+ */
+static json_t *apt_simulate_pinned(Apt *apt, GStrv packages, GError **error)
+{
+    apt->prefers_pins = true;
+    json_t *pins = apt_simulate(apt, packages, NULL);
+    apt->prefers_pins = pins != NULL;
+    return pins ?: apt_simulate(apt, packages, error);
 }
 
 /* Taking a file out of the draft shows the base's again, and so leaves no whiteout. */
@@ -159,9 +169,8 @@ static json_t *apt_solve(const InstallRequest *request, const InstallContext *co
                          GError **error)
 {
     g_auto(Apt) apt = { 0 };
-    json_t *pins = apt_open(&apt, &context->sandbox, error)
-                       ? apt_simulate(&apt, request->packages, error)
-                       : NULL;
+    json_t *pins =
+        apt_open(&apt, context, error) ? apt_simulate(&apt, request->packages, error) : NULL;
     pins_subtract(pins, json_object_get(context->planned, "apt"));
     return pins;
 }
@@ -170,13 +179,12 @@ static bool apt_install(const InstallRequest *request, const InstallContext *con
                         GError **error)
 {
     g_auto(Apt) apt = { 0 };
-    if (!apt_open(&apt, &context->sandbox, error))
+    if (!apt_open(&apt, context, error))
         return false;
     if (context->pins) {
-        json_auto_t *current = apt_simulate(&apt, request->packages, error);
-        if (!current)
+        json_auto_t *current = apt_simulate_pinned(&apt, request->packages, error);
+        if (!current || !drift_accept(context, current, error))
             return false;
-        pins_warn_of_drift(context->pins, current, "apt");
     }
     return apt_run(&apt, STRINGS("install"), request->packages, (Command){ 0 }, error) &&
            discard_leftovers(&context->sandbox, error);

@@ -168,3 +168,20 @@ bool apt_settings_write(int dir, const Sandbox *sandbox, GError **error)
         g_string_append(config, "Dir::Etc::netrc \"" APT_LENT_DIR "/auth.conf\";\n");
     return write_logins(dir, netrc->str, error) && write_text(dir, "apt.conf", config->str, error);
 }
+
+bool apt_settings_write_pins(int dir, const Rootfs *rootfs, const json_t *pins, GError **error)
+{
+    g_autoptr(GString) text = g_string_new(NULL);
+    size_t i;
+    json_t *pin;
+    json_array_foreach (pins, i, pin) {
+        g_autofree char *name = text_make_printable(json_get_text(pin, "name"));
+        g_autofree char *version = text_make_printable(json_get_text(pin, "version"));
+        /* Above a target release's priority, and below what would downgrade the image's packages.
+         */
+        g_string_append_printf(text, "Package: %s\nPin: version %s\nPin-Priority: 999\n\n", name,
+                               version);
+    }
+    g_autofree char *own = rootfs_read_text(rootfs, "/etc/apt/preferences", NULL);
+    return write_text(dir, "preferences", g_string_append(text, own ?: "")->str, error);
+}

@@ -50,6 +50,8 @@ typedef struct {
     bool no_cache;
     /* From the lock file, or NULL. install() installs exactly these; solve() keeps what it can. */
     const json_t *pins;
+    /* In install(): the departure from `pins` that the key allows for (drift.h), or the one met. */
+    char **drift;
     /* In solve(): `pins` were made for another target, so those that concern CUDA do not hold. */
     bool retargeted;
     /* In solve(): installer's name -> pins of earlier steps that were solved but not installed. */
@@ -74,7 +76,7 @@ struct Installer {
 
 extern const Installer apt_installer, conda_installer, pip_installer, r_installer;
 
-/* Whether it installs exactly its pins. apt's and R's only record what their archives held. */
+/* Whether it installs exactly its pins. apt's and R's archives may have dropped them. */
 bool installer_follows_pins(const Installer *installer);
 
 /* The request's own fields, with what its installer's describe() adds under "described". */

@@ -1,8 +1,5 @@
 #include "builder/install/pins.h"
 
-#include "support/progress.h"
-#include "support/text.h"
-
 json_t *pins_add(json_t *pins, const char *name, const char *version)
 {
     json_t *pin = json_pack("{s:o, s:o}", "name", json_text(name), "version", json_text(version));
@@ -112,25 +109,6 @@ void pins_subtract(json_t *pins, const json_t *earlier)
         if (g_strcmp0(version, json_get_text(pin, "version")) == 0)
             json_array_remove(pins, i);
     }
-}
-
-void pins_warn_of_drift(const json_t *locked, const json_t *current, const char *installer)
-{
-    g_autoptr(GPtrArray) changes = text_array_new();
-    size_t i;
-    const json_t *pin;
-    json_array_foreach (current, i, pin) {
-        const char *name = json_get_text(pin, "name"), *version = json_get_text(pin, "version");
-        const char *recorded = pins_get_version(locked, name);
-        if (g_strcmp0(recorded, version) != 0)
-            g_ptr_array_add(
-                changes, g_strdup_printf("%s %s (locked: %s)", name, version, recorded ?: "none"));
-    }
-    g_autofree char *list = text_array_join(changes, ", ");
-    if (changes->len)
-        progress_warn("%s installs other versions than the lock file records: %s; "
-                      "'cukiln lock --update' records these",
-                      installer, list);
 }
 
 void pins_file_by_installer(json_t *table, const json_t *pins, const char *installer)

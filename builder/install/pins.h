@@ -29,8 +29,6 @@ json_t *pins_select(const json_t *pins, const char *installer);
 
 /* Drops the pins that `earlier` has at the same version. */
 void pins_subtract(json_t *pins, const json_t *earlier);
-/* For installers whose versions a lock only records: warns of each that `current` differs in. */
-void pins_warn_of_drift(const json_t *locked, const json_t *current, const char *installer);
 
 /* Merges a step's pins into `table`, which maps each installer's name to its pins. */
 void pins_file_by_installer(json_t *table, const json_t *pins, const char *installer);

@@ -2,7 +2,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "builder/install/install.h"
+#include "builder/install/drift.h"
 #include "builder/install/pins.h"
 #include "builder/install/private.h"
 #include "builder/install/r_request.h"
@@ -170,11 +170,49 @@ static bool r_open(RSession *r, const InstallRequest *request, const InstallCont
     return true;
 }
 
+/* Replaces any request for that package. */
+static void request_pin(GStrv *requests, const json_t *pin)
+{
+    const char *name = json_get_text(pin, "name");
+    g_autofree char *exact = g_strjoin("=", name, json_get_text(pin, "version"), NULL);
+    for (char **request = *requests; *request; request++) {
+        if (g_str_equal(*request, name))
+            text_assign(request, exact);
+    }
+    if (!g_strv_contains((const char *const *)*requests, exact))
+        strv_append(requests, exact);
+}
+
+/*
+ * Plans again with the pinned releases, from the repository's archive. Those may need other pinned
+ * packages in turn. If one is not there, the last plan stays.
+ */
+static void follow_pins(RSession *r, const json_t *pins)
+{
+    for (size_t round = 0; round < json_array_size(pins); round++) {
+        json_auto_t *drifted = drift_list(pins, r->plan);
+        if (!json_array_size(drifted))
+            return;
+        g_auto(GStrv) requests = g_strdupv(r->requests);
+        json_auto_t *plan = r->plan;
+        r->plan = json_array();
+        for (size_t i = 0; i < json_array_size(drifted); i++)
+            request_pin(&r->requests, json_array_get(drifted, i));
+        if (r_ask(r, "plan", NULL))
+            continue;
+        g_strfreev(r->requests);
+        r->requests = g_steal_pointer(&requests);
+        json_array_extend(r->plan, plan);
+        return;
+    }
+}
+
 /* Chooses torch's build here too, since a misfit should not wait for torch to compile. */
-static bool r_plan(RSession *r, GError **error)
+static bool r_plan(RSession *r, const json_t *pins, GError **error)
 {
     if (!use_mirrors(r, "cran", error) || !r_ask(r, "plan", error))
         return false;
+    follow_pins(r, pins);
     pins_sort(r->plan);
     const char *planned = pins_get_version(r->plan, "torch");
     if (planned) {
@@ -209,7 +247,7 @@ static bool r_describe(G_GNUC_UNUSED const InstallRequest *request, const Instal
 static json_t *r_solve(const InstallRequest *request, const InstallContext *context, GError **error)
 {
     g_auto(RSession) r = { 0 };
-    if (!r_open(&r, request, context, error) || !r_plan(&r, error))
+    if (!r_open(&r, request, context, error) || !r_plan(&r, NULL, error))
         return NULL;
     pins_subtract(r.plan, json_object_get(context->planned, "r"));
     return g_steal_pointer(&r.plan);
@@ -218,10 +256,9 @@ static json_t *r_solve(const InstallRequest *request, const InstallContext *cont
 static bool r_install(const InstallRequest *request, const InstallContext *context, GError **error)
 {
     g_auto(RSession) r = { 0 };
-    if (!r_open(&r, request, context, error) || !r_plan(&r, error))
+    if (!r_open(&r, request, context, error) || !r_plan(&r, context->pins, error) ||
+        !drift_accept(context, r.plan, error))
         return false;
-    if (context->pins)
-        pins_warn_of_drift(context->pins, r.plan, "R");
     return r_run_as_owner(&r, r.libraries[0], "install", (const char *const *)r.requests, error) &&
            (!r.cuda || install_libtorch(&r, error));
 }

@@ -3,18 +3,20 @@
 #include "builder/cuda/target.h"
 #include "image/config.h"
 
-/* A step starts again for inputs that only running it shows, and for a lock file found stale. */
+/* A step starts again for inputs that only running it shows, a lock found stale, or drift. */
 #define MOST_ATTEMPTS 5
 
 typedef struct {
     const InstallStep *step;
     const InstallRequest *request;
     Inputs *inputs;
+    char *drift;
 } Job;
 
 static void job_clear(Job *job)
 {
     inputs_free(job->inputs);
+    g_free(job->drift);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Job, job_clear)
 
@@ -94,7 +96,7 @@ static json_t *solve(const Job *job, const Rootfs *below, GError **error)
 
 static bool install(const Rootfs *below, Tree *draft, void *data, GError **error)
 {
-    const Job *job = data;
+    Job *job = data;
     const StepPins *locked = job->step->locked;
     json_auto_t *pins = locked->holds ? json_incref(locked->pins) : NULL;
     if (!pins && locked->pins && installer_follows_pins(job->request->installer) &&
@@ -103,6 +105,7 @@ static bool install(const Rootfs *below, Tree *draft, void *data, GError **error
     json_auto_t *config = dup_visible_config(job);
     InstallContext context = context_of(job, config, below, draft);
     context.pins = pins;
+    context.drift = &job->drift;
     if (!job->request->installer->install(job->request, &context, error) ||
         !inputs_finish(job->inputs, below, error))
         return false;
@@ -118,12 +121,20 @@ bool install_step_apply(const InstallStep *step, const json_t *common, GError **
         if (!key)
             return false;
         json_object_set(key, "step", (json_t *)common);
+        /* Under a key of its own, so that --locked never finds it. */
+        g_autofree char *allowed_drift = g_strdup(job.drift);
+        if (allowed_drift)
+            json_object_set_new(key, "drift", json_text(allowed_drift));
         if (evaluation_apply(step->evaluation, step->operation->title, key, install, &job, error))
             return true;
         const char *stale = inputs_get_stale(job.inputs);
-        if ((!stale && !inputs_get_unkeyed(job.inputs)) || attempt == MOST_ATTEMPTS)
+        bool drifts =
+            g_strcmp0(job.drift, allowed_drift) != 0 && !pinning_is_required(step->pinning);
+        if ((!stale && !drifts && !inputs_get_unkeyed(job.inputs)) || attempt == MOST_ATTEMPTS)
             return false;
         g_clear_error(error);
+        if (drifts)
+            progress_warn("%s; 'cukiln lock --update' records these", job.drift);
         if (stale && !pinning_find_stale(step->pinning, step->index, stale, error))
             return false;
     }

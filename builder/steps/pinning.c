@@ -234,6 +234,11 @@ Pinning *pinning_enter_stage(Pinning *pinning, const Stage *stage, GError **erro
     return usable ? other : NULL;
 }
 
+bool pinning_is_required(const Pinning *pinning)
+{
+    return pinning->mode == PINNING_REQUIRE;
+}
+
 const BasePin *pinning_get_base(const Pinning *pinning)
 {
     return *pinning->base_pin.digest.text ? &pinning->base_pin : NULL;

@@ -40,6 +40,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pinning, pinning_free)
  */
 Pinning *pinning_enter_stage(Pinning *pinning, const Stage *stage, GError **error);
 
+bool pinning_is_required(const Pinning *pinning);
+
 /* The registry's image that the lock names for the base, or NULL. */
 const BasePin *pinning_get_base(const Pinning *pinning);
 /* For a base that has a lasting digest. `tag` may be NULL. */

@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import socket
 import subprocess
 import tarfile
 import tempfile
@@ -161,14 +162,48 @@ def test_the_hosts_proxy_is_lent(cukiln, debian, repository, variable):
     assert server.requests == []
 
 
-def test_the_lock_records_versions_and_a_newer_one_is_a_warning(cukiln, debian, repository):
+def test_locked_versions_are_installed_or_missed(cukiln, debian, repository):
     with FileServer(repository) as server:
         cukiln.write("cukiln.yaml", recipe(debian, server.url, "apt: [needed]"))
         changed = cukiln.json("lock")["changed"]
         assert [change["to"] for change in changed if change["name"] == "needed"] == ["1.0"]
         assert not [path for path in server.requests if path.endswith(".deb")]
-        publish(repository, "Packages", ({"Package": "needed", "Version": "2.0"}, {}))
-        assert "needed 2.0 (locked: 1.0)" in cukiln("build", "--locked").stderr
+        old, new = ({"Package": "needed"}, {}), ({"Package": "needed", "Version": "2.0"}, {})
+
+        def built_version(*flags):
+            log = cukiln("build", "-t", "localhost/needed", *flags).stderr
+            return cukiln.shell("localhost/needed", "dpkg-query -Wf '${Version}' needed"), log
+
+        publish(repository, "Packages", new)
+        version, log = built_version()
+        assert version == "2.0" and "needed 2.0 (locked: 1.0)" in log
+        refusal = cukiln("build", "--locked", status=2).stderr
+        assert "needed 2.0 (locked: 1.0)" in refusal and "lock --update needed" in refusal
+
+        publish(repository, "Packages", old, new)
+        assert built_version("--locked")[0] == "1.0"
+        cukiln("lock", "--update", "needed")
+        assert built_version("--locked")[0] == "2.0"
+
+
+def test_a_repository_that_a_step_added_must_answer(cukiln, debian, repository):
+    with FileServer(repository) as server:
+        cukiln.write("site.list", f"deb [trusted=yes] {server.url}/private ./ # in-house builds\n")
+        step = "copy: {from: site.list, to: /etc/apt/sources.list.d/}}, {apt: [needed]"
+        text = recipe(debian, server.url, "run: rm /etc/apt/sources.list}, {" + step)
+        error = cukiln.build(text, status=3)["error"]
+        assert "a step added in '/etc/apt/sources.list.d/site.list'" in error["message"]
+        publish(repository / "private", "Packages", ({"Package": "needed", "Version": "2.0"}, {}))
+        assert "needed (2.0)" in cukiln.build(text)["log"]
+
+
+def test_security_updates_are_not_lost_to_an_outage(cukiln, debian, repository):
+    with FileServer(repository) as server, socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        source = f"deb http://127.0.0.1:{closed.getsockname()[1]}/debian one-security main"
+        steps = f"run: 'echo {source} >/etc/apt/sources.list'}}, {{apt: [needed]"
+        error = cukiln.build(recipe(debian, server.url, steps), status=3)["error"]
+    assert "cannot read the security updates" in error["message"]
 
 
 def test_failures_name_their_cause(cukiln, debian, busybox, repository):

@@ -93,13 +93,25 @@ def test_a_private_repository_takes_a_token(cukiln, recipe, cran, secret):
     assert b"s3cr" not in layer and "s3cr" not in result["log"]
 
 
-def test_the_lock_records_versions_and_a_newer_one_is_a_warning(cukiln, recipe, cran):
+def test_locked_versions_come_from_the_archive_or_are_missed(cukiln, recipe, cran):
     cukiln.write("cukiln.yaml", recipe("r: [branch]"))
     changed = {change["name"]: change["to"] for change in cukiln.json("lock")["changed"]}
     assert (changed["branch"], changed["leaf"]) == ("2.0", "1.0")
     assert not [path for path in cran.server.requests if path.endswith(".tar.gz")]
     cran.add("leaf", "1.1")
-    assert "leaf 1.1 (locked: 1.0)" in cukiln("build", "--locked").stderr
+    assert "leaf 1.1 (locked: 1.0)" in cukiln("build").stderr
+    assert "leaf 1.1 (locked: 1.0)" in cukiln("build", "--locked", status=2).stderr
+    cran.add("branch", "2.1")
+    cran.add("branch", "2.0", archived=True, Imports="leaf")
+    cran.add("leaf", "1.0", archived=True)
+    cukiln("build", "--locked", "-t", "localhost/locked")
+    found = cukiln.shell("localhost/locked", f"cd {LIBRARY}; grep ^Version */DESCRIPTION")
+    assert found.split() == [
+        "branch/DESCRIPTION:Version:",
+        "2.0",
+        "leaf/DESCRIPTION:Version:",
+        "1.0",
+    ]
 
 
 def test_torch_gets_its_cuda_build_even_as_a_dependency(cukiln, recipe, cran):
