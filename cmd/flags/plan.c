@@ -2,6 +2,7 @@
 
 #include <stdio.h>
 
+#include "builder/dry_run.h"
 #include "builder/recipe/schedule.h"
 #include "builder/starter/starter.h"
 #include "support/text.h"
@@ -96,6 +97,10 @@ bool plan_print(const Plan *plan, Cli *cli, GError **error)
     g_autoptr(GPtrArray) order = plan_schedule(plan, NULL, NULL, error);
     if (!order)
         return false;
+    for (guint i = 0; i < order->len; i++) {
+        if (!dry_run_check_files(plan, order->pdata[i], cli->site.store, error))
+            return false;
+    }
     json_t *stages = json_array(), *skipped = json_array();
     for (guint i = 0; i < order->len; i++)
         json_array_append_new(stages, describe_stage(plan, order->pdata[i]));

@@ -206,6 +206,7 @@ class Gateway:
         else:
             answer = self.challenge(request) or self.serve(request)
         if self.quirks.html_errors and answer.status >= 400:
+            answer.headers.pop("Content-Length", None)
             return answer._replace(body=b"<html>Sorry</html>")
         return answer
 

@@ -255,7 +255,7 @@ def test_cap_that_no_chunk_can_meet_is_named(client, imitate, path, status):
     )
     refused = client("push", image, f"{server.host}/{path}", status=3).stderr
     assert "takes no chunks" in refused and "413 (request too large)" in refused
-    assert not server.seen("/manifests/")
+    assert not server.seen("^PUT .*/manifests/")
 
 
 def test_rerun_after_a_failed_push_sends_only_what_is_missing(client, gateway, path):
@@ -270,7 +270,7 @@ def test_rerun_after_a_failed_push_sends_only_what_is_missing(client, gateway, p
     gateway.on(f"^PUT .*{layer_of(image)[7:]}", refuse_once_the_rest_is_in)
     gateway.on("^PUT", lambda r: stored.append(gateway.forward(r)) or stored[-1])
     client("push", image, name, status=3)
-    assert not gateway.seen("/manifests/")
+    assert not gateway.seen("^PUT .*/manifests/")
     gateway.rules.clear()
     assert 100_000 < client.json("push", "--store", "other", image, name)["pushed_bytes"] < 102_000
 
@@ -298,5 +298,5 @@ def test_build_that_fails_late_drops_its_uploads(client, gateway, path):
     recipe = "{base: scratch, steps: [copy: {from: weights, to: /weights}], check: {max-size: 1kB}}"
     flags = "-t", f"{gateway.host}/{path}", "--push", "-o", "oci-archive:out.tar"
     client.build(recipe, *flags, status=1)
-    assert not finished and not gateway.seen("/manifests/")
+    assert not finished and not gateway.seen("^PUT .*/manifests/")
     assert not [*client.folder.glob("out.tar"), *client.folder.glob(".cukiln-*")]

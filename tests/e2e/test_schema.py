@@ -76,6 +76,8 @@ def recipe_with(text):
 
 def read(cukiln, recipe, status):
     cukiln.write("cukiln.yaml", json.dumps(recipe))
+    for copied in "ab":
+        cukiln.write(copied, "")
     return cukiln.json("build", "--dry-run", status=status)
 
 
