@@ -212,6 +212,13 @@ Copy *copy_gather(const CopyStep *step, GError **error)
         if (!gather_source(copy, step, step->request->sources->pdata[i], error))
             return NULL;
     }
+    /* A Dockerfile's pattern may name a file that is optional, as in BuildKit. */
+    if (!copy->items->len && !step->supply->plan->dockerfile) {
+        error_set(error, ERROR_USAGE, "there is nothing to copy");
+        error_hint(error, "check the pattern and .dockerignore; list an optional file beside one "
+                          "that is always there");
+        return NULL;
+    }
     return confirm_stage(step, error) && choose_place_and_owner(copy, step, error)
                ? g_steal_pointer(&copy)
                : NULL;

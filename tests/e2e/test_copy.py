@@ -73,6 +73,13 @@ def test_links_do_not_lead_out_of_the_context(copy, cukiln):
     assert "has no 'src/outward'" in copy({"from": "src/outward", "to": "/"}, status=2)["log"]
 
 
+def test_a_step_whose_patterns_match_nothing_fails(copy):
+    empty = copy({"from": "dist/*.whl", "to": "/out/"}, status=2)
+    assert "'dist/*.whl' matches nothing" in empty["log"]
+    assert "nothing to copy" in empty["error"]["message"]
+    assert copy({"from": ["single", "dist/*.whl"], "to": "/out/"}, then="ls /out") == ["single"]
+
+
 def test_missing_source_gets_the_nearest_name(copy):
     assert (
         copy({"from": "Single", "to": "/"}, status=2)["error"]["hint"] == "did you mean 'single'?"
