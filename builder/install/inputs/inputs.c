@@ -58,7 +58,8 @@ bool inputs_record(Inputs *inputs, const char *kind, const char *name, json_t *v
 
 void inputs_add_read(Inputs *inputs, const char *name, const Digest *digest)
 {
-    g_autofree char *shown = text_make_printable(name);
+    json_auto_t *spelt = json_text(name);
+    g_autofree char *shown = text_make_printable(json_string_value(spelt));
     json_object_set_new(inputs->reads, shown, json_string(digest->text));
 }
 
