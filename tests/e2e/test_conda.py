@@ -95,6 +95,15 @@ def test_upgrades_and_removals_leave_nothing_behind(lab):
     assert lab.build("--locked")["digest"] == built["digest"]
 
 
+def test_unreadable_conda_settings_stop_the_step(lab):
+    lab.add("core")
+    lab.recipe({"run": "echo 'channels: [private' >/root/.condarc"}, {"conda": ["core"]})
+    assert "/root/.condarc:" in lab.build(status=2)["error"]["message"]
+    lab.recipe({"conda": ["core"]})
+    hosts = lab.cukiln.write("condarc", "channel_alias: [private")
+    assert f"{hosts}:" in lab.build(status=2, env={"CONDARC": str(hosts)})["error"]["message"]
+
+
 def test_a_new_python_takes_noarch_packages_along(lab):
     for version in ("3.4", "3.5"):
         lab.add("python", f"{version}.0", files={"bin/python": "#!/bin/sh\n"})

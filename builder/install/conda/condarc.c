@@ -22,8 +22,14 @@ static json_t *convert(const YamlNode *node)
     return value;
 }
 
-void condarc_merge_file(json_t *settings, const YamlNode *file, const GError *problem)
+bool condarc_merge_file(json_t *settings, const YamlNode *file, const GError *problem,
+                        GError **error)
 {
+    /* Without its channels, packages of the same names would come from public ones. */
+    if (error_is(problem, ERROR_USAGE)) {
+        g_propagate_error(error, g_error_copy(problem));
+        return error_wrap(error, "cannot read conda's settings");
+    }
     if (problem && !error_is(problem, ERROR_NOT_FOUND))
         progress_warn("ignoring conda settings: %s", problem->message);
     json_auto_t *values = file ? convert(file) : NULL;
@@ -37,6 +43,7 @@ void condarc_merge_file(json_t *settings, const YamlNode *file, const GError *pr
             json_object_update_missing(value, earlier);
         json_object_set(settings, key, value);
     }
+    return true;
 }
 
 static void add_places_in(GStrv *places, const char *folder)
@@ -72,9 +79,9 @@ void condarc_merge_variables(json_t *settings, const char *const *env)
 }
 
 json_t *condarc_read_image(Inputs *inputs, const Rootfs *rootfs, const char *const *env,
-                           const char *home, const CondaPrefix *prefix)
+                           const char *home, const CondaPrefix *prefix, GError **error)
 {
-    json_t *settings = json_object();
+    json_auto_t *settings = json_object();
     const char *inner = g_str_equal(prefix->path, prefix->root) ? NULL : prefix->path;
     g_auto(GStrv) places = condarc_list_places(env, prefix->root, home, inner);
     for (char **place = places; *place; place++) {
@@ -85,7 +92,8 @@ json_t *condarc_read_image(Inputs *inputs, const Rootfs *rootfs, const char *con
                 inputs_read_image_file(inputs, rootfs, paths->pdata[i], &problem);
             g_autoptr(YamlNode) file =
                 text ? yaml_node_parse(paths->pdata[i], text, strlen(text), &problem) : NULL;
-            condarc_merge_file(settings, file, problem);
+            if (!condarc_merge_file(settings, file, problem, error))
+                return NULL;
         }
     }
 
@@ -101,7 +109,7 @@ json_t *condarc_read_image(Inputs *inputs, const Rootfs *rootfs, const char *con
     g_auto(GStrv) lines = text_split_lines(text ?: "");
     strv_extend(&pinned, (const char *const *)lines);
     json_object_set_new(settings, "pinned_packages", json_from_strv((const char *const *)pinned));
-    return settings;
+    return g_steal_pointer(&settings);
 }
 
 bool condarc_expand(json_t *value, const Sandbox *variables, GError **error)

@@ -8,7 +8,8 @@
 GStrv condarc_list_places(const char *const *env, const char *root, const char *home,
                           const char *prefix);
 /* The file's scalars and rows win, and its lists go first. `problem` is why there is no `file`. */
-void condarc_merge_file(json_t *settings, const YamlNode *file, const GError *problem);
+bool condarc_merge_file(json_t *settings, const YamlNode *file, const GError *problem,
+                        GError **error);
 void condarc_merge_variables(json_t *settings, const char *const *env);
 /* Replaces each ${NAME}, at any depth. */
 bool condarc_expand(json_t *value, const Sandbox *variables, GError **error);
@@ -18,7 +19,7 @@ bool condarc_expand(json_t *value, const Sandbox *variables, GError **error);
  * conda-meta/pinned is added to "pinned_packages".
  */
 json_t *condarc_read_image(Inputs *inputs, const Rootfs *rootfs, const char *const *env,
-                           const char *home, const CondaPrefix *prefix);
+                           const char *home, const CondaPrefix *prefix, GError **error);
 
 /*
  * `image`, under the site's word on where channels are: the host's own conda settings, and

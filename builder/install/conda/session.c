@@ -312,8 +312,8 @@ static bool prepare(CondaSession *session, GError **error)
     session->defers_scripts = json_object_get(builtin, SKIP_SCRIPTS) != NULL;
     Inputs *inputs = session->context->inputs;
     json_auto_t *image = condarc_read_image(inputs, session->rootfs, session->sandbox.env,
-                                            account->home, session->prefix);
-    session->settings = condarc_lend_site(image, inputs, &session->sandbox, error);
+                                            account->home, session->prefix, error);
+    session->settings = image ? condarc_lend_site(image, inputs, &session->sandbox, error) : NULL;
     if (!session->settings || !inputs_check(inputs, error))
         return false;
     session->channels = conda_channels_new(builtin, image, session->settings, &session->sandbox);

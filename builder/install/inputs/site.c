@@ -185,9 +185,9 @@ json_t *inputs_get_pip_settings(const Inputs *inputs)
 
 /* conda */
 
-static json_t *read_condarcs(const char *const *env)
+static json_t *read_condarcs(const char *const *env, GError **error)
 {
-    json_t *settings = json_object();
+    json_auto_t *settings = json_object();
     const char *conda = g_getenv("CONDA_EXE");
     g_autofree char *above = conda ? g_build_filename(conda, "../..", NULL) : NULL;
     g_autofree char *installed = above ? g_canonicalize_filename(above, NULL) : NULL;
@@ -196,15 +196,18 @@ static json_t *read_condarcs(const char *const *env)
     for (char **place = places; *place; place++) {
         glob_t paths = { 0 };
         glob(*place, 0, NULL, &paths);
-        for (size_t i = 0; i < paths.gl_pathc; i++) {
+        bool ok = true;
+        for (size_t i = 0; ok && i < paths.gl_pathc; i++) {
             g_autoptr(GError) problem = NULL;
             g_autoptr(YamlNode) file = yaml_node_load(paths.gl_pathv[i], &problem);
-            condarc_merge_file(settings, file, problem);
+            ok = condarc_merge_file(settings, file, problem, error);
         }
         globfree(&paths);
+        if (!ok)
+            return NULL;
     }
     condarc_merge_variables(settings, env);
-    return settings;
+    return g_steal_pointer(&settings);
 }
 
 bool inputs_use_conda(Inputs *inputs, const Sandbox *sandbox, GError **error)
@@ -214,7 +217,9 @@ bool inputs_use_conda(Inputs *inputs, const Sandbox *sandbox, GError **error)
     inputs_use_mirrors(inputs, STRINGS("conda", "micromamba"));
     g_auto(GStrv) env = g_get_environ();
     const Sandbox variables = { .env = (const char *const *)env, .secrets = sandbox->secrets };
-    json_auto_t *all = read_condarcs(variables.env);
+    json_auto_t *all = read_condarcs(variables.env, error);
+    if (!all)
+        return false;
     if (*network_get_mirrors(&inputs->network, "conda")) {
         json_object_del(all, "channel_alias");
         json_object_del(all, "mirrored_channels");
