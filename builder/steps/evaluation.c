@@ -244,12 +244,22 @@ static Snapshot *run_step(Evaluation *evaluation, const Digest *key, const Chang
     return g_steal_pointer(&snapshot);
 }
 
+/* So that a series of copy steps does not open every tree again for each. `top` may be NULL. */
+static void extend_outline(Evaluation *evaluation, Tree *top)
+{
+    if (evaluation->outline && top)
+        g_ptr_array_add(evaluation->outline->trees, tree_ref(top));
+    if (evaluation->outline && !(top && outline_knows_accounts(evaluation->outline)))
+        g_clear_pointer(&evaluation->outline, rootfs_free);
+}
+
 static void add_snapshot(Evaluation *evaluation, Snapshot *snapshot)
 {
     g_ptr_array_add(evaluation->snapshots, snapshot);
-    if (!snapshot_is_empty(snapshot))
+    if (!snapshot_is_empty(snapshot)) {
         evaluation->top = snapshot->id;
-    g_clear_pointer(&evaluation->outline, rootfs_free);
+        extend_outline(evaluation, snapshot->tree);
+    }
     g_clear_pointer(&evaluation->inventory, inventory_free);
 }
 
