@@ -39,4 +39,6 @@ char *copy_fetch_git(const Copy *copy, const char *url, const char *folder, GErr
 
 /* Whether the file is a tar archive, plain or packed by gzip, bzip2, xz or zstd. */
 bool tarball_is_one(int fd);
+/* For a file that seems to be none: fails if a limit of the decompressor hides what it holds. */
+bool tarball_rule_out(int fd, const char *name, GError **error);
 bool tarball_read(int fd, EntryVisitor visit, void *context, GError **error);

@@ -35,6 +35,21 @@ bool tarball_is_one(int fd)
     return is_one;
 }
 
+bool tarball_rule_out(int fd, const char *name, GError **error)
+{
+    if (lseek(fd, 0, SEEK_SET) < 0)
+        return error_errno(error, "cannot read '%s'", name);
+    g_autoptr(Source) file = source_fd_new(fd, name);
+    g_autoptr(Source) content = source_decompress_new(file);
+    g_autoptr(GError) failure = NULL;
+    char first;
+    if (source_read(content, &first, 1, &failure) >= 0 || error_is(failure, ERROR_DAMAGED))
+        return true;
+    g_propagate_error(error, g_steal_pointer(&failure));
+    return error_wrap(error, "cannot tell whether to unpack '%s', which COPY would take as it is",
+                      name);
+}
+
 static ssize_t read_unpacked(Source *source, void *buffer, size_t length, GError **error)
 {
     struct archive *archive = ((Unpacked *)source)->archive;

@@ -135,6 +135,8 @@ static bool copy_file(Placing *placing, const CopyItem *item, GError **error)
         return (make_directories(placing, placing->destination, error) &&
                 tarball_read(fd, copy_member, placing, error)) ||
                error_wrap(error, "cannot unpack '%s'", item->name);
+    if (fd >= 0 && !tarball_rule_out(fd, item->name, error))
+        return false;
     bool inside = placing->copy->into_directory || is_directory(placing, placing->destination);
     g_autofree char *path =
         g_build_path("/", placing->destination, inside ? item->name : NULL, NULL);

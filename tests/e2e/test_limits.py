@@ -177,6 +177,11 @@ def test_a_zstd_window_past_the_limit(small, image_of):
     error = small.json(*CHECK, image_of(zstd_of_zeros("a", 0, window_log=31)), status=3)["error"]
     assert "window over the limit of 128 MiB" in error["message"]
     assert "--long=27" in error["hint"]
+    (small.folder / "a.tar.zst").write_bytes(zstd_of_zeros("a", 0, window_log=31))
+    small.write("Dockerfile", SCRATCH + "ADD a.tar.zst /")
+    assert "window over the limit" in small("build", status=3).stderr
+    (small.folder / "a.tar.zst").write_bytes(b"\x28\xb5\x2f\xfd only looks like zstd")
+    small("build")
 
 
 def test_a_check_keeps_only_so_much_of_a_layer(small, image_of):
