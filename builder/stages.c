@@ -75,6 +75,7 @@ static bool stages_prepare(Stages *stages, const Evaluator *evaluator, GError **
         g_ptr_array_new_with_free_func(g_free),
         .suspects = suspects_new(evaluator->site->store, evaluator->secrets),
     };
+    suspects_add_variables(stages->suspects, evaluator->plan->arguments, NULL);
     g_autoptr(GPtrArray) needed = plan_schedule(evaluator->plan, open_base, stages, error);
     for (guint i = 0; needed && i < needed->len; i++) {
         const Stage *stage = needed->pdata[i];

@@ -11,6 +11,7 @@ static GPtrArray *remembered;
 /* An address in its parts, each with the punctuation that sets it off. Any may be empty. */
 typedef struct {
     char *login, *host, *folders, *file, *query;
+    bool is_git;
 } UrlParts;
 
 typedef void (*UrlWriter)(const UrlParts *address, GString *text);
@@ -18,8 +19,9 @@ typedef void (*UrlWriter)(const UrlParts *address, GString *text);
 static gboolean rewrite_match(const GMatchInfo *match, GString *text, void *writer)
 {
     g_auto(GStrv) parts = g_match_info_fetch_all(match);
-    g_string_append(text, "://");
-    (*(UrlWriter *)writer)(&(UrlParts){ parts[1], parts[2], parts[3], parts[4], parts[5] }, text);
+    g_string_append_printf(text, "%s://", parts[1]);
+    (*(UrlWriter *)writer)(
+        &(UrlParts){ parts[2], parts[3], parts[4], parts[5], parts[6], *parts[1] }, text);
     return FALSE;
 }
 
@@ -31,11 +33,12 @@ static char *rewrite_addresses(const char *text, UrlWriter writer)
     if (!strstr(text, "://"))
         return g_strdup(text);
     if (g_once_init_enter(&address))
-        g_once_init_leave(&address,
-                          g_regex_new("(?<!file)://((?:[^/\\s\"]*@)?)([^/?#;|,)" IN_URL "]++)"
-                                      "((?:[^?#;|)" IN_URL "]*/)?)([^?#;|)" IN_URL
-                                      "]*+)((?:\\?[^#)" IN_URL "]++)?)",
-                                      G_REGEX_RAW, 0, NULL));
+        g_once_init_leave(
+            &address,
+            g_regex_new(
+                "((?:git\\+\\w{1,8})?)(?<!file)://((?:[^/\\s\"]*@)?)([^/?#;|,)" IN_URL "]++)"
+                "((?:[^?#;|)" IN_URL "]*/)?)([^?#;|)" IN_URL "]*+)((?:\\?[^#)" IN_URL "]++)?)",
+                G_REGEX_RAW, 0, NULL));
     return g_regex_replace_eval(address, text, -1, 0, 0, rewrite_match, &writer, NULL)
                ?: g_strdup(REDACTED);
 }
@@ -86,6 +89,31 @@ static void write_host_and_file(const UrlParts *address, GString *text)
                            keeps_file ? "/" : "", keeps_file ? address->file : "");
 }
 
+/* Of S3's, Google's, CloudFront's and Azure's signed addresses, and of simpler schemes. */
+static bool grants_access(const char *parameter)
+{
+    return g_regex_match_simple(
+        "\\A(x-(amz|goog)-[\\w-]+|[\\w-]*(token|signature|secret|password|api_?key"
+        "|accesskeyid)|expires|policy|key-pair-id|sig|s[etpv]|sk[\\w]+)=",
+        parameter, G_REGEX_RAW | G_REGEX_CASELESS, 0);
+}
+
+static void write_lasting_parts(const UrlParts *address, GString *text)
+{
+    if (address->is_git || names_file(address->file))
+        g_string_append_printf(text, "%s%s%s", address->host, address->folders, address->file);
+    else
+        write_path(address, text);
+    g_auto(GStrv) parameters = g_strsplit(address->query + (*address->query == '?'), "&", -1);
+    char separator = '?';
+    for (char **parameter = parameters; *parameter; parameter++) {
+        if (!grants_access(*parameter)) {
+            g_string_append_printf(text, "%c%s", separator, *parameter);
+            separator = '&';
+        }
+    }
+}
+
 void redact_remember(const char *value)
 {
     g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&lock);
@@ -103,19 +131,29 @@ char *redact_message(const char *text)
     return rewrite_addresses(shown->str, write_for_message);
 }
 
-char *redact_command(const char *text)
+static char *hide_credentials(const char *text)
 {
-    g_autofree char *brief = rewrite_addresses(text, write_host_and_file);
-    g_autoptr(GArray) found = credential_find_all(brief, CREDENTIALS_IN_COMMAND);
+    g_autoptr(GArray) found = credential_find_all(text, CREDENTIALS_IN_COMMAND);
     GString *shown = g_string_new(NULL);
     size_t done = 0;
     for (guint i = 0; i < found->len; i++) {
         const Credential *credential = &g_array_index(found, Credential, i);
-        g_string_append_len(shown, brief + done, (gssize)(credential->start - done));
+        g_string_append_len(shown, text + done, (gssize)(credential->start - done));
         g_string_append(shown, REDACTED);
         done = credential->start + credential->length;
     }
-    return g_string_free(g_string_append(shown, brief + done), FALSE);
+    return g_string_free(g_string_append(shown, text + done), FALSE);
+}
+
+char *redact_command(const char *text)
+{
+    g_autofree char *brief = rewrite_addresses(text, write_host_and_file);
+    return hide_credentials(brief);
+}
+
+char *redact_renewable(const char *text)
+{
+    return rewrite_addresses(text, write_lasting_parts);
 }
 
 char *redact_path_tokens(const char *text)

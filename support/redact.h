@@ -19,5 +19,10 @@ char *redact_message(const char *text);
  * part of a path may be one, an address keeps only its host and the name of its file.
  */
 char *redact_command(const char *text);
+/*
+ * For telling whether two texts ask for the same: hides what changes when a token is renewed. The
+ * path of a file or repository stays whole, since another may hold something else.
+ */
+char *redact_renewable(const char *text);
 /* Hides the folders of each address that look like tokens, and nothing else. */
 char *redact_path_tokens(const char *text);

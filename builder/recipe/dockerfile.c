@@ -130,6 +130,7 @@ static bool take_options(Plan *plan, const PlanOptions *options, GError **error)
         const char *value = parts[1] ?: g_getenv(parts[0]);
         if (!value)
             continue;
+        plan->arguments = g_environ_setenv(plan->arguments, parts[0], value, TRUE);
         dockerfile->given = g_environ_setenv(dockerfile->given, parts[0], value, TRUE);
         if (g_regex_match_simple("^(https?|ftp|all|no)_proxy$", parts[0],
                                  G_REGEX_CASELESS | G_REGEX_RAW, 0)) {

@@ -226,6 +226,7 @@ void plan_free(Plan *plan)
     g_free(plan->file);
     g_free(plan->context_dir);
     dockerfile_free(plan->dockerfile);
+    g_strfreev(plan->arguments);
     g_strfreev(plan->proxies);
     g_ptr_array_unref(plan->stages);
     target_free(plan->target);

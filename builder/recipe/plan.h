@@ -161,6 +161,7 @@ typedef struct {
     GPtrArray *stages;      /* of Stage, as written, followed by those implied */
     Stage *goal;            /* the image: the last that is written, unless --target names another */
     Dockerfile *dockerfile; /* NULL for a recipe */
+    GStrv arguments;        /* NAME=VALUE: each --build-arg; may be NULL */
     GStrv proxies;  /* NAME=VALUE: build arguments that are no part of any cache key; may be NULL */
     Target *target; /* with `compat` and `platform` */
     CheckPolicy *check;

@@ -1,6 +1,7 @@
 #include "builder/smoke/trial_report.h"
 
 #include "support/progress.h"
+#include "support/redact.h"
 #include "support/text.h"
 
 ProbeResult *probe_result_new(const char *kind, const char *name, const char *path)
@@ -62,8 +63,17 @@ static char *summarise(const ProbeResult *result)
                            result->reason, result->cached ? " (cached)" : "");
 }
 
+/* A test is named by its command, and its reason is what that wrote. */
+static void redact_field(char **field)
+{
+    g_autofree char *text = *field;
+    *field = text ? redact_message(text) : NULL;
+}
+
 void trial_report_take(TrialReport *report, ProbeResult *result)
 {
+    redact_field(&result->name);
+    redact_field(&result->reason);
     if (!report->probes)
         report->probes = g_ptr_array_new_with_free_func((GDestroyNotify)probe_result_free);
     g_ptr_array_add(report->probes, result);

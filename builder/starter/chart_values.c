@@ -12,6 +12,7 @@
 #include "builder/starter/sketch.h"
 #include "image/reference.h"
 #include "support/progress.h"
+#include "support/redact.h"
 #include "support/text.h"
 
 /* In the order of the images' entrypoints. */
@@ -134,14 +135,29 @@ static bool find_variable(const YamlNode *pod, const char *variable, const YamlN
     return yaml_node_expect(*value, YAML_TEXT, error);
 }
 
-/* As the entrypoints split it. They keep quotes too, but whoever wrote those meant none. */
-static GStrv split_words(const YamlNode *value, GError **error)
+/* A recipe gets committed, so it takes no credential from the chart. */
+static char *dup_public_text(const YamlNode *value)
 {
-    g_autofree char *public = url_without_credentials(value->text);
-    if (!g_str_equal(public, value->text))
+    g_autofree char *bare = url_without_credentials(value->text);
+    if (!g_str_equal(bare, value->text))
         progress_warn("%s:%d: a login in an address was left out; give it to the step as a "
                       "secret called netrc",
                       value->file, value->line);
+    g_autofree char *unsigned_text = url_without_query(bare);
+    g_autofree char *redacted = redact_path_tokens(unsigned_text);
+    GString *public = g_string_new(redacted);
+    g_string_replace(public, REDACTED, "${TOKEN}", 0);
+    if (!g_str_equal(public->str, bare))
+        progress_warn("%s:%d: an address's query or token was left out; write ${TOKEN} in its "
+                      "place, and give the step a secret called TOKEN",
+                      value->file, value->line);
+    return g_string_free(public, FALSE);
+}
+
+/* As the entrypoints split it. They keep quotes too, but whoever wrote those meant none. */
+static GStrv split_words(const YamlNode *value, GError **error)
+{
+    g_autofree char *public = dup_public_text(value);
     if (strstr(public, "$(")) {
         yaml_node_fail(value, error, "$(...) stands for a variable that only the pod has");
         error_hint(error, "write its value in a copy of the file");

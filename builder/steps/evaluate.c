@@ -140,7 +140,6 @@ static bool run_exec(const Rootfs *below, Tree *draft, void *context, GError **e
 static bool apply_exec(Step *step, GError **error)
 {
     const Operation *operation = step->operation;
-    suspects_add_variables(step->evaluation->suspects, step->evaluator->plan->proxies, NULL);
     suspects_add_command(step->evaluation->suspects, operation->argv);
     json_auto_t *inputs = common_inputs(step);
     json_object_update_new(

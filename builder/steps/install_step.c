@@ -28,6 +28,7 @@ static Job job_of(const InstallStep *step)
         .recipe_file = evaluator->plan->file,
         .store = evaluator->site->store,
         .network = evaluator->site->network,
+        .suspects = step->evaluation->suspects,
         .micromamba = evaluator->micromamba,
         .unpinned_trees = step->unpinned_trees,
     };

@@ -9,13 +9,15 @@
 #include "builder/store/host_path.h"
 #include "image/config.h"
 #include "support/file.h"
+#include "support/redact.h"
 #include "support/text.h"
 
 typedef struct {
     StepPins public;
     char *title; /* without credentials */
     Digest inputs;
-    bool reads_more; /* than `inputs` covers: an address, or a project's files */
+    Digest literal_inputs; /* with the tokens in addresses, as 0.1.0's lock files have it */
+    bool reads_more;       /* than `inputs` covers: an address, or a project's files */
     bool must_run;
 } SurveyedStep;
 
@@ -250,9 +252,26 @@ void pinning_set_base(Pinning *pinning, const char *tag, const Digest *digest)
     pinning->current->base_digest = *digest;
 }
 
+/* Gives each file that holds a token another digest, of what it says without that. */
+static json_t *digest_without_tokens(Inputs *inputs, json_t *files)
+{
+    json_t *digests = json_object(), *digest;
+    const char *path;
+    json_object_foreach (files, path, digest) {
+        const char *text = inputs_read_file(inputs, path, G_MAXINT, NULL) ?: "";
+        g_autofree char *lasting = redact_renewable(text);
+        g_auto(GStrv) lines = text_split_lines(lasting);
+        json_auto_t *list = json_from_strv((const char *const *)lines);
+        if (!g_str_equal(lasting, text))
+            json_object_set_new(digests, path, json_string(digest_of_json(list).text));
+    }
+    return digests;
+}
+
 /* A lock holds at every site and outlives a token, so neither mirrors nor credentials count. */
 static json_t *describe_operation(const Pinning *pinning, const Operation *operation,
-                                  const Store *store, GStrv env, bool *reads_more, GError **error)
+                                  const Store *store, GStrv env, bool *reads_more,
+                                  json_t **tokenless, GError **error)
 {
     if (operation->kind == OPERATION_CONFIGURE)
         return json_from_strv((const char *const *)operation->settings.env);
@@ -273,16 +292,20 @@ static json_t *describe_operation(const Pinning *pinning, const Operation *opera
     };
     json_t *inputs = install_request_describe(request, &context, error);
     bool has_projects = json_object_del(json_object_get(inputs, "described"), "sources") == 0;
+    *tokenless = digest_without_tokens(
+        files, json_object_get(json_object_get(inputs, "described"), "files"));
     *reads_more = has_projects || inputs_skipped_addresses(files);
     return inputs;
 }
 
-static Digest chain_digest(const Digest *below, json_t *description, GStrv env)
+static Digest chain_digest(const Digest *below, json_t *description, GStrv env,
+                           char *(*redact)(const char *))
 {
     json_auto_t *link =
         json_pack("[s, O, o]", below->text, description, json_from_strv((const char *const *)env));
     g_autoptr(GBytes) text = json_to_bytes(link);
-    g_autofree char *bare = url_without_credentials(g_bytes_get_data(text, NULL));
+    g_autofree char *lasting = redact(g_bytes_get_data(text, NULL));
+    g_autofree char *bare = url_without_credentials(lasting);
     return digest_of_data(bare, strlen(bare));
 }
 
@@ -292,7 +315,7 @@ static bool digest_steps(Pinning *pinning, const Store *store, const json_t *con
     const Lock *current = pinning->current;
     json_auto_t *head =
         json_pack("[O, s, s]", current->target, current->base, current->base_digest.text);
-    Digest chain = digest_of_json(head);
+    Digest chain = digest_of_json(head), literal = chain;
     g_auto(GStrv) env = config_dup_env(config);
     for (guint i = 0; i < count_operations(pinning); i++) {
         const Operation *operation = get_operation(pinning, i);
@@ -300,15 +323,26 @@ static bool digest_steps(Pinning *pinning, const Store *store, const json_t *con
             variables_assign(&env, operation->settings.env, NULL);
         g_auto(GStrv) own_env = g_strdupv(env);
         variables_assign(&own_env, operation->env, NULL);
-        json_auto_t *description = describe_operation(pinning, operation, store, own_env,
-                                                      &pinning->steps[i].reads_more, error);
+        json_auto_t *tokenless = NULL;
+        json_auto_t *description = describe_operation(
+            pinning, operation, store, own_env, &pinning->steps[i].reads_more, &tokenless, error);
         if (!description)
             return plan_blame(pinning->plan, operation->position, operation->title, error);
-        chain = chain_digest(&chain, description, operation->env);
+        literal = chain_digest(&literal, description, operation->env, g_strdup);
+        json_object_update(json_object_get(json_object_get(description, "described"), "files"),
+                           tokenless);
+        chain = chain_digest(&chain, description, operation->env, redact_renewable);
+        pinning->steps[i].literal_inputs = literal;
         pinning->steps[i].inputs = chain;
         pinning->steps[i].title = url_without_credentials(operation->title ?: "");
     }
     return true;
+}
+
+static bool has_same_inputs(const SurveyedStep *step, const LockedStep *locked)
+{
+    return digest_equal(&locked->inputs, &step->inputs) ||
+           digest_equal(&locked->inputs, &step->literal_inputs);
 }
 
 /* How likely it is that `locked` is the step at `index` before an edit; 0 if it cannot be. */
@@ -317,7 +351,7 @@ static guint rate_likeness(const Pinning *pinning, guint index, const LockedStep
     const Installer *installer = get_installer(pinning, index);
     if (!installer || !g_str_equal(installer->name, locked->installer))
         return 0;
-    if (digest_equal(&locked->inputs, &pinning->steps[index].inputs))
+    if (has_same_inputs(&pinning->steps[index], locked))
         return G_MAXUINT;
     if (g_str_equal(locked->title, pinning->steps[index].title))
         return G_MAXUINT - 1;
@@ -339,7 +373,7 @@ static void take_pins(Pinning *pinning, guint index, const LockedStep *locked)
         if (!is_updated(pinning, json_get_text(pin, "name")))
             json_array_append(step->pins, pin);
     }
-    step->holds = digest_equal(&locked->inputs, &pinning->steps[index].inputs) &&
+    step->holds = has_same_inputs(&pinning->steps[index], locked) &&
                   json_array_size(step->pins) == json_array_size(locked->pins);
 }
 

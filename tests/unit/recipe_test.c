@@ -191,7 +191,7 @@ TEST(titles_are_one_line_without_credentials)
         { STEP "run: |\n    one\n    two\n", "run one ..." },
         { STEP "run: |\n    one\n", "run one" },
         { STEP "run: [make, '', all]", "run make  all" },
-        { STEP "pip: [git+https://me:token@host/a]", "pip git+https://host/a" },
+        { STEP "pip: [git+https://me:token@host/a]", "pip git+https://host/..." },
         { STEP "pip: ['a @ https://host/a.whl?token=x', b]", "pip a @ https://host/a.whl b" },
         { STEP "conda: {file: e.yml}", "conda e.yml" },
         { STEP "copy: {from: src, to: /app}", "copy src to /app" },

@@ -14,6 +14,7 @@
  */
 #pragma once
 
+#include "builder/audit/suspects.h"
 #include "builder/sandbox/sandbox.h"
 #include "builder/store/account.h"
 
@@ -25,6 +26,7 @@ typedef struct {
     const char *recipe_file; /* for its ignore file; may be NULL */
     const Store *store;
     const Network *network; /* with NULL, every address reads as empty, and there are no settings */
+    Suspects *suspects;     /* is shown the projects and wheels that are read; may be NULL */
     const char *micromamba; /* --micromamba; may be NULL */
     /* Of Digest: the image's trees that came from copies and commands. May be NULL. */
     const GArray *unpinned_trees;

@@ -90,6 +90,18 @@ static bool copy_entry(int context, const Entry *entry, const char *copy, const 
     return owner_set(copy, owner->uid, owner->gid, error);
 }
 
+/* `entries` are those that went into `digest`. */
+static bool examine(Inputs *inputs, const Context *context, const char *path,
+                    const GPtrArray *entries, const Digest *digest, GError **error)
+{
+    Suspects *suspects = inputs->sources.suspects;
+    if (!suspects)
+        return true;
+    inputs_record(inputs, "secret files", path,
+                  json_integer(suspects_add_secret_files(suspects, context, entries)));
+    return suspects_add_files(suspects, &(SuspectFiles){ context, entries, digest }, error);
+}
+
 /* With `to`, it is the copy that is hashed, so the record is of what the step really gets. */
 static bool read_path(Inputs *inputs, const char *path, const char *to, const Account *owner,
                       Digest *digest, GError **error)
@@ -103,6 +115,7 @@ static bool read_path(Inputs *inputs, const char *path, const char *to, const Ac
         return false;
     int top = context_get_tree(context)->fd;
     g_autoptr(Hasher) hasher = hasher_new();
+    g_autoptr(GPtrArray) used = g_ptr_array_new();
     const char *skipped = NULL;
     for (guint i = 0; i < entries->len; i++) {
         const Entry *entry = entries->pdata[i];
@@ -114,8 +127,12 @@ static bool read_path(Inputs *inputs, const char *path, const char *to, const Ac
         else if ((copy && !copy_entry(top, entry, copy, owner, error)) ||
                  !hash_entry(hasher, entry, top, copy ?: entry->path, error))
             return false;
+        else
+            g_ptr_array_add(used, (Entry *)entry);
     }
     *digest = hasher_finish(hasher);
+    if (!examine(inputs, context, path, used, digest, error))
+        return false;
     bool is_file = ((Entry *)entries->pdata[0])->kind == ENTRY_FILE;
     if (inputs_record(inputs, "paths", path, json_string(digest->text)) && is_file &&
         inputs->beyond_digest)

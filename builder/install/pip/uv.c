@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "builder/install/git_login.h"
 #include "builder/install/pip/index.h"
 #include "builder/install/private.h"
 #include "support/text.h"
@@ -14,13 +15,14 @@ enum {
     UV_STATUS_UNSATISFIABLE = 1
 };
 
-static bool write_requirements(const PipJob *job, const UvCall *call, GError **error)
+static bool write_requirements(const PipJob *job, const UvCall *call, GStrv *env, GError **error)
 {
     g_autoptr(GString) file = g_string_new(NULL);
     pip_index_write_options(job, call->torch_index, file);
     g_string_append(file, call->requirements);
     g_autofree char *expanded = private_expand(&job->sandbox, file->str, error);
-    return expanded && pip_job_write(job, "requirements.txt", expanded, error);
+    g_autofree char *bare = expanded ? git_logins_move(expanded, "git+", env) : NULL;
+    return bare && pip_job_write(job, "requirements.txt", bare, error);
 }
 
 static GStrv dup_argv(const PipJob *job, const UvCall *call)
@@ -42,6 +44,8 @@ static bool try_uv(const PipJob *job, const UvCall *call, Outcome *outcome, GErr
 {
     g_auto(GStrv) argv = dup_argv(job, call);
     g_auto(GStrv) env = g_strdupv(job->env);
+    if (!write_requirements(job, call, &env, error))
+        return false;
     strv_extend(&env, (const char *const *)job->asked->uv_env);
     strv_append(&env, "UV_NO_WRAP=1");
     Command command = {
@@ -51,8 +55,7 @@ static bool try_uv(const PipJob *job, const UvCall *call, Outcome *outcome, GErr
         .output = call->output,
         .capture = call->capture,
     };
-    return write_requirements(job, call, error) &&
-           sandbox_try(&job->sandbox, &command, outcome, error);
+    return sandbox_try(&job->sandbox, &command, outcome, error);
 }
 
 static bool explain_failure(const PipJob *job, const Outcome *outcome, GError **error)
