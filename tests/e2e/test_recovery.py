@@ -86,7 +86,11 @@ def test_a_pulled_image_is_repaired_from_its_registry(fresh, build, base, harm, 
     fresh("pull", base)
     fresh("gc", "--older-than", "0")
     damage(harm, fresh.store)
-    assert "fetched again" in fresh(command[0], base, *command[1:]).stderr
+    fresh(command[0], base, *command[1:])
+    fresh("pull", base)
+    fresh("gc", "--older-than", "0")
+    damage(harm, fresh.store)
+    assert "fetched again" in fresh(command[0], "--offline", base, *command[1:]).stderr
     assert is_whole(fresh.folder / "out")
 
 
