@@ -25,7 +25,9 @@ bool download_url(const Network *network, const char *url, Sink *sink, GError **
         return false;
     g_autoptr(Meter) meter = meter_new("fetched", 0);
     g_autoptr(Sink) counted = sink_meter_new(sink, meter);
-    HttpRequest request = { "GET", url, .download = &(HttpDownload){ counted },
+    g_autofree char *login = url_dup_authorization(url);
+    HttpRequest request = { "GET", url, .authorization = login,
+                            .download = &(HttpDownload){ counted },
                             .may_be_plain = g_str_has_prefix(url, "http://") };
     g_auto(HttpResponse) response = { 0 };
     g_autofree char *version = NULL;

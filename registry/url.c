@@ -4,6 +4,7 @@
 #include <curl/curl.h>
 #include <string.h>
 
+#include "registry/credentials.h"
 #include "support/text.h"
 
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CURLU, curl_url_cleanup)
@@ -71,6 +72,19 @@ bool url_has_same_origin(const char *a, const char *b)
     g_autoptr(Origin) second = origin_of_url(b, NULL);
     return first && second && first->is_https == second->is_https &&
            g_str_equal(first->authority, second->authority);
+}
+
+char *url_dup_authorization(const char *url)
+{
+    g_autoptr(CURLU) parsed = curl_url();
+    if (!move_to(parsed, url, NULL))
+        return NULL;
+    g_autofree char *user = dup_part(parsed, CURLUPART_USER, CURLU_URLDECODE);
+    g_autofree char *password = dup_part(parsed, CURLUPART_PASSWORD, CURLU_URLDECODE);
+    if (!user && !password)
+        return NULL;
+    g_autofree char *encoded = credentials_encode(user ?: "", password ?: "");
+    return g_strconcat("Basic ", encoded, NULL);
 }
 
 char *url_resolve(const char *base, const char *link, GError **error)

@@ -18,6 +18,9 @@ bool origin_is_loopback(const Origin *origin);
 /* Whether scheme, host and port are the same. */
 bool url_has_same_origin(const char *a, const char *b);
 
+/* The address's own login, as the value of an Authorization header. NULL if it has none. */
+char *url_dup_authorization(const char *url);
+
 /* Where `link`, which may be relative, leads from `base`. */
 char *url_resolve(const char *base, const char *link, GError **error);
 /* Appends NAME=VALUE to the query, leaving what is there byte for byte. */

@@ -12,7 +12,7 @@ import pytest
 from channel import Channel, FileServer
 from harness import Cukiln
 from sources import add_sdist, write_project
-from wheels import Index
+from wheels import Index, pinned_uv
 
 PASSES = 8 if os.environ.get("CUKILN_SOAK") == "long" else 1
 SEED = int(os.environ.get("CUKILN_SOAK_SEED", "1"))
@@ -81,7 +81,8 @@ class World:
             self.published = state["tag"]
             base = f"base: {self.python}\nenv: {{EDITION: {self.published}}}"
             self.publisher.build(base, "--no-check", "-t", self.base, "--push")
-        return {"PIP_INDEX_URL": f"{self.server.url}/{state['pip index']}/simple"}
+        index = f"{self.server.url}/{state['pip index']}/simple"
+        return {"PIP_INDEX_URL": index, "CUKILN_UV": pinned_uv()}
 
     def lock(self):
         """Against the old editions, whose packages the new ones have too."""
@@ -94,8 +95,6 @@ class World:
 
     def build_cold(self):
         cold = Cukiln(self.warm.folder, self.publisher.folder / "cold")
-        # uv is the same for every store, and slow to fetch.
-        shutil.copytree(self.warm.store / "cache/uv", cold.store / "cache/uv")
         digest = self.build(cold)["digest"]
         shutil.rmtree(cold.store)
         return digest

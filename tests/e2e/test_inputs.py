@@ -7,10 +7,12 @@ from channel import Channel, FileServer
 from lab import Lab
 from pip_project import PipProject
 from sources import add_sdist, write_project
+from wheels import pinned_uv
 
 
 @pytest.fixture
 def project(cukiln, debian_python):
+    cukiln.env["CUKILN_UV"] = pinned_uv()
     with PipProject(cukiln, debian_python) as project:
         for version in ("1.0", "2.0"):
             project.index.add("lib", version)
@@ -134,8 +136,8 @@ def test_a_dead_index_that_only_the_base_names_is_passed_over(project):
     conf = f"[global]\\nretries = 0\\nextra-index-url =\\n  {gone(project)}\\n"
     write_conf = {"run": f"printf '{conf}' > /etc/pip.conf"}
     assert "Failed to fetch" in project.fail(write_conf, {"pip": ["lib"]})
-    project.build(write_conf, flags=["-t", "localhost/dead-index"])
-    project.settings["base"] = "localhost/dead-index"
+    project.build(write_conf, flags=["-t", "localhost/dead-index:1"])
+    project.settings["base"] = "localhost/dead-index:1"
     assert "going on without it" in project.build({"pip": ["lib"]})["log"]
     assert project.installed() == "lib-2.0"
 

@@ -2,11 +2,14 @@
 
 import hashlib
 import re
+import subprocess
+import sys
 import zipfile
 from base64 import urlsafe_b64encode
 from urllib.parse import quote
 
 from channel import as_bytes
+from harness import PROJECT, cached
 
 
 def write_wheel(folder, name, version="1.0", requires=(), files=None, script=None):
@@ -63,3 +66,16 @@ class Index:
         ]
         (wheel.parent / "index.html").write_text("".join(links))
         return wheel
+
+
+def pinned_uv():
+    """For CUKILN_UV, where the host's own index is one on loopback, which has no uv."""
+    version = re.search(
+        r'PIP_UV_VERSION "(.*)"', (PROJECT / "builder/install/pip/uv.h").read_text()
+    )[1]
+
+    def make(folder):
+        command = [sys.executable, "-m", "pip", "install", "-q", "--target", folder]
+        subprocess.run([*command, f"uv=={version}"], check=True)
+
+    return str(cached("uv", make, version) / "bin/uv")

@@ -19,9 +19,14 @@ const char *pip_index_get_main(const PipJob *job)
                ?: get_mirrors(job, "pip")[job->mirror] ?: job->asked->inherited.main;
 }
 
-bool pip_index_has_extras(const PipJob *job)
+GStrv pip_index_list_extras(const PipJob *job)
 {
-    return !job->asked->no_index && (job->asked->indexes.extra || job->asked->inherited.extra);
+    GStrv extras = g_new0(char *, 1);
+    if (!job->asked->no_index) {
+        strv_extend(&extras, (const char *const *)job->asked->indexes.extra);
+        strv_extend(&extras, (const char *const *)job->asked->inherited.extra);
+    }
+    return extras;
 }
 
 static void write_option(const PipJob *job, const char *option, const char *place, GString *file)
@@ -41,6 +46,11 @@ static void write_additions(const PipJob *job, const PipIndexes *indexes, GStrin
         write_option(job, "--extra-index-url", *index, file);
     for (char **links = indexes->find_links; links && *links; links++)
         write_option(job, "--find-links", *links, file);
+}
+
+void pip_index_write_only(const PipJob *job, const char *index, GString *file)
+{
+    write_option(job, "--index-url", index, file);
 }
 
 void pip_index_write_options(const PipJob *job, const char *torch_index, GString *file)

@@ -10,9 +10,10 @@
 
 /* NULL for the client's default. */
 const char *pip_index_get_main(const PipJob *job);
-bool pip_index_has_extras(const PipJob *job);
+GStrv pip_index_list_extras(const PipJob *job);
 /* Appends the option lines of a requirements file. `torch_index` may be NULL. */
 void pip_index_write_options(const PipJob *job, const char *torch_index, GString *file);
+void pip_index_write_only(const PipJob *job, const char *index, GString *file);
 
 /*
  * If `output` shows the failure of a mirror that is not the last, or of an index that the step can

@@ -18,7 +18,10 @@ enum {
 static bool write_requirements(const PipJob *job, const UvCall *call, GStrv *env, GError **error)
 {
     g_autoptr(GString) file = g_string_new(NULL);
-    pip_index_write_options(job, call->torch_index, file);
+    if (call->only_index)
+        pip_index_write_only(job, call->only_index, file);
+    else
+        pip_index_write_options(job, call->torch_index, file);
     g_string_append(file, call->requirements);
     g_autofree char *expanded = private_expand(&job->sandbox, file->str, error);
     g_autofree char *bare = expanded ? git_logins_move(expanded, "git+", env) : NULL;
@@ -34,8 +37,8 @@ static GStrv dup_argv(const PipJob *job, const UvCall *call)
                                "--directory", (PIP_CONTEXT_DIR), "--no-python-downloads",
                                "--no-progress", "--color=never"));
     /* As pip does: the best version on any index wins, and uv's own settings do not count. */
-    strv_extend(&argv,
-                STRINGS("--index-strategy=unsafe-best-match", "--no-sources", "--no-config"));
+    strv_extend(&argv, STRINGS("--no-sources", "--no-config", "--index-strategy",
+                               call->only_index ? "first-index" : "unsafe-best-match"));
     strv_extend(&argv, (const char *const *)job->asked->uv_flags);
     return argv;
 }
@@ -71,7 +74,9 @@ static bool explain_failure(const PipJob *job, const Outcome *outcome, GError **
         { "Git executable not found", "put the step 'apt: [git]' before this one" },
         { "--no-build-isolation", "if it needs packages that are installed already, add "
                                   "'args: [--no-build-isolation]'" },
-        { "Failed to fetch", "if this site has its own index, name it in 'mirrors: {pip: URL}'" },
+        { "Failed to fetch",
+          "if that is an extra index that you no longer use, remove it from the step or from pip's "
+          "settings; if this site has its own index, name it in 'mirrors: {pip: URL}'" },
     };
     g_autofree char *redacted = private_redact(&job->sandbox, outcome->tail);
     g_autofree char *bare = url_without_credentials(redacted);
@@ -101,21 +106,34 @@ bool pip_uv_run(PipJob *job, const UvCall *call, GError **error)
     return true;
 }
 
-/* uv names those indexes only when it finds no solution, so it is asked for the impossible. */
-bool pip_uv_check_logins(PipJob *job, const char *name, GError **error)
+/* uv reports a refusal only under its first-index strategy, so each index is asked alone. */
+static bool check_login(PipJob *job, const char *index, const char *name, GError **error)
 {
-    g_autofree char *impossible = g_strdup_printf("%s==0.0.0.0.0.1\n", name);
     UvCall call = { .arguments = STRINGS("compile", pip_requirements_file, "--no-deps"),
-                    .requirements = impossible,
+                    .requirements = name,
+                    .only_index = index,
                     .output = OUTPUT_QUIET };
-    g_autoptr(GError) answer = NULL;
-    if (!pip_index_has_extras(job) || pip_uv_run(job, &call, &answer))
-        return true;
+    g_auto(Outcome) outcome = { 0 };
+    if (!try_uv(job, &call, &outcome, error))
+        return false;
+    g_autofree char *answer = url_without_credentials(outcome.tail);
     g_auto(GStrv) parts = g_regex_split_simple("(https?://[^/\\s)`]+)[^\\n]*401 Unauthorized",
-                                               answer->message, G_REGEX_RAW, 0);
+                                               answer, G_REGEX_RAW, 0);
     if (g_strv_length(parts) < 2)
         return true;
-    error_set(error, ERROR_DENIED, "the index at %s answers 401 Unauthorized", parts[1]);
+    error_set(error, ERROR_DENIED, "the extra index at %s answers 401 Unauthorized", parts[1]);
     return error_hint(error, "renew its token, or give the step a secret and write ${ID} in the "
                              "index's address; otherwise its packages might come from another");
+}
+
+bool pip_uv_check_logins(PipJob *job, const char *name, GError **error)
+{
+    /* No version matches, so nothing is downloaded or built. */
+    g_autofree char *impossible = g_strdup_printf("%s==0.0.0.0.0.1\n", name);
+    g_auto(GStrv) extras = pip_index_list_extras(job);
+    for (char **index = extras; *index; index++) {
+        if (!check_login(job, *index, impossible, error))
+            return false;
+    }
+    return true;
 }

@@ -16,6 +16,7 @@ typedef struct {
     const char *const *arguments; /* after "uv pip" */
     const char *requirements;     /* lines of a requirements file, in which ${ID} is expanded */
     const char *torch_index;      /* one more index; may be NULL */
+    const char *only_index;       /* in place of all others; may be NULL */
     OutputMode output;
     GString *capture;  /* as in a Command */
     GString *messages; /* if set, receives the end of the output */
@@ -25,8 +26,8 @@ typedef struct {
 bool pip_uv_run(PipJob *job, const UvCall *call, GError **error);
 
 /*
- * Fails if an index refuses the step's login. uv takes that for "no such package", and goes on to a
- * package of the same name on another index. `name` is one that the step has asked for.
+ * Fails if an extra index refuses the step's login. uv takes that for "no such package", and goes
+ * on to a package of the same name on another index. `name` is one that the step has asked for.
  */
 bool pip_uv_check_logins(PipJob *job, const char *name, GError **error);
 
