@@ -50,7 +50,8 @@ static bool try_uv(const PipJob *job, const UvCall *call, Outcome *outcome, GErr
     if (!write_requirements(job, call, &env, error))
         return false;
     strv_extend(&env, (const char *const *)job->asked->uv_env);
-    strv_append(&env, "UV_NO_WRAP=1");
+    /* Else a refused request leaves the lock of uv's credentials in the user's home. */
+    strv_extend(&env, STRINGS("UV_NO_WRAP=1", "UV_CREDENTIALS_DIR=" PIP_DIR "/credentials"));
     Command command = {
         .argv = (const char *const *)argv,
         .env = (const char *const *)env,
