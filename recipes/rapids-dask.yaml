@@ -11,8 +11,8 @@ target:
 base: rapidsai/base:25.*
 
 steps:
-  # This does once what EXTRA_CONDA_PACKAGES does at every start of every worker. It installs as
-  # the user rapids, and takes a CUDA build of PyTorch even where the builder has no GPU.
+  # This does once what EXTRA_CONDA_PACKAGES does at every start of every worker. The user rapids
+  # can change what it installs, and it takes a CUDA build of PyTorch even on a builder with no GPU.
   - conda: [pytorch]
 
 test:

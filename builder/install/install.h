@@ -13,7 +13,7 @@
 #include "builder/install/inputs/inputs.h"
 
 /* In every cache key. Raise it when the same inputs come to give other files. */
-#define STEP_SEMANTICS 3
+#define STEP_SEMANTICS 4
 
 typedef struct Target Target;
 typedef struct Installer Installer;

@@ -3,6 +3,7 @@
 #include "builder/install/package_record.h"
 #include "builder/store/account.h"
 #include "builder/store/fingerprint.h"
+#include "builder/store/tree_access.h"
 #include "builder/store/tree_merge.h"
 #include "builder/store/tree_normalise.h"
 #include "builder/store/tree_scan.h"
@@ -209,7 +210,9 @@ static GPtrArray *install_missing(Reuse *reuse, GError **error)
         !tree_normalise(reuse->draft, reuse->stack, &empty, error))
         return NULL;
     g_autoptr(GPtrArray) entries = tree_scan(reuse->draft, error);
-    if (!entries || !drop_overwritten(reuse, entries))
+    if (!entries || !tree_inherit_access(reuse->draft, reuse->stack, entries, error))
+        return NULL;
+    if (!drop_overwritten(reuse, entries))
         return g_steal_pointer(&entries);
 
     progress_note("new packages overwrite cached ones, so those are installed too");
@@ -249,6 +252,8 @@ bool package_cache_install(const InstallContext *context, const PackageOrder *or
     g_autoptr(GPtrArray) entries = install_missing(&reuse, error);
     if (!entries || !keep_installed(&reuse, entries, error) ||
         (order->finish && !order->finish(reuse.stack, order->pins, order->data, error)))
+        return false;
+    if (order->finish && !tree_inherit_access(reuse.draft, reuse.stack, NULL, error))
         return false;
 
     for (guint i = reuse.stack->trees->len; i > context->sandbox.rootfs->trees->len; i--) {

@@ -7,6 +7,7 @@
 #include "builder/install/private.h"
 #include "builder/install/r_request.h"
 #include "builder/install/r_torch.h"
+#include "builder/store/tree_access.h"
 #include "image/config.h"
 #include "support/embed.h"
 #include "support/file.h"
@@ -113,7 +114,7 @@ static bool r_run_as_owner(const RSession *r, const char *folder, const char *ac
     struct stat status;
     if (!rootfs_stat(r->context->sandbox.rootfs, folder, &status, error))
         return false;
-    /* Debian gives its library to root:staff, but not what root installs there. */
+    /* Debian gives its library to root:staff, and only what staff may change is to be staff's. */
     g_autofree char *owner =
         g_strdup_printf("%u:%u", status.st_uid, status.st_uid ? status.st_gid : 0);
     return r_run(r, owner, action, arguments, NULL, error);
@@ -260,7 +261,8 @@ static bool r_install(const InstallRequest *request, const InstallContext *conte
         !drift_accept(context, r.plan, error))
         return false;
     return r_run_as_owner(&r, r.libraries[0], "install", (const char *const *)r.requests, error) &&
-           (!r.cuda || install_libtorch(&r, error));
+           (!r.cuda || install_libtorch(&r, error)) &&
+           tree_inherit_access(context->sandbox.draft, context->sandbox.rootfs, NULL, error);
 }
 
 const Installer r_installer = {

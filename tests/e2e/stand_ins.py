@@ -44,6 +44,7 @@ class StandIn:
     files: dict = field(default_factory=dict)
     script: str = "true"  # runs first
     owner: str = "0:0"  # of the environment and the files
+    last_script: str = "true"
 
 
 RAPIDS = StandIn(
@@ -56,7 +57,8 @@ RAPIDS = StandIn(
         "cmd": ["ipython"],
     },
     script="groupadd -g 1000 conda && useradd -m -g conda -u 1001 rapids",
-    owner="1001:1000",
+    owner="0:1000",
+    last_script="find /opt/conda -type d -exec chmod g+w {} + && chmod 770 /opt/conda",
     prefix="/opt/conda",
     files={"/home/rapids/entrypoint.sh": PASS_THROUGH, f"/opt/conda/{CONDA_SITE}/dask_cuda.py": ""},
 )
@@ -147,8 +149,7 @@ ROCKER = StandIn(
 )
 
 
-def fill_channel(channel, environment):
-    """Adds the real packages of a conda environment too."""
+def add_real_packages(channel, environment):
     for path in environment.glob("conda-meta/*.json"):
         record = json.loads(path.read_text())
         fields = ("name", "version", "build", "build_number", "depends", "noarch", "sha256", "size")
@@ -157,7 +158,12 @@ def fill_channel(channel, environment):
         }
         archive = channel.folder / record["subdir"] / record["fn"]
         archive.symlink_to(Path(record["extracted_package_dir"]).with_name(record["fn"]))
+    channel.write_index()
 
+
+def fill_channel(channel, environment):
+    """Adds the real packages of a conda environment too."""
+    add_real_packages(channel, environment)
     # The newest PyTorch is for the CPU, and the next for a CUDA that no recipe's driver runs.
     channel.add("pytorch", "2.9.0", "cpu_0", torch_files(CONDA_SITE, "2.9.0", None))
     for version, cuda in [("2.8.0", "13.0"), ("2.7.1", "12.0")]:

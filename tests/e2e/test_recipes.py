@@ -69,6 +69,7 @@ def publish(site, mirror, repository, stand_in, base):
     for path, text in stand_in.files.items():
         write = ["sh", "-c", 'printf %s "$1" | install -D /dev/stdin "$0"', path, text]
         steps += [{"run": write, "user": stand_in.owner}]
+    steps += [{"run": stand_in.last_script}]
     recipe = site.write(
         "base.yaml", json.dumps({"base": base, "steps": steps, **stand_in.settings})
     )
@@ -99,7 +100,8 @@ def test_rapids_for_dask_workers(site, mirror, debian):
     publish(site, mirror, "rapidsai/base", stand_ins.RAPIDS, debian)
     build(site, "rapids-dask.yaml", stand_ins.RAPIDS)
     assert torch_cuda(site) == "12.0"
-    assert owner_of(site, f"/opt/conda/{CONDA_SITE}/torch/version.py") == {"1001:1000"}
+    assert owner_of(site, f"/opt/conda/{CONDA_SITE}/torch/version.py") == {"0:1000"}
+    assert site.shell("result", f"find /opt/conda/{CONDA_SITE}/torch ! -writable") == ""
     assert site.shell("result", "id -un") == "rapids\n"
 
 
