@@ -18,8 +18,8 @@ steps:
   # Into the image's own Python, which keeps NVIDIA's build of torch.
   - pip: [einops]
 
-  # The image has no conda, so this makes /opt/conda and puts it first on PATH. List programs
-  # only: a package that needs Python would bring a second one, which lacks NVIDIA's torch.
+  # The image has no conda, so this makes /opt/conda and activates it. If a package needs Python,
+  # conda's has the image's minor version and finds the image's packages too.
   - conda: [ripgrep]
 
 test:

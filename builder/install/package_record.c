@@ -68,8 +68,10 @@ static char *dup_wheel_claim(const Rootfs *stack, const Package *package, const 
     g_autofree char *start = g_strconcat(path + strlen(package->home) + 1, ",", NULL);
     g_auto(GStrv) lines = text_split_lines(record ?: "");
     for (char **line = lines; *line; line++) {
+        /* Without a hash, only bytecode is known to be the same: its source has a line too. */
         if (g_str_has_prefix(*line, start))
-            return g_strdup(*line);
+            return (*line)[strlen(start)] != ',' || g_str_has_suffix(path, ".pyc") ? g_strdup(*line)
+                                                                                   : NULL;
     }
     return NULL;
 }

@@ -401,20 +401,34 @@ static const LockedStep *match_steps(Pinning *pinning)
     }
 }
 
+static bool mentions_python(const InstallRequest *request)
+{
+    for (char **package = request->packages; *package; package++) {
+        if (strstr(*package, "python"))
+            return true;
+    }
+    return false;
+}
+
 /*
  * Whether solving `later` needs the files of `earlier`. A solver can allow for packages that are
  * only planned, but a command may do anything, R may come from conda, and pins name no prefix.
+ * Nor do they say what a Python package requires, which conda must respect in those of others.
  */
 static bool solving_needs(const Operation *later, const Operation *earlier)
 {
     if (earlier->kind != OPERATION_INSTALL)
         return true;
     const InstallRequest *solved = &later->install, *other = &earlier->install;
+    bool for_conda = solved->installer == &conda_installer;
     if (other->installer == &apt_installer)
-        return solved->installer == &conda_installer ? solved->file || later->user
-                                                     : solved->installer != &apt_installer;
+        return for_conda ? solved->file || later->user || mentions_python(other)
+                         : solved->installer != &apt_installer;
     if (!installer_follows_pins(other->installer))
         return false;
+    /* An environment file may have a pip section. */
+    if (for_conda && (other->installer == &pip_installer || other->file))
+        return true;
     return solved->installer == &r_installer ||
            (installer_follows_pins(solved->installer) && (solved->prefix || other->prefix));
 }

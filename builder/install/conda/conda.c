@@ -1,4 +1,6 @@
 /* The conda installer: solves a step into pins, links those, and hands a pip section to pip. */
+#include "builder/install/conda/activate.h"
+#include "builder/install/conda/join.h"
 #include "builder/install/conda/link.h"
 #include "builder/install/conda/solve.h"
 #include "builder/install/conda/steer.h"
@@ -102,8 +104,9 @@ static json_t *solve(const InstallRequest *request, const InstallContext *contex
 {
     g_autoptr(CondaSession) session = conda_session_open(request, context, error);
     json_auto_t *earlier = pins_select(context->pins, NULL);
-    json_auto_t *pins = session ? conda_solve(session, earlier, error) : NULL;
-    if (!pins)
+    g_autoptr(CondaNeighbours) neighbours = session ? conda_neighbours_find(session, error) : NULL;
+    json_auto_t *pins = neighbours ? conda_solve(session, neighbours, earlier, error) : NULL;
+    if (!pins || !conda_join_check(session, neighbours, pins, error))
         return NULL;
     report_choices(session, pins);
     if (*session->input->pip && !solve_pip_section(session, pins, error))
@@ -111,23 +114,30 @@ static json_t *solve(const InstallRequest *request, const InstallContext *contex
     return g_steal_pointer(&pins);
 }
 
-static void configure_image(const CondaSession *session, bool activate, json_t *config)
+static bool configure_image(const CondaSession *session, bool first, GError **error)
 {
-    if (activate)
-        conda_prefix_activate(session->prefix, config);
+    json_t *config = session->context->config;
+    if (!conda_activate(session, first, config, error))
+        return false;
     for (char **variable = session->input->variables; *variable; variable++) {
         g_auto(GStrv) parts = g_strsplit(*variable, "=", 2);
         config_set_env(config, parts[0], parts[1]);
     }
+    return true;
 }
 
-static bool install_pip_section(const CondaSession *session, GError **error)
+/* `earlier` holds the image's variables from before the step, which the step's own date from. */
+static bool install_pip_section(const CondaSession *session, GStrv earlier, GError **error)
 {
-    /* The step's variables date from before the prefix existed. */
-    json_auto_t *view =
-        json_pack("{s:{s:o}}", "config", "Env", json_from_strv(session->sandbox.env));
-    configure_image(session, true, view);
-    g_auto(GStrv) env = config_dup_env(view);
+    g_auto(GStrv) env = g_strdupv((GStrv)session->sandbox.env);
+    g_auto(GStrv) activated = config_dup_env(session->context->config);
+    for (char **variable = activated; *variable; variable++) {
+        g_autofree char *name = g_strndup(*variable, strcspn(*variable, "="));
+        const char *old = g_environ_getenv(earlier, name);
+        if (g_strcmp0(g_environ_getenv(env, name), old) == 0)
+            env_overlay(&env, STRINGS(*variable));
+    }
+    conda_prefix_select(session->prefix, session->rootfs, true, &env);
 
     g_auto(PipSection) pip = pip_section_of(session->request, session->context, session->input);
     pip.context.sandbox.env = (const char *const *)env;
@@ -138,20 +148,23 @@ static bool install_pip_section(const CondaSession *session, GError **error)
 static bool install(const InstallRequest *request, const InstallContext *context, GError **error)
 {
     g_autoptr(CondaSession) session = conda_session_open(request, context, error);
-    if (!session)
+    g_autoptr(CondaNeighbours) neighbours = session ? conda_neighbours_find(session, error) : NULL;
+    if (!neighbours)
         return false;
-    json_auto_t *pins =
-        context->pins ? pins_select(context->pins, NULL) : conda_solve(session, NULL, error);
-    if (!pins)
+    json_auto_t *pins = context->pins ? pins_select(context->pins, NULL)
+                                      : conda_solve(session, neighbours, NULL, error);
+    if (!pins || !conda_join_check(session, neighbours, pins, error))
         return false;
     report_choices(session, pins);
     if (session->input->name && !request->prefix)
         progress_note("'%s' in %s is ignored; the step's 'prefix' chooses another environment",
                       session->input->name, request->file);
-    if (!conda_link(session, pins, error))
-        return false;
-    configure_image(session, !session->prefix->exists || request->prefix, context->config);
-    return !*session->input->pip || install_pip_section(session, error);
+    g_auto(GStrv) earlier = config_dup_env(context->config);
+    bool first;
+    return conda_link(session, pins, error) &&
+           conda_join(session, neighbours, pins, &first, error) &&
+           configure_image(session, first, error) &&
+           (!*session->input->pip || install_pip_section(session, earlier, error));
 }
 
 const Installer conda_installer = {

@@ -6,11 +6,13 @@
 #include "builder/install/bytecode.h"
 #include "builder/install/conda/fetch.h"
 #include "builder/install/conda/finish.h"
+#include "builder/install/conda/neighbours.h"
 #include "builder/install/conda/records.h"
 #include "builder/install/conda/spec.h"
 #include "builder/install/package_cache.h"
 #include "builder/install/pins.h"
 #include "builder/store/account.h"
+#include "builder/store/tree_access.h"
 #include "support/text.h"
 
 static char *dup_meta_path(const CondaSession *session, const char *name)
@@ -39,7 +41,8 @@ static bool make_prefix(const CondaSession *session, GError **error)
                          "mkdir \"$2\" && chown \"$3\" \"$2\"";
     Command command = { STRINGS("/bin/sh", "-c", script, "sh", session->prefix->path, records, ids),
                         .output = OUTPUT_QUIET };
-    return sandbox_run(&as_root, &command, error);
+    return sandbox_run(&as_root, &command, error) &&
+           tree_inherit_access(as_root.draft, as_root.rootfs, NULL, error);
 }
 
 /* An explicit install would put a new version beside the old one. */
@@ -74,17 +77,39 @@ static bool check_link_scripts(const CondaSession *session, GError **error)
     return names != NULL;
 }
 
-/* Each package follows what it depends on, since the order decides who wins a clash. */
-static bool link_packages(const CondaSession *session, const json_t *pins, const json_t *indexes,
+/*
+ * The order decides who wins a clash: each package follows what it depends on, and else its name.
+ * The cached ones among `all` take part, so that the rest are in the same order without them.
+ */
+static json_t *order_packages(const CondaSession *session, const json_t *all, const json_t *indexes)
+{
+    json_auto_t *records = json_copy((json_t *)indexes);
+    size_t count = json_array_size(indexes);
+    g_autoptr(GPtrArray) present =
+        count > 1 && count < json_array_size(all) ? conda_list_packages(session) : NULL;
+    for (guint i = 0; present && i < present->len; i++) {
+        const Package *package = present->pdata[i];
+        if (!pins_find(all, package->name) || pins_find(indexes, package->name))
+            continue;
+        json_t *needs = json_array();
+        for (guint j = 0; j < package->requirements->len; j++)
+            json_array_append_new(needs, json_text(package->requirements->pdata[j]));
+        json_object_set_new(pins_add(records, package->name, package->version), "depends", needs);
+    }
+    g_auto(GStrv) names = conda_records_dup_names(all);
+    return conda_records_closure(records, (const char *const *)names);
+}
+
+static bool link_packages(const CondaSession *session, const json_t *pins, const json_t *ordered,
                           GError **error)
 {
-    g_auto(GStrv) names = conda_records_dup_names(pins);
-    json_auto_t *ordered = conda_records_closure(indexes, (const char *const *)names);
     g_autoptr(GString) list = g_string_new("@EXPLICIT\n");
     size_t i;
     json_t *index;
     json_array_foreach (ordered, i, index) {
         const json_t *pin = pins_find(pins, json_get_text(index, "name"));
+        if (!pin)
+            continue;
         g_autofree char *channel =
             conda_channels_dup_url(session->channels, json_get_text(pin, "channel"), error);
         if (!channel)
@@ -216,6 +241,7 @@ typedef struct {
     const char *python_version;
     const char *history;
     const json_t *doomed;
+    const json_t *added;
 } Change;
 
 static bool install_packages(const Rootfs *below, const json_t *pins, void *data, GError **error)
@@ -226,7 +252,8 @@ static bool install_packages(const Rootfs *below, const json_t *pins, void *data
     if (!json_array_size(pins))
         return true;
     json_auto_t *indexes = conda_fetch(session, pins, error);
-    if (!indexes || !link_packages(session, pins, indexes, error))
+    json_auto_t *ordered = indexes ? order_packages(session, change->added, indexes) : NULL;
+    if (!ordered || !link_packages(session, pins, ordered, error))
         return false;
     GThread *discarding = conda_fetch_discard(session, error);
     if (!discarding)
@@ -267,6 +294,15 @@ static json_t *identify_packages(const CondaSession *session, const json_t *pins
     return identities;
 }
 
+static bool asks_for_versions(const CondaSession *session)
+{
+    for (char **spec = session->input->specs; *spec; spec++) {
+        if (strpbrk(*spec, " =<>"))
+            return true;
+    }
+    return false;
+}
+
 bool conda_link(CondaSession *session, const json_t *pins, GError **error)
 {
     json_auto_t *installed = conda_records_read(session->rootfs, session->prefix->path, error);
@@ -275,22 +311,23 @@ bool conda_link(CondaSession *session, const json_t *pins, GError **error)
     if (!installed || !plan_changes(pins, installed, added, doomed, error))
         return false;
     size_t count = json_array_size(added);
+    g_autofree char *history_path = dup_meta_path(session, "history");
+    g_autofree char *history = rootfs_read_text(session->rootfs, history_path, NULL);
     if (!count && !json_array_size(doomed)) {
         progress_note("%s already has what the step asks for", session->prefix->path);
-        return true;
+        /* Later pip steps learn from the history which versions must stay. */
+        return !session->prefix->exists || !asks_for_versions(session) ||
+               conda_write_history(session, history, doomed, added, error);
     }
     progress_note("installing %zu package%s into %s", count, count == 1 ? "" : "s",
                   session->prefix->path);
-
-    g_autofree char *history_path = dup_meta_path(session, "history");
-    g_autofree char *history = rootfs_read_text(session->rootfs, history_path, NULL);
     if ((!session->prefix->exists && !make_prefix(session, error)) ||
         !unlink_packages(session, doomed, error))
         return false;
 
     const json_t *python = pins_find(pins, "python") ?: pins_find(installed, "python");
     json_auto_t *identities = identify_packages(session, added, python);
-    Change change = { session, json_get_text(python, "version"), history, doomed };
+    Change change = { session, json_get_text(python, "version"), history, doomed, added };
     PackageOrder order = {
         .origin = ORIGIN_CONDA,
         .pins = added,

@@ -68,10 +68,29 @@ static char *find_named(const Rootfs *rootfs, GStrv places, const char *name)
     return NULL;
 }
 
+static bool path_holds(const char *path, const char *prefix)
+{
+    g_autofree char *programs = g_build_filename(prefix, "bin", NULL);
+    g_auto(GStrv) folders = g_strsplit(path ?: "", ":", 0);
+    return g_strv_contains((const char *const *)folders, programs);
+}
+
+static unsigned get_level(const char *const *env)
+{
+    return (unsigned)g_ascii_strtoull(get_variable(env, "CONDA_SHLVL") ?: "0", NULL, 10);
+}
+
 static char *find_active(const Rootfs *rootfs, const char *const *env, GStrv places)
 {
-    if (is_environment(rootfs, get_variable(env, "CONDA_PREFIX")))
-        return g_strdup(get_variable(env, "CONDA_PREFIX"));
+    const char *active = get_variable(env, "CONDA_PREFIX");
+    if (is_environment(rootfs, active)) {
+        bool by_path = get_level(env) && path_holds(get_variable(env, "PATH"), active);
+        for (; by_path && *places; places++) {
+            if (is_environment(rootfs, *places))
+                return g_strdup(*places);
+        }
+        return g_strdup(active);
+    }
     for (const char *const *variable = name_variables; *variable; variable++) {
         const char *name = get_variable(env, *variable);
         char *path = name ? find_named(rootfs, places, name) : NULL;
@@ -124,16 +143,83 @@ void conda_prefix_free(CondaPrefix *prefix)
     g_free(prefix);
 }
 
-void conda_prefix_activate(const CondaPrefix *prefix, json_t *config)
+bool conda_prefix_is_on_path(const CondaPrefix *prefix, const json_t *config)
 {
-    g_autofree char *programs = g_build_filename(prefix->path, "bin", NULL);
-    config_prepend_path(config, programs);
+    return path_holds(config_get_env(config, "PATH") ?: DEFAULT_PATH, prefix->path);
+}
 
-    /* Variables that name the base's environment would outrank PATH. */
-    if (config_get_env(config, "CONDA_PREFIX"))
-        config_set_env(config, "CONDA_PREFIX", prefix->path);
+bool conda_prefix_was_activated(const CondaPrefix *prefix, const json_t *config)
+{
+    return config_get_env(config, "CONDA_SHLVL") && conda_prefix_is_on_path(prefix, config);
+}
+
+static void set_variable(GStrv *env, const char *name, const char *value)
+{
+    *env = g_environ_setenv(*env, name, value, TRUE);
+}
+
+static void place_on_path(const CondaPrefix *prefix, bool first, GStrv *env)
+{
+    const char *path = g_environ_getenv(*env, "PATH") ?: DEFAULT_PATH;
+    if (!first && path_holds(path, prefix->path))
+        return;
+    g_autofree char *programs = g_build_filename(prefix->path, "bin", NULL);
+    g_auto(GStrv) folders = g_strsplit(path, ":", 0);
+    g_auto(GStrv) placed = NULL;
+    if (first)
+        strv_append(&placed, programs);
+    for (char **folder = folders; *folder; folder++) {
+        if (!g_str_equal(*folder, programs))
+            strv_append(&placed, *folder);
+    }
+    if (!first)
+        strv_append(&placed, programs);
+    g_autofree char *joined = g_strjoinv(":", placed);
+    set_variable(env, "PATH", joined);
+}
+
+/* With this level set, a later `conda activate` first undoes what the scripts did. */
+static void push_level(const CondaPrefix *prefix, GStrv *env)
+{
+    const char *active = get_variable((const char *const *)*env, "CONDA_PREFIX");
+    unsigned level = active ? get_level((const char *const *)*env) : 0;
+    if (level && g_str_equal(active, prefix->path))
+        return;
+    g_autofree char *below = g_strdup_printf("CONDA_PREFIX_%u", level);
+    g_autofree char *stacked = g_strdup_printf("CONDA_STACKED_%u", level + 1);
+    g_autofree char *raised = g_strdup_printf("%u", level + 1);
+    if (level) {
+        set_variable(env, below, active);
+        set_variable(env, stacked, "true");
+    }
+    set_variable(env, "CONDA_PREFIX", prefix->path);
+    set_variable(env, "CONDA_SHLVL", raised);
+}
+
+void conda_prefix_select(const CondaPrefix *prefix, const Rootfs *rootfs, bool first, GStrv *env)
+{
+    place_on_path(prefix, first, env);
+    push_level(prefix, env);
+
+    g_autofree char *conda = g_build_filename(prefix->root, "bin/conda", NULL);
+    g_autofree char *python = g_build_filename(prefix->root, "bin/python", NULL);
+    bool has_conda = rootfs_exists(rootfs, conda);
+    bool is_base = has_conda || g_str_equal(prefix->path, CONDA_DEFAULT_PREFIX) ||
+                   g_strcmp0(g_environ_getenv(*env, "MAMBA_ROOT_PREFIX"), prefix->path) == 0;
+    const char *name = !g_str_equal(prefix->path, prefix->root) ? strrchr(prefix->path, '/') + 1
+                       : is_base                                ? "base"
+                                                                : prefix->path;
+    g_autofree char *prompt = g_strdup_printf("(%s) ", name);
+    set_variable(env, "CONDA_DEFAULT_ENV", name);
+    set_variable(env, "CONDA_PROMPT_MODIFIER", prompt);
+    if (has_conda) {
+        set_variable(env, "CONDA_EXE", conda);
+        set_variable(env, "CONDA_PYTHON_EXE", python);
+    }
+    /* An entrypoint would activate the base's environment that these name. */
     for (const char *const *variable = name_variables; *variable; variable++) {
-        if (config_get_env(config, *variable))
-            config_set_env(config, *variable, prefix->path);
+        const char *value = g_environ_getenv(*env, *variable);
+        if (value && !g_str_equal(value, name))
+            set_variable(env, *variable, prefix->path);
     }
 }

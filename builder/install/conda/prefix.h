@@ -16,7 +16,7 @@ typedef struct {
  * `env` holds a step's variables. `wanted` is a path or an environment's name; if it is NULL, the
  * first of these that exists is taken, and failing that a new CONDA_DEFAULT_PREFIX:
  *
- *   - $CONDA_PREFIX
+ *   - $CONDA_PREFIX, unless another environment was put ahead of it on PATH after activation
  *   - the environment named by $CONDA_DEFAULT_ENV, $CONDA_ENV or $ENV_NAME
  *   - the first environment on $PATH, else an installation in one of the usual places; but its
  *     "rapids" or "notebook" environment if it has one, since an entrypoint activates those
@@ -25,5 +25,12 @@ CondaPrefix *conda_prefix_find(const Rootfs *rootfs, const char *const *env, con
 void conda_prefix_free(CondaPrefix *prefix);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CondaPrefix, conda_prefix_free)
 
-/* Makes it the environment that the image activates. */
-void conda_prefix_activate(const CondaPrefix *prefix, json_t *config);
+bool conda_prefix_is_on_path(const CondaPrefix *prefix, const json_t *config);
+/* Whether the image's variables hold an activation of it, even under that of another. */
+bool conda_prefix_was_activated(const CondaPrefix *prefix, const json_t *config);
+
+/*
+ * Sets the variables by which conda knows its active environment, as `conda activate --stack` does.
+ * With `first` its programs go to the front of PATH. Else they stay where they are, or go last.
+ */
+void conda_prefix_select(const CondaPrefix *prefix, const Rootfs *rootfs, bool first, GStrv *env);

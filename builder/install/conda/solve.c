@@ -6,6 +6,7 @@
 #include "builder/install/conda/pins.h"
 #include "builder/install/conda/records.h"
 #include "builder/install/conda/spec.h"
+#include "builder/install/conda/stand_ins.h"
 #include "builder/install/conda/steer.h"
 #include "builder/install/pins.h"
 #include "builder/install/private.h"
@@ -17,6 +18,7 @@ typedef struct {
     json_t *kept;   /* records of the earlier pins */
     GStrv specs;
     CondaSteering steering;
+    CondaStandIns stand_ins;
 } Solve;
 
 static void solve_clear(Solve *solve)
@@ -24,6 +26,7 @@ static void solve_clear(Solve *solve)
     json_decref(solve->before);
     json_decref(solve->kept);
     g_strfreev(solve->specs);
+    conda_stand_ins_clear(&solve->stand_ins);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Solve, solve_clear)
 
@@ -98,6 +101,7 @@ static char *dup_constraints(const Solve *solve, const json_t *held)
     g_auto(GStrv) of_image = json_to_strv(json_object_get(session->settings, "pinned_packages"));
     if (!has_option(session, "--no-pin"))
         strv_extend(&pins, (const char *const *)of_image);
+    conda_stand_ins_add_constraints(&solve->stand_ins, solve->before, &pins);
     for (size_t i = 0; i < json_array_size(held); i++) {
         g_autofree char *pin = conda_package_dup_spec(json_array_get(held, i));
         strv_append(&pins, pin);
@@ -149,8 +153,17 @@ static json_t *ask_solver(const Solve *solve, const json_t *installed, const jso
 {
     const CondaSession *session = solve->session;
     g_autofree char *constraints = dup_constraints(solve, held);
-    g_autofree char *specs = g_strjoinv("\n", solve->specs);
-    if (!conda_session_set_scratch(session, installed, error) ||
+    /* Stand-ins are asked for too, or the solver would remove one that is in its way. */
+    g_auto(GStrv) wanted = g_strdupv(solve->specs);
+    g_auto(GStrv) standing = conda_records_dup_names(solve->stand_ins.records);
+    for (char **name = standing; *name; name++) {
+        if (!conda_specs_name((const char *const *)solve->specs, *name))
+            strv_append(&wanted, *name);
+    }
+    g_autofree char *specs = g_strjoinv("\n", wanted);
+    json_auto_t *posed = json_copy((json_t *)installed);
+    pins_merge(posed, solve->stand_ins.records);
+    if (!conda_session_set_scratch(session, posed, error) ||
         !conda_session_write(session, "scratch/conda-meta/pinned", constraints, error) ||
         !conda_session_write(session, "specs.txt", specs, error))
         return NULL;
@@ -166,7 +179,11 @@ static json_t *ask_solver(const Solve *solve, const json_t *installed, const jso
     MicromambaCall call = { (const char *const *)args, (const char *const *)session->search,
                             (const char *const *)env };
     json_auto_t *answer = micromamba_ask(session, &call, error);
-    return answer ? apply_actions(installed, json_object_get(answer, "actions")) : NULL;
+    if (!answer)
+        return NULL;
+    json_t *after = apply_actions(posed, json_object_get(answer, "actions"));
+    conda_stand_ins_withdraw(&solve->stand_ins, solve->before, after);
+    return after;
 }
 
 /* Lets go of the pins that the solver's complaint names, or of all if it names none. */
@@ -244,6 +261,26 @@ static json_t *find_solution(Solve *solve, GError **error)
         error_hint(&failure, "only CUDA builds that suit %s were considered", nodes);
     g_propagate_error(error, g_steal_pointer(&failure));
     return NULL;
+}
+
+/* Solves until the solution meets no neighbour that the solver has not been told of. */
+static json_t *find_solution_among_neighbours(Solve *solve, GError **error)
+{
+    const CondaSteering steering = solve->steering;
+    for (;;) {
+        g_autoptr(GError) failure = NULL;
+        solve->steering = steering;
+        json_auto_t *after = find_solution(solve, &failure);
+        if (after && (solve->stand_ins.any_python ||
+                      !conda_stand_ins_learn(&solve->stand_ins, solve->before, after)))
+            return g_steal_pointer(&after);
+        if (after ||
+            (error_is(failure, ERROR_NOT_FOUND) && conda_stand_ins_relax(&solve->stand_ins)))
+            continue;
+        conda_stand_ins_explain(&solve->stand_ins, &failure);
+        g_propagate_error(error, g_steal_pointer(&failure));
+        return NULL;
+    }
 }
 
 /* A CPU build among what the step asks for, or pulls in, that has not been tried yet. */
@@ -335,14 +372,15 @@ static bool solve_prepare(Solve *solve, const json_t *earlier, GError **error)
     return keep_earlier(solve, earlier, error);
 }
 
-json_t *conda_solve(CondaSession *session, const json_t *earlier, GError **error)
+json_t *conda_solve(CondaSession *session, const CondaNeighbours *neighbours, const json_t *earlier,
+                    GError **error)
 {
     if (json_array_size(session->input->urls))
         return conda_pin_urls(session, error);
-    g_auto(Solve) solve = { session };
+    g_auto(Solve) solve = { session, .stand_ins = conda_stand_ins_new(neighbours) };
     if (!solve_prepare(&solve, earlier, error))
         return NULL;
-    json_auto_t *after = find_solution(&solve, error);
+    json_auto_t *after = find_solution_among_neighbours(&solve, error);
     if (!after || !replace_cpu_builds(&solve, &after, error))
         return NULL;
     return conda_pin_changes(session, solve.before, after);

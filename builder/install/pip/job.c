@@ -184,6 +184,7 @@ void pip_job_free(PipJob *job)
     temp_dir_free(job->private_dir);
     g_free(job->dir);
     json_decref(job->present);
+    json_decref(job->versions);
     json_decref(job->identities);
     g_free(job->python_version);
     g_free(job->platform);

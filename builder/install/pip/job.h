@@ -27,6 +27,7 @@ typedef struct {
      */
     json_t *present;
     json_t *identities; /* as in PackageOrder, while the step installs */
+    json_t *versions;   /* likewise: name -> its line in PYTHON_PINS_FILE, or null for none */
     char *python_version;
     char *platform;  /* all else that decides which of a release's wheels is taken */
     char *prefix;    /* the environment's folder for data */

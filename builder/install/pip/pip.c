@@ -3,17 +3,20 @@
 #include "builder/install/bytecode.h"
 #include "builder/install/package_cache.h"
 #include "builder/install/pins.h"
+#include "builder/install/pip/conda_specs.h"
 #include "builder/install/pip/cuda.h"
 #include "builder/install/pip/index.h"
 #include "builder/install/pip/pins.h"
 #include "builder/install/pip/projects.h"
 #include "builder/install/pip/uv.h"
+#include "builder/install/python_site.h"
 #include "builder/store/disk.h"
 #include "support/embed.h"
 #include "support/progress.h"
 #include "support/text.h"
 
 EMBED_FILE(pip_finish_script, "builder/install/pip/data/pip_finish.py");
+EMBED_FILE(pip_overlaps_script, "builder/install/pip/data/pip_overlaps.py");
 
 static bool pip_describe(const InstallRequest *request, const InstallContext *context,
                          json_t *inputs, GError **error)
@@ -40,6 +43,8 @@ static bool pip_describe(const InstallRequest *request, const InstallContext *co
 static json_t *resolve(PipJob *job, GError **error)
 {
     json_auto_t *pins = pip_cuda_resolve(job, error);
+    if (!pins)
+        pip_explain_conda_specs(job, error);
     size_t i;
     json_t *pin;
     json_array_foreach (pins, i, pin) {
@@ -95,7 +100,7 @@ static GStrv list_torch_indexes(const PipJob *job, const json_t *pins)
     return g_new0(char *, 1);
 }
 
-static bool install_pins(PipJob *job, const json_t *pins, GError **error)
+static bool install_pins(PipJob *job, const json_t *pins, bool reinstall, GError **error)
 {
     g_autoptr(GString) requirements = g_string_new(NULL);
     size_t i;
@@ -111,7 +116,7 @@ static bool install_pins(PipJob *job, const json_t *pins, GError **error)
     UvCall call = {
         .arguments = STRINGS("install", "--requirements", pip_requirements_file, "--no-deps",
                              "--break-system-packages", "--link-mode=hardlink",
-                             "--no-compile-bytecode", job->asked->reinstall ? "--reinstall" : NULL),
+                             "--no-compile-bytecode", reinstall ? "--reinstall" : NULL),
         .requirements = requirements->str,
         .output = OUTPUT_PROGRESS,
     };
@@ -126,11 +131,15 @@ static bool install_pins(PipJob *job, const json_t *pins, GError **error)
     }
 }
 
-static bool finish(const PipJob *job, json_t *pins, json_t *discard, GError **error)
+/* Gives the answer of pip_finish.py. */
+static json_t *finish(const PipJob *job, const json_t *pins, json_t *discard, bool settled,
+                      GError **error)
 {
-    json_auto_t *order = json_pack("{s:O, s:O, s:s, s:b, s:i}", "pins", pins, "discard", discard,
-                                   "cache", job->cache_dir, "compile", !job->asked->no_compile,
-                                   "jobs", (int)MAX(job->context->jobs, 1));
+    json_auto_t *order =
+        json_pack("{s:O, s:O, s:s, s:b, s:i, s:b, s:O, s:O, s:s}", "pins", pins, "discard", discard,
+                  "cache", job->cache_dir, "compile", !job->asked->no_compile, "jobs",
+                  (int)MAX(job->context->jobs, 1), "settled", settled, "present", job->present,
+                  "versions", job->versions, "versions_file", PYTHON_PINS_FILE);
     /* The image's settings must not change the bytecode, which other images will reuse. */
     PipJob plain = *job;
     g_auto(GStrv) env = g_strdupv(job->env);
@@ -140,15 +149,21 @@ static bool finish(const PipJob *job, json_t *pins, json_t *discard, GError **er
     plain.env = env;
     if (!pip_job_write_json(job, "finish.json", order, error) ||
         !pip_job_write(job, "bytecode.py", bytecode_get_script(), error) ||
+        !pip_job_write(job, "pip_overlaps.py", pip_overlaps_script, error) ||
         !pip_job_write(job, "pip_finish.py", pip_finish_script, error))
-        return false;
-    json_auto_t *built =
-        pip_job_ask_python(&plain, STRINGS(PIP_DIR "/pip_finish.py", PIP_DIR), error);
-    /* What was built here depends on the image's compilers and libraries, and on the variables. */
-    g_auto(GStrv) names = json_to_strv(built);
-    for (char **name = names; *name; name++)
-        json_object_set(job->identities, *name, json_null());
-    return built != NULL;
+        return NULL;
+    return pip_job_ask_python(&plain, STRINGS(PIP_DIR "/pip_finish.py", PIP_DIR), error);
+}
+
+static bool reinstall_in_turn(PipJob *job, const json_t *pins, GStrv names, GError **error)
+{
+    for (; *names; names++) {
+        progress_note("%s shares files with another package, and keeps its own", *names);
+        json_auto_t *one = json_pack("[O]", pins_find(pins, *names));
+        if (!install_pins(job, one, true, error))
+            return false;
+    }
+    return true;
 }
 
 static bool install_packages(const Rootfs *below, const json_t *pins, void *data, GError **error)
@@ -158,9 +173,54 @@ static bool install_packages(const Rootfs *below, const json_t *pins, void *data
     json_auto_t *discard = json_pack("[o]", json_text(job->cache_dir));
     if (json_array_size(pins) &&
         (!disk_check_install(job->sandbox.store, pins_sum_sizes(pins), error) ||
-         !keep_sources(job, pins, discard, error) || !install_pins(job, pins, error)))
+         !keep_sources(job, pins, discard, error) ||
+         !install_pins(job, pins, job->asked->reinstall, error)))
         return false;
-    return finish(job, (json_t *)pins, discard, error);
+    json_auto_t *answer = finish(job, pins, discard, false, error);
+    g_auto(GStrv) winners = json_to_strv(json_object_get(answer, "reinstall"));
+    if (*winners) {
+        json_decref(answer);
+        answer = reinstall_in_turn(job, pins, winners, error)
+                     ? finish(job, pins, discard, true, error)
+                     : NULL;
+    }
+    /* What was built here depends on the image's compilers and libraries, and on the variables. */
+    g_auto(GStrv) built = json_to_strv(json_object_get(answer, "built"));
+    for (char **name = built; *name; name++)
+        json_object_set(job->identities, *name, json_null());
+    return answer != NULL;
+}
+
+static void add_asked_versions(const PipJob *job, const json_t *pins, const GPtrArray *list,
+                               json_t *versions)
+{
+    for (guint i = 0; i < list->len; i++) {
+        const Requirement *asked = list->pdata[i];
+        const char *version = !asked->name ? NULL
+                                           : pins_get_version(pins, asked->name)
+                                                 ?: pip_job_get_present_version(job, asked->name);
+        /* One whose marker does not apply here is not met. */
+        if (!version || !*asked->versions || !python_version_meets(version, asked->versions))
+            continue;
+        const char *more = json_get_text(versions, asked->name);
+        if (g_strcmp0(more, "@") != 0)
+            json_object_set_new(
+                versions, asked->name,
+                json_sprintf("%s%s%s", more ?: "", more ? "," : "", asked->versions));
+    }
+}
+
+static json_t *list_asked_versions(const PipJob *job, const json_t *pins)
+{
+    json_t *versions = json_object(), *pin;
+    size_t i;
+    json_array_foreach (pins, i, pin) {
+        bool direct = json_get_text(pin, "url") || json_get_text(pin, "path");
+        json_object_set_new(versions, json_get_text(pin, "name"), json_text(direct ? "@" : NULL));
+    }
+    add_asked_versions(job, pins, job->asked->wanted, versions);
+    add_asked_versions(job, pins, job->asked->constraints, versions);
+    return versions;
 }
 
 /* Not what comes from the context, nor what uv must first take the image's version out for. */
@@ -192,10 +252,13 @@ static bool pip_install(const InstallRequest *request, const InstallContext *con
     json_auto_t *pins = context->pins ? pins_select(context->pins, NULL) : resolve(job, error);
     if (!pins || (context->pins && !pip_projects_note_needs(job, pins, error)))
         return false;
+    if (!pip_check_conda_specs(job, pins, error))
+        return false;
     if (!json_array_size(pins))
         progress_note("the image has all of it already");
 
     job->identities = identify_packages(job, pins);
+    job->versions = list_asked_versions(job, pins);
     PackageOrder order = {
         .origin = ORIGIN_PIP,
         .pins = pins,

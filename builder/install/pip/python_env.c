@@ -5,21 +5,16 @@
 #include "builder/cuda/version.h"
 #include "builder/install/conda/prefix.h"
 #include "builder/install/pins.h"
+#include "builder/install/python_site.h"
 #include "image/config.h"
 #include "support/progress.h"
 #include "support/text.h"
 
 #define SOLVING_PREFIX "/opt/cukiln-solving"
 
-static char *find_python_on(const Rootfs *rootfs, const char *search_path)
-{
-    return rootfs_find_program(rootfs, search_path, "python3")
-               ?: rootfs_find_program(rootfs, search_path, "python");
-}
-
 static char *find_program(const Rootfs *rootfs, const char *const *env)
 {
-    g_autofree char *on_path = find_python_on(rootfs, g_environ_getenv((GStrv)env, "PATH"));
+    g_autofree char *on_path = python_find_on_path(rootfs, g_environ_getenv((GStrv)env, "PATH"));
     g_autofree char *marker = on_path ? g_canonicalize_filename("../../pyvenv.cfg", on_path) : NULL;
     if (marker && rootfs_exists(rootfs, marker))
         return g_steal_pointer(&on_path);
@@ -164,33 +159,6 @@ bool python_env_check_version(const InstallContext *context, const char *program
                       context->python);
 }
 
-/* Most conda packages of Python code have the name that an index gives them. */
-static const char *get_index_name(const char *conda_name)
-{
-    static const char *const renamed[][2] = {
-        { "dask-core", "dask" },
-        { "matplotlib-base", "matplotlib" },
-        { "msgpack-python", "msgpack" },
-        { "py-opencv", "opencv-python" },
-        { "py-xgboost", "xgboost" },
-        { "pyarrow-core", "pyarrow" },
-        { "pytables", "tables" },
-        { "python-graphviz", "graphviz" },
-        { "python-tzdata", "tzdata" },
-        { "python-xxhash", "xxhash" },
-        { "pytorch", "torch" },
-        { "seaborn-base", "seaborn" },
-        { "brotli-python", "brotli" },
-        { "python-fastjsonschema", "fastjsonschema" },
-        { "tensorflow-base", "tensorflow" },
-    };
-    for (size_t i = 0; i < G_N_ELEMENTS(renamed); i++) {
-        if (g_str_equal(conda_name, renamed[i][0]))
-            return renamed[i][1];
-    }
-    return conda_name;
-}
-
 json_t *python_env_list_planned(const PythonEnv *python, const InstallContext *context)
 {
     json_t *planned = json_object(), *pin;
@@ -198,9 +166,10 @@ json_t *python_env_list_planned(const PythonEnv *python, const InstallContext *c
     json_array_foreach (get_conda_plan(python, context), i, pin) {
         const char *name = json_get_text(pin, "name"), *build = json_get_text(pin, "build");
         bool removed = json_is_true(json_object_get(pin, "removed"));
+        g_autofree char *indexed = python_dup_index_name(name);
         /* Only Python code has "py" in its build string: py312h7900ff3_0, pyhd8ed1ab_0. */
         if (removed || (build && strstr(build, "py") && !g_str_equal(name, "python")))
-            json_object_set_new(planned, get_index_name(name),
+            json_object_set_new(planned, indexed,
                                 json_text(removed ? "" : json_get_text(pin, "version")));
     }
     json_array_foreach (json_object_get(context->planned, "pip"), i, pin)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "builder/install/pins.h"
+#include "builder/install/pip/conda_specs.h"
 #include "builder/install/pip/pins.h"
 #include "builder/install/pip/uv.h"
 #include "builder/install/private.h"
@@ -22,6 +23,11 @@ static bool write_constraints(const PipJob *job, const PipSteering *steering, GE
     /* uv would open every failure's message with a warning that the file is empty. */
     g_string_append(file, "pip>=0\n");
     write_list(file, job->asked->constraints);
+    json_auto_t *conda_specs = pip_read_conda_specs(job);
+    const char *name;
+    json_t *versions;
+    json_object_foreach (conda_specs, name, versions)
+        g_string_append_printf(file, "%s%s\n", name, json_string_value(versions));
     g_autofree char *expanded = private_expand(&job->sandbox, file->str, error);
     return expanded && pip_job_write(job, "constraints.txt", expanded, error);
 }

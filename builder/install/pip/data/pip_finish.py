@@ -1,7 +1,8 @@
 """Finishes the packages that uv has just installed. Runs on Python 3.6 and later.
 
 Usage: pip_finish.py FOLDER, where FOLDER/finish.json says what to do. It prints, as JSON,
-the names of the packages that uv had to build.
+under "built" the names of the packages that uv had to build. If wheels overlap, and that has not
+been settled, it does nothing but list under "reinstall" those that must be written again.
 """
 
 import csv
@@ -14,9 +15,10 @@ import sys
 from base64 import urlsafe_b64encode
 from hashlib import sha256
 from importlib.util import cache_from_source
-from typing import Any, Dict, List
+from typing import Any, Dict, List, Optional
 
 from bytecode import compile_packages
+from pip_overlaps import list_winners, retire_conda_packages
 
 
 class Package:
@@ -86,16 +88,33 @@ def list_built(cache: str) -> List[str]:
     return [re.sub(r"[_.]+", "-", name).lower() for name in names]
 
 
+def note_versions(name: str, asked: Dict[str, Optional[str]]) -> None:
+    """Keeps the file that builder/install/python_site.h describes."""
+    home = next((path for path in sys.path if path.endswith("-packages")), "")
+    path, versions = f"{home}/{name}", {}
+    if os.path.exists(path):
+        with open(path, encoding="utf-8") as file:
+            versions = dict(line.rstrip("\n").partition(" ")[::2] for line in file)
+    merged = {name: text for name, text in {**versions, **asked}.items() if text}
+    if merged != versions and not home.startswith("/usr/lib") and os.access(home, os.W_OK):
+        with open(path, "w", encoding="utf-8") as file:
+            file.writelines(f"{name} {text}\n" for name, text in sorted(merged.items()))
+
+
 def main(folder: str) -> None:
     with open(folder + "/finish.json", encoding="utf-8") as file:
         order = json.load(file)
+    packages = find_packages(order["pins"])
+    winners = list_winners({package.pin["name"]: package.record for package in packages})
+    if winners and not order["settled"]:
+        print(json.dumps({"reinstall": winners}))
+        return
     built = list_built(order["cache"])
     for path in [*order["discard"], sys.prefix + "/.lock"]:
         if os.path.isdir(path):
             shutil.rmtree(path)
         elif os.path.exists(path):
             os.remove(path)
-    packages = find_packages(order["pins"])
     if order["compile"]:
         sources = [[f"{package.site}/{path}" for path in package.sources] for package in packages]
         compile_packages(sources, order["jobs"])
@@ -103,7 +122,16 @@ def main(folder: str) -> None:
         package.remove("uv_cache.json")  # holds the time of a build
         package.conceal_origin()
         package.write_record()
-    print(json.dumps(built))
+    replaced = {package.pin["name"] for package in packages} & set(order["present"])
+    if replaced:
+        written = {
+            os.path.normpath(f"{os.path.realpath(package.site)}/{path}")
+            for package in packages
+            for path in package.record
+        }
+        retire_conda_packages(replaced, written)
+    note_versions(order["versions_file"], order["versions"])
+    print(json.dumps({"built": built}))
 
 
 main(sys.argv[1])

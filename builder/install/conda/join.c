@@ -1,0 +1,201 @@
+#include "builder/install/conda/join.h"
+
+#include <string.h>
+
+#include "builder/install/conda/files.h"
+#include "builder/install/pins.h"
+#include "support/root.h"
+#include "support/text.h"
+
+#define RELOCK_HINT "if the lock file chose it, run 'cukiln lock --update'"
+
+/* Only Python code has "py" in its build string: py312h7900ff3_0, pyhd8ed1ab_0. */
+static bool brings_python_code(const json_t *pins)
+{
+    size_t i;
+    json_t *pin;
+    json_array_foreach (pins, i, pin) {
+        if (strstr(json_get_text(pin, "build") ?: "", "py"))
+            return true;
+    }
+    return pins_find(pins, "python");
+}
+
+/* A step that only adds programs to an environment at the back of PATH leaves it there. */
+static bool takes_over(const CondaSession *session, const json_t *pins)
+{
+    return session->request->prefix || *session->input->pip || brings_python_code(pins);
+}
+
+static void append_examples(GString *text, const CondaNeighbours *neighbours)
+{
+    g_autoptr(GPtrArray) names = text_array_new();
+    g_autoptr(GList) all = g_hash_table_get_values(neighbours->packages);
+    for (const GList *item = all; item; item = item->next) {
+        const Neighbour *neighbour = item->data;
+        if (neighbour->foreign && !neighbour_is_tool(neighbour))
+            text_array_add_once(names, neighbour->package->name);
+    }
+    text_array_sort(names);
+    for (guint i = 0; i < MIN(names->len, 3); i++)
+        g_string_append_printf(text, "%s%s", i ? ", " : " (", (char *)names->pdata[i]);
+    if (names->len > 3)
+        g_string_append_printf(text, " and %u more", names->len - 3);
+    g_string_append(text, names->len ? ")" : "");
+}
+
+bool conda_join_check(const CondaSession *session, const CondaNeighbours *neighbours,
+                      const json_t *pins, GError **error)
+{
+    g_autofree char *site = conda_find_site(session);
+    const char *version = pins_get_version(pins, "python");
+    if (!version && site && takes_over(session, pins))
+        version = g_strrstr(site, "/python") + strlen("/python");
+    Version coming = version_cut(version_scan(version), 2);
+    if (!coming.count || !neighbours->python.count ||
+        version_has_prefix(coming, neighbours->python))
+        return true;
+
+    const VersionText needed = version_format(neighbours->python);
+    g_autoptr(GString) lost = g_string_new("the packages ");
+    if (neighbours->joins)
+        g_string_append_printf(lost, "of %s", neighbours->hidden);
+    else
+        g_string_append_printf(lost, "that pip put in %s", session->prefix->path);
+    append_examples(lost, neighbours);
+    error_set(error, ERROR_USAGE,
+              "the step puts Python %s first on PATH, which cannot use %s: they are for Python %s",
+              version_format(coming).text, lost->str, needed.text);
+    return error_hint(error,
+                      "ask for python=%s, or start from a base with Python %s; " RELOCK_HINT
+                      ". To do without those packages, give the step 'python=%s', a new 'prefix' "
+                      "and 'env: {PATH: \"PREFIX/bin:$PATH\"}'",
+                      needed.text, version_format(coming).text, version_format(coming).text);
+}
+
+static bool check_replacement(const Neighbour *old, const Package *new, GError **error)
+{
+    Version was = version_scan(old->package->version), is = version_scan(new->version);
+    const char *broken = old->held && version_compare(was, is) != 0 ? "" : NULL;
+    for (char **versions = old->pinned; versions && *versions; versions++)
+        broken = python_version_meets(new->version, *versions) ? broken : *versions;
+    if (!broken)
+        return true;
+    error_set(error, ERROR_USAGE, "conda's %s %s would take the place of %s, which %s%s%s",
+              new->name, new->version, old->package->version,
+              *broken ? "a pip step pinned as " : "pip installed", *broken ? new->name : "",
+              broken);
+    return error_hint(error, "ask both installers for the same version; " RELOCK_HINT);
+}
+
+static void list_leftovers(const CondaSession *session, const Package *old, GHashTable *owners,
+                           json_t *leftovers)
+{
+    g_autoptr(GPtrArray) files = python_site_list_files(session->context->sandbox.rootfs, old);
+    for (guint i = 0; i < files->len; i++) {
+        if (!g_hash_table_contains(owners, files->pdata[i]))
+            json_array_append_new(leftovers, json_sprintf("/%s", (char *)files->pdata[i]));
+    }
+}
+
+/* By the names in the packages' own metadata, which conda's names only suggest. */
+static bool settle_replaced(const CondaSession *session, const CondaNeighbours *neighbours,
+                            const json_t *pins, const char *site, GError **error)
+{
+    g_autoptr(GPtrArray) records = conda_list_packages(session);
+    g_autoptr(GHashTable) owners = package_owners_new(records);
+    g_autoptr(GPtrArray) present = python_site_list(session->rootfs, site);
+    json_auto_t *leftovers = json_array();
+    for (guint i = 0; i < present->len; i++) {
+        const Package *new = present->pdata[i];
+        const Package *owner = g_hash_table_lookup(owners, new->metadata);
+        const Neighbour *old = g_hash_table_lookup(neighbours->packages, new->name);
+        if (!old || !owner || !pins_find(pins, owner->name))
+            continue;
+        if (!check_replacement(old, new, error))
+            return false;
+        if (old->foreign)
+            progress_note("conda's %s %s takes the place of %s", new->name, new->version,
+                          old->package->version);
+        if (old->foreign && old->inside)
+            list_leftovers(session, old->package, owners, leftovers);
+    }
+    return conda_files_remove(session, leftovers, error);
+}
+
+/* torchrun, say, must start the Python that has the packages of both. */
+static bool copy_command(const CondaSession *session, const char *path, GError **error)
+{
+    g_autofree char *folder = root_dup_parent(path);
+    g_autofree char *copy =
+        g_build_filename(session->prefix->path, "bin", root_get_leaf(path), NULL);
+    if (!g_str_has_suffix(folder, "/bin") || strstr(folder, "-packages/") ||
+        rootfs_exists(session->rootfs, copy))
+        return true;
+    g_autofree char *script = rootfs_read_text(session->rootfs, path, NULL);
+    g_autoptr(GRegex) interpreter = g_regex_new("^#!\\s*/\\S*/python[\\d.]*", G_REGEX_RAW, 0, NULL);
+    if (!script || !g_regex_match(interpreter, script, 0, NULL))
+        return true;
+    g_autofree char *line = g_strdup_printf("#!%s/bin/python", session->prefix->path);
+    g_autofree char *text = g_regex_replace_literal(interpreter, script, -1, 0, line, 0, NULL);
+    return conda_files_write(session, copy, text, 0755, error);
+}
+
+static bool copy_commands(const CondaSession *session, const CondaNeighbours *neighbours,
+                          GError **error)
+{
+    g_autoptr(GList) all = g_hash_table_get_values(neighbours->packages);
+    g_autoptr(GPtrArray) files = text_array_new();
+    for (const GList *item = all; item; item = item->next) {
+        const Neighbour *neighbour = item->data;
+        g_autoptr(GPtrArray) own =
+            neighbour->inside ? NULL : python_site_list_files(session->rootfs, neighbour->package);
+        for (guint i = 0; own && i < own->len; i++) {
+            if (strstr(own->pdata[i], "/bin/"))
+                g_ptr_array_add(files, g_strdup(own->pdata[i]));
+        }
+    }
+    text_array_sort(files);
+    for (guint i = 0; i < files->len; i++) {
+        if (!copy_command(session, files->pdata[i], error))
+            return false;
+    }
+    return true;
+}
+
+/* A plain list of folders would pass over their own .pth files, and so editable projects. */
+static bool write_join_file(const CondaSession *session, const CondaNeighbours *neighbours,
+                            const char *site, GError **error)
+{
+    g_autofree char *path = g_build_filename(site, CONDA_JOIN_FILE, NULL);
+    g_autofree char *old = rootfs_read_text(session->rootfs, path, NULL);
+    g_autoptr(GString) text = g_string_new(NULL);
+    g_string_printf(text, "# %s\n", neighbours->hidden);
+    for (char **folder = neighbours->site.folders; *folder; folder++) {
+        g_autofree char *real = rootfs_resolve(session->rootfs, *folder, NULL);
+        json_auto_t *string = json_text(*folder);
+        g_autofree char *literal = json_dumps(string, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
+        if (g_strcmp0(real, site) != 0)
+            g_string_append_printf(text, "import site; site.addsitedir(%s)\n", literal);
+    }
+    if (g_strcmp0(old, text->str) == 0)
+        return true;
+    progress_note("%s/bin/python also has the packages of %s", session->prefix->path,
+                  neighbours->hidden);
+    return conda_files_write(session, path, text->str, 0644, error);
+}
+
+bool conda_join(const CondaSession *session, const CondaNeighbours *neighbours, const json_t *pins,
+                bool *first, GError **error)
+{
+    g_autofree char *site = conda_find_site(session);
+    bool listed = conda_prefix_is_on_path(session->prefix, session->context->config);
+    bool hides = site && neighbours->hidden && takes_over(session, pins);
+    *first = hides || session->request->prefix || (!listed && !(site && neighbours->joins));
+    if (site && g_hash_table_size(neighbours->packages) &&
+        !settle_replaced(session, neighbours, pins, site, error))
+        return false;
+    return !hides || !neighbours->joins ||
+           (write_join_file(session, neighbours, site, error) &&
+            copy_commands(session, neighbours, error));
+}

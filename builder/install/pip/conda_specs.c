@@ -1,0 +1,121 @@
+#include "builder/install/pip/conda_specs.h"
+
+#include <string.h>
+
+#include "builder/install/conda/spec.h"
+#include "builder/install/pins.h"
+#include "builder/install/python_site.h"
+#include "support/text.h"
+
+#define SPECS_HEADING "# update specs: "
+
+/* "=1.2", " 1.2.*" and "=1.2=py_0" name a series. NULL if pip has no way to say it. */
+static char *translate_versions(const char *versions)
+{
+    g_autoptr(GRegex) series =
+        g_regex_new("^=?\\s*(\\d+(?:\\.\\d+)*)(?:\\.?\\*)?(?:[=\\s]\\S+)?$", G_REGEX_RAW, 0, NULL);
+    g_autoptr(GRegex) range = g_regex_new(
+        "^((?:(?:[<>~]=|[<>])\\s*\\d+(?:\\.\\d+)*(?:(?:a|b|rc)\\d+)?|[=!]=\\s*\\d+(?:\\.\\d+)*"
+        "(?:\\.\\*)?)(?:\\s*,\\s*(?1))?)(?:[=\\s]\\S+)?$",
+        G_REGEX_RAW, 0, NULL);
+    if (g_regex_match(series, versions, 0, NULL))
+        return g_regex_replace(series, versions, -1, 0, "==\\1.*", 0, NULL);
+    return g_regex_match(range, versions, 0, NULL)
+               ? g_regex_replace(range, versions, -1, 0, "\\1", 0, NULL)
+               : NULL;
+}
+
+/* A later spec for a package takes the place of an earlier one. */
+static void add_spec(const PipJob *job, const char *spec, json_t *specs)
+{
+    g_autofree char *name = conda_spec_dup_name(spec);
+    g_autofree char *indexed = python_dup_index_name(name);
+    const char *separator = g_strrstr(spec, "::");
+    g_autofree char *rest = g_strstrip(g_strdup((separator ? separator + 2 : spec) + strlen(name)));
+    const char *present = pip_job_get_present_version(job, indexed);
+    json_object_del(specs, indexed);
+    if (!present || !g_regex_match_simple("^[\\s=<>!~]*\\d|version\\s*=", rest, 0, 0))
+        return;
+    g_autofree char *versions =
+        translate_versions(rest)
+            ?: g_strdup_printf("==%s.*", version_format(version_scan(present)).text);
+    /* If not, conda's package is something else of that name, or was replaced already. */
+    if (python_version_meets(present, versions))
+        json_object_set_new(specs, indexed, json_text(versions));
+}
+
+static void add_history(const PipJob *job, const char *text, json_t *specs)
+{
+    g_auto(GStrv) lines = text_split_lines(text);
+    bool ours = false;
+    for (char **line = lines; *line; line++) {
+        if (g_str_has_prefix(*line, "# cmd: ") || g_str_has_prefix(*line, "==>"))
+            ours = g_str_equal(*line, "# cmd: cukiln");
+        if (!ours || !g_str_has_prefix(*line, SPECS_HEADING))
+            continue;
+        const char *list = *line + strlen(SPECS_HEADING);
+        json_auto_t *parsed = json_parse(list, strlen(list), NULL);
+        g_auto(GStrv) asked = json_to_strv(parsed);
+        for (char **spec = asked; *spec; spec++)
+            add_spec(job, *spec, specs);
+    }
+}
+
+json_t *pip_read_conda_specs(const PipJob *job)
+{
+    json_t *specs = json_object(), *pin;
+    g_autoptr(Rootfs) rootfs = rootfs_extend(job->sandbox.rootfs, job->sandbox.draft);
+    g_autofree char *history_path = g_build_filename(job->prefix, "conda-meta/history", NULL);
+    g_autofree char *history = rootfs_read_text(rootfs, history_path, NULL);
+    add_history(job, history ?: "", specs);
+    size_t i;
+    json_array_foreach (json_object_get(job->context->planned, "conda"), i, pin) {
+        if (json_get_text(pin, "spec"))
+            add_spec(job, json_get_text(pin, "spec"), specs);
+    }
+    g_autofree char *pinned_path = g_build_filename(job->prefix, "conda-meta/pinned", NULL);
+    g_autofree char *pinned = rootfs_read_text(rootfs, pinned_path, NULL);
+    g_auto(GStrv) lines = text_split_lines(pinned ?: "");
+    for (char **line = lines; *line; line++) {
+        g_autofree char *name = conda_spec_dup_name(g_strstrip(*line));
+        g_autofree char *indexed = python_dup_index_name(name);
+        /* The base's pins give way to a step that chooses that package's version. */
+        const Requirement *wanted = requirements_find(job->asked->wanted, indexed);
+        if (!wanted || !(*wanted->versions || wanted->url || wanted->path || job->asked->upgrade))
+            add_spec(job, *line, specs);
+    }
+    return specs;
+}
+
+void pip_explain_conda_specs(const PipJob *job, GError **error)
+{
+    json_auto_t *specs = pip_read_conda_specs(job);
+    const char *name;
+    json_t *versions;
+    json_object_foreach (specs, name, versions) {
+        if (error && error_is(*error, ERROR_NOT_FOUND) && strstr((*error)->message, name))
+            error_hint(error, "conda has %s%s pinned; change that in a conda step before this one",
+                       name, json_string_value(versions));
+    }
+}
+
+bool pip_check_conda_specs(const PipJob *job, const json_t *pins, GError **error)
+{
+    json_auto_t *specs = pip_read_conda_specs(job);
+    const char *name;
+    json_t *versions;
+    json_object_foreach (specs, name, versions) {
+        const char *version = pins_get_version(pins, name);
+        if (!version_scan(version).count ||
+            python_version_meets(version, json_string_value(versions)))
+            continue;
+        error_set(error, ERROR_USAGE,
+                  "%s %s would take the place of conda's, which is pinned as %s%s", name, version,
+                  name, json_string_value(versions));
+        return error_hint(error,
+                          "add '%s%s' to this step and run 'cukiln lock', or change the "
+                          "conda step",
+                          name, json_string_value(versions));
+    }
+    return true;
+}

@@ -1,0 +1,16 @@
+/* The versions that conda steps asked for, which a pip step must keep to. */
+#pragma once
+
+#include "builder/install/pip/job.h"
+
+/*
+ * Name -> versions as pip writes them, for packages that are present. They come from planned pins,
+ * conda-meta/pinned, and the entries that cukiln made in conda-meta/history. The other entries do
+ * not count, since installers of conda list every package there at its exact version.
+ */
+json_t *pip_read_conda_specs(const PipJob *job);
+
+/* If a failure to resolve names one of those packages, says where its version came from. */
+void pip_explain_conda_specs(const PipJob *job, GError **error);
+/* Fails if a pin, as from a lock file, goes against them. */
+bool pip_check_conda_specs(const PipJob *job, const json_t *pins, GError **error);
