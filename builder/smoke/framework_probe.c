@@ -5,14 +5,14 @@
 #include "builder/smoke/probe_output.h"
 #include "support/text.h"
 
-static json_t *run_script(const FrameworkProbe *probe, const Rig *rig, bool computing,
-                          Outcome *outcome, GError **error)
+static json_t *run_script(const FrameworkProbe *probe, const Rig *rig, const char *folder,
+                          bool computing, Outcome *outcome, GError **error)
 {
     g_autofree char *script = rig_dup_file_path(
         rig, g_str_has_prefix(probe->name, "r-") ? PROBE_R_SCRIPT : PROBE_PYTHON_SCRIPT);
     Command command = rig->command;
     command.argv =
-        STRINGS(probe->interpreter, script, probe->name, computing ? "compute" : "import");
+        STRINGS(probe->interpreter, script, probe->name, computing ? "compute" : "import", folder);
     command.offline = !computing;
     return rig_collect(rig, command, outcome, error);
 }
@@ -21,6 +21,7 @@ static void judge(const FrameworkProbe *probe, const json_t *output, const Outco
                   ProbeResult *result)
 {
     probe_output_judge(output, outcome, result);
+    result->unfound = probe_output_get(output, "unfound") != NULL;
     if (result->status != TRIAL_PASSED || g_strcmp0(probe_output_get(output, "build"), "cpu") != 0)
         return;
     probe_result_set(result, probe->needs_cuda ? TRIAL_FAILED : TRIAL_WARNED,
@@ -43,7 +44,7 @@ bool framework_probe_import(const FrameworkProbe *probe, const Rig *rig, ProbeRe
                             GError **error)
 {
     g_auto(Outcome) outcome = { 0 };
-    json_auto_t *output = run_script(probe, rig, false, &outcome, error);
+    json_auto_t *output = run_script(probe, rig, result->path, false, &outcome, error);
     if (!output)
         return false;
     judge(probe, output, &outcome, result);
@@ -59,7 +60,7 @@ bool framework_probe_compute(const FrameworkProbe *probe, const Rig *rig, ProbeR
                              GError **error)
 {
     g_auto(Outcome) outcome = { 0 };
-    json_auto_t *output = run_script(probe, rig, true, &outcome, error);
+    json_auto_t *output = run_script(probe, rig, result->path, true, &outcome, error);
     if (output)
         judge(probe, output, &outcome, result);
     return output != NULL;

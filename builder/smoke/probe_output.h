@@ -8,6 +8,7 @@
  *     device          a GPU, once it has given the right result; may repeat
  *     build           "cpu", if a framework was built without CUDA
  *     skip            why a framework cannot be tried
+ *     unfound         the framework's folder, if this interpreter does not import from there
  *     watch           a file or folder on which an import depended; may repeat
  *     problem, code   what went wrong, and CUDA's number for it
  *     done            what was verified, after a success

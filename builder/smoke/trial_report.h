@@ -28,6 +28,7 @@ typedef struct {
     char *driver;  /* the libcuda that was loaded */
     GStrv devices; /* the GPUs that gave the right result */
     bool cached;
+    bool unfound; /* skipped, because the interpreter does not import the framework at `path` */
 } ProbeResult;
 
 ProbeResult *probe_result_new(const char *kind, const char *name, const char *path);

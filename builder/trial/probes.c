@@ -1,6 +1,8 @@
 #include "builder/trial/probes.h"
 
 #include "builder/cuda/target.h"
+#include "builder/install/python_site.h"
+#include "image/config.h"
 #include "support/text.h"
 
 bool trial_skip(TrialReport *report, const char *reason)
@@ -46,6 +48,41 @@ static bool unpack_rig(const Trial *trial, Rig *rig, GError **error)
     return (rig->sandbox.rootfs = evaluation_get_rootfs(trial->evaluation, error));
 }
 
+static bool run_probe(const Trial *trial, Rig *rig, const FrameworkProbe *probe,
+                      ProbeResult *result, GError **error)
+{
+    if (!trial->evaluation)
+        return framework_probe_compute(probe, rig, result, error);
+    if (!trial->evaluation->no_cache && framework_probe_recall(probe, rig, result))
+        return true;
+    return unpack_rig(trial, rig, error) && framework_probe_import(probe, rig, result, error);
+}
+
+/* With the Python on PATH, and then with the folder's own, which an entrypoint may choose. */
+static bool run_python_probe(const Trial *trial, Rig *rig, FrameworkProbe probe,
+                             ProbeResult *result, GError **error)
+{
+    const char *own = probe.interpreter;
+    g_autofree char *on_path =
+        python_find_on_path(trial->rootfs, config_get_env(trial->config, "PATH"));
+    probe.interpreter = on_path ?: own;
+    if (!run_probe(trial, rig, &probe, result, error))
+        return false;
+    if (!result->unfound || !on_path || g_str_equal(on_path, own))
+        return true;
+
+    probe.interpreter = own;
+    g_clear_pointer(&result->devices, g_strfreev);
+    if (!run_probe(trial, rig, &probe, result, error))
+        return false;
+    if (result->status == TRIAL_PASSED) {
+        probe_result_set(result, TRIAL_WARNED, "%s, the Python on PATH, does not find it; %s does",
+                         on_path, own);
+        text_assign(&result->hint, "put its environment first on PATH, unless an entrypoint does");
+    }
+    return true;
+}
+
 static bool try_framework(const Trial *trial, Rig *rig, const Framework *framework, bool needs_cuda,
                           ProbeResult *result, GError **error)
 {
@@ -61,10 +98,10 @@ static bool try_framework(const Trial *trial, Rig *rig, const Framework *framewo
         probe_result_set(result, TRIAL_SKIPPED, "the image has no interpreter for it");
     else if (waived && framework->flavour == FRAMEWORK_INCOMPLETE)
         probe_result_set(result, TRIAL_SKIPPED, "it lacks its native libraries, which is waived");
-    else if (!trial->evaluation)
-        return framework_probe_compute(&probe, rig, result, error);
-    else if (trial->evaluation->no_cache || !framework_probe_recall(&probe, rig, result))
-        return unpack_rig(trial, rig, error) && framework_probe_import(&probe, rig, result, error);
+    else if (framework->kind == FRAMEWORK_R_TORCH)
+        return run_probe(trial, rig, &probe, result, error);
+    else
+        return run_python_probe(trial, rig, probe, result, error);
     return true;
 }
 

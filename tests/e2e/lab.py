@@ -8,6 +8,8 @@ from channel import Channel, FileServer
 class Lab:
     """Builds and locks on `base`, with a loopback mirror of the channel called conda-forge."""
 
+    tag = "lab"
+
     def __init__(self, cukiln, base, **server_options):
         self.cukiln = cukiln
         self.base = base
@@ -30,7 +32,7 @@ class Lab:
         self.cukiln.write("cukiln.yaml", json.dumps(recipe, indent=1))
 
     def build(self, *flags, **options):
-        flags = ["--json", "--no-check", "--smoke", "off", "-t", "lab", *flags]
+        flags = ["--json", "--no-check", "--smoke", "off", "-t", self.tag, *flags]
         result = self.cukiln("build", *flags, **options)
         return {**json.loads(result.stdout), "log": result.stderr}
 
@@ -45,7 +47,7 @@ class Lab:
         return {pin["name"]: pin for step in steps for pin in step["packages"]}
 
     def shell(self, script):
-        return self.cukiln.shell("lab", script)
+        return self.cukiln.shell(self.tag, script)
 
     def installed(self, prefix="/opt/conda"):
         """NAME-VERSION-BUILD of each package in the last build."""

@@ -1,4 +1,4 @@
-"""Tries a framework inside an image: frameworks.py NAME import|compute.
+"""Tries a framework inside an image: frameworks.py NAME import|compute [FOLDER].
 
 Reports as builder/smoke/probe_output.h describes. Runs on Python 3.6 and later. An import is on
 the critical path of every build, so this loads little of its own.
@@ -232,9 +232,16 @@ def compute(framework: Framework) -> None:
     report("done", f"{framework.work} gave the right results")
 
 
-def try_framework(name: str, computing: bool) -> None:
-    if not importlib.util.find_spec(name):
+def finds_folder(folder: str) -> bool:
+    spec = importlib.util.find_spec(os.path.basename(folder))
+    places = spec.submodule_search_locations if spec else None
+    return os.path.realpath(folder) in map(os.path.realpath, places or [])
+
+
+def try_framework(name: str, computing: bool, folder: str) -> None:
+    if not importlib.util.find_spec(name) or (folder and not finds_folder(folder)):
         report("skip", f"{sys.executable} does not have it on its path")
+        report("unfound", folder)
         return
     try:
         framework = FRAMEWORKS[name](importlib.import_module(name))
@@ -252,12 +259,12 @@ def try_framework(name: str, computing: bool) -> None:
         report("done", "it imports, and is a CUDA build")
 
 
-def main(name: str, mode: str) -> int:
+def main(name: str, mode: str, folder: str = "") -> int:
     sys.dont_write_bytecode = True
-    sys.path = [folder for folder in sys.path if folder != os.path.dirname(__file__)]
+    sys.path = [path for path in sys.path if path != os.path.dirname(__file__)]
     prepare_environment(mode == "compute")
     try:
-        try_framework(name, mode == "compute")
+        try_framework(name, mode == "compute", folder)
     except Problem as problem:
         report("problem", problem)
         return 1
