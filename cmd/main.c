@@ -10,7 +10,7 @@
 #include "support/self.h"
 #include "support/text.h"
 
-#define VERSION "0.1.0"
+#define VERSION "0.2.0"
 
 static const Subcommand commands[] = {
     { "init", "[DIR]", "Write a first recipe from this host's GPU and the files at hand",

@@ -6,7 +6,7 @@ DIST ?= $(BUILD)
 
 VERSION := $(shell sed -n 's/^.define VERSION "\(.*\)"/\1/p' cmd/main.c)
 TARBALL := cukiln-$(VERSION)-linux-$(shell uname -m)
-DOCUMENTS := README.md LICENSE $(wildcard docs/*.md docs/*/*.md recipes/*.* recipes/*/*)
+DOCUMENTS := README.md CHANGELOG.md LICENSE $(wildcard docs/*.md docs/*/*.md recipes/*.* recipes/*/*)
 # Not every shell expands the ~ of PREFIX=~/.local.
 TO = "$(DESTDIR)$(patsubst ~/%,$(HOME)/%,$(PREFIX))"
 

@@ -5,7 +5,8 @@ import re
 from harness import PROJECT
 from test_help import COMMANDS, flags_in, help_of
 
-PAGES = [PROJECT / "README.md", PROJECT / "recipes/README.md", *PROJECT.glob("docs/**/*.md")]
+PAGES = [PROJECT / name for name in ("README.md", "CHANGELOG.md", "recipes/README.md")]
+PAGES += PROJECT.glob("docs/**/*.md")
 
 
 def prose_of(page):
