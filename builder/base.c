@@ -1,10 +1,10 @@
 #include "builder/base.h"
 
-#include "builder/annotations.h"
 #include "builder/bootstrap.h"
+#include "builder/publish/annotations.h"
+#include "builder/pull/locate.h"
+#include "builder/pull/resolve.h"
 #include "builder/recipe/schedule.h"
-#include "builder/site/locate.h"
-#include "builder/site/resolve.h"
 #include "image/config.h"
 
 typedef struct {

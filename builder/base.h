@@ -1,7 +1,7 @@
 /* Starts a stage from whatever its recipe names as the base, unless that is another stage. */
 #pragma once
 
-#include "builder/steps/evaluate.h"
+#include "builder/steps/step.h"
 
 /*
  * `pinning` is the stage's own. The image's base, which is opened first, sets `*cuda`. Where a

@@ -1,6 +1,6 @@
 #include "builder/bootstrap.h"
 
-#include "builder/install/private.h"
+#include "builder/install/index_auth.h"
 #include "builder/store/tree_normalise.h"
 #include "image/config.h"
 #include "support/file.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "builder/recipe/plan.h"
-#include "builder/steps/evaluation.h"
+#include "builder/steps/working_image.h"
 
 /* Runs the host's mmdebstrap as the first step of an evaluation that began from nothing. */
 bool bootstrap_apply(Evaluation *evaluation, const Base *base, const GPtrArray *secrets,

@@ -5,9 +5,9 @@
  */
 #pragma once
 
-#include "builder/check.h"
+#include "builder/check/check.h"
+#include "builder/smoke/smoke.h"
 #include "builder/stages.h"
-#include "builder/trial/trial.h"
 
 /* All borrowed. */
 typedef struct {

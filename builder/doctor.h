@@ -1,7 +1,7 @@
 /* What this host lacks for building, and the remedy for each. Nothing here uses the network. */
 #pragma once
 
-#include "builder/site/site.h"
+#include "builder/host/host.h"
 
 /*
  * Gives {verdict, sandbox, checks[] {name, status, message, fix}}. A status is "warn" where cukiln

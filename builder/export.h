@@ -1,8 +1,8 @@
 /* Packs the steps' trees into layers, each of which is uploaded while the next is compressed. */
 #pragma once
 
-#include "builder/publish.h"
-#include "builder/steps/evaluation.h"
+#include "builder/publish/publish.h"
+#include "builder/steps/working_image.h"
 
 enum {
     MOST_RUNNABLE_LAYERS = 125 /* Docker's limit */

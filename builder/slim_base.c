@@ -1,6 +1,6 @@
 #include "builder/slim_base.h"
 
-#include "builder/site/unpack.h"
+#include "builder/pull/unpack.h"
 #include "builder/slim/draft.h"
 #include "builder/slim/tally.h"
 #include "builder/store/tree_merge.h"

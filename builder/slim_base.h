@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "builder/steps/evaluation.h"
+#include "builder/steps/working_image.h"
 
 /* Before any step, and once the evaluation's `slim` is set. */
 bool slim_base(Evaluation *evaluation, GError **error);

@@ -1,7 +1,7 @@
 /* Carries out a Plan. Every base that it needs is opened and judged before the first step runs. */
 #pragma once
 
-#include "builder/steps/evaluate.h"
+#include "builder/steps/step.h"
 
 /*
  * Gives the goal's evaluation. If a step fails, `*wreck` receives its stage as that step found it,

@@ -1,9 +1,9 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "builder/annotations.h"
 #include "builder/build.h"
-#include "builder/cache.h"
+#include "builder/publish/annotations.h"
+#include "builder/publish/registry_cache.h"
 #include "builder/sandbox/mode.h"
 #include "builder/steps/secrets.h"
 #include "builder/store/tree_normalise.h"

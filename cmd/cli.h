@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "builder/site/site.h"
+#include "builder/host/host.h"
 
 typedef struct {
     gboolean json;

@@ -1,7 +1,7 @@
 #include <stdio.h>
 
 #include "builder/emit/emit.h"
-#include "builder/site/locate.h"
+#include "builder/pull/locate.h"
 #include "cmd/commands.h"
 #include "cmd/flags/target.h"
 

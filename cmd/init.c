@@ -1,9 +1,9 @@
 #include <stdio.h>
 
+#include "builder/host/config.h"
+#include "builder/host/tables.h"
+#include "builder/init/init.h"
 #include "builder/recipe/plan.h"
-#include "builder/site/config.h"
-#include "builder/site/tables.h"
-#include "builder/starter/starter.h"
 #include "cmd/commands.h"
 #include "cmd/flags/target.h"
 #include "support/progress.h"

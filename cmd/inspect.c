@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "builder/sbom.h"
+#include "builder/publish/sbom.h"
 #include "cmd/commands.h"
 #include "cmd/flags/inspect.h"
 #include "cmd/transfer.h"

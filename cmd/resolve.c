@@ -1,8 +1,8 @@
 #include <stdio.h>
 
+#include "builder/pull/resolve.h"
 #include "builder/recipe/recipe.h"
 #include "builder/recipe/schedule.h"
-#include "builder/site/resolve.h"
 #include "cmd/commands.h"
 #include "cmd/flags/target.h"
 

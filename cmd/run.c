@@ -1,5 +1,5 @@
-#include "builder/site/locate.h"
-#include "builder/site/unpack.h"
+#include "builder/pull/locate.h"
+#include "builder/pull/unpack.h"
 #include "builder/smoke/host_gpu.h"
 #include "cmd/commands.h"
 #include "image/config.h"

@@ -1,5 +1,5 @@
-#include "builder/site/locate.h"
-#include "builder/trial/trial.h"
+#include "builder/smoke/smoke.h"
+#include "builder/pull/locate.h"
 #include "cmd/commands.h"
 
 static bool smoke_address(Cli *cli, const Address *address, const CheckPolicy *policy,

@@ -2,7 +2,7 @@
 
 #include <stdio.h>
 
-#include "builder/site/locate.h"
+#include "builder/pull/locate.h"
 
 static char *dup_platform_of(const Image *image)
 {

@@ -2,7 +2,7 @@
 #include "builder/emit/kubernetes.h"
 #include "builder/emit/placement.h"
 #include "builder/emit/template.h"
-#include "builder/install/private.h"
+#include "builder/install/index_auth.h"
 #include "support/embed.h"
 #include "support/root.h"
 #include "support/text.h"

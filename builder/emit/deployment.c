@@ -1,9 +1,9 @@
 /* A Deployment for Kubernetes or OpenShift, with the commands that attach and release its GPU. */
-#include "builder/annotations.h"
-#include "builder/check.h"
+#include "builder/check/check.h"
 #include "builder/emit/kubernetes.h"
 #include "builder/emit/placement.h"
 #include "builder/emit/template.h"
+#include "builder/publish/annotations.h"
 #include "image/config.h"
 #include "support/embed.h"
 #include "support/text.h"

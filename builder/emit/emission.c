@@ -1,6 +1,6 @@
 #include "builder/emit/emission.h"
 
-#include "builder/annotations.h"
+#include "builder/publish/annotations.h"
 #include "image/config.h"
 #include "registry/repository.h"
 #include "support/text.h"

@@ -1,8 +1,8 @@
 /* What the kinds share. Only the files of this folder include it. */
 #pragma once
 
-#include "builder/audit/inventory.h"
 #include "builder/emit/emit.h"
+#include "builder/inventory/inventory.h"
 
 typedef struct {
     const Site *site;

@@ -1,7 +1,7 @@
 #include "builder/emit/emission.h"
 
 #include "builder/emit/kubernetes.h"
-#include "builder/site/locate.h"
+#include "builder/pull/locate.h"
 #include "support/text.h"
 
 enum {

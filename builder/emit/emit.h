@@ -7,7 +7,7 @@
 #pragma once
 
 #include "builder/cuda/target.h"
-#include "builder/site/site.h"
+#include "builder/host/host.h"
 #include "image/reference.h"
 
 /* What the command line said, unchecked. Any of it may be NULL. */

@@ -1,7 +1,7 @@
 /* Values for Zero to JupyterHub: a profile, and the time limits that the image's size calls for. */
-#include "builder/annotations.h"
 #include "builder/emit/placement.h"
 #include "builder/emit/template.h"
+#include "builder/publish/annotations.h"
 #include "image/config.h"
 #include "support/embed.h"
 #include "support/text.h"

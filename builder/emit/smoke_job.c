@@ -2,7 +2,7 @@
 #include "builder/emit/kubernetes.h"
 #include "builder/emit/placement.h"
 #include "builder/emit/template.h"
-#include "builder/trial/trial.h"
+#include "builder/smoke/smoke.h"
 #include "support/embed.h"
 #include "support/text.h"
 

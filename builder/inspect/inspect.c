@@ -1,9 +1,9 @@
 #include "builder/inspect/inspect.h"
 
-#include "builder/annotations.h"
-#include "builder/audit/purl.h"
-#include "builder/check.h"
-#include "builder/store/layer.h"
+#include "builder/check/check.h"
+#include "builder/inventory/purl.h"
+#include "builder/layers/layer.h"
+#include "builder/publish/annotations.h"
 #include "support/text.h"
 
 static json_t *json_size(uint64_t size)

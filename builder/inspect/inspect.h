@@ -4,8 +4,8 @@
  */
 #pragma once
 
-#include "builder/audit/inventory.h"
-#include "builder/audit/page.h"
+#include "builder/inventory/inventory.h"
+#include "support/page.h"
 
 /* With no `inventory`, only what the manifest and the config tell. */
 json_t *inspect_image(const char *name, const Image *image, const Inventory *inventory);

@@ -1,5 +1,5 @@
 /* A description or a difference, as people read it. */
-#include "builder/audit/report.h"
+#include "builder/check/report.h"
 #include "builder/inspect/inspect.h"
 #include "support/text.h"
 

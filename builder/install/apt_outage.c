@@ -1,6 +1,6 @@
 #include "builder/install/apt_outage.h"
 
-#include "builder/install/private.h"
+#include "builder/install/index_auth.h"
 #include "support/progress.h"
 
 /* Whether apt's errors are about the repository at `url`, and not one in a folder below it. */

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "builder/install/private.h"
+#include "builder/install/index_auth.h"
 #include "support/embed.h"
 #include "support/file.h"
 #include "support/progress.h"

@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "builder/audit/package.h"
 #include "builder/install/install.h"
+#include "builder/inventory/package.h"
 
 /* Works in the step's draft, stacked on `below` instead of the step's own rootfs. */
 typedef bool (*PackageAction)(const Rootfs *below, const json_t *pins, void *data, GError **error);

@@ -7,8 +7,8 @@
  */
 #pragma once
 
-#include "builder/audit/package.h"
 #include "builder/cuda/version.h"
+#include "builder/inventory/package.h"
 #include "builder/sandbox/sandbox.h"
 
 #define PYTHON_PINS_FILE "cukiln-pins.txt"

@@ -3,8 +3,8 @@
 #include <sys/stat.h>
 
 #include "builder/install/drift.h"
+#include "builder/install/index_auth.h"
 #include "builder/install/pins.h"
-#include "builder/install/private.h"
 #include "builder/install/r_request.h"
 #include "builder/install/r_torch.h"
 #include "builder/store/tree_access.h"

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "builder/audit/policy.h"
+#include "builder/check/policy.h"
 #include "builder/cuda/query.h"
 #include "builder/cuda/target.h"
 #include "builder/recipe/dockerfile.h"

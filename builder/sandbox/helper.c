@@ -21,7 +21,7 @@
 
 #include "builder/sandbox/filter.h"
 #include "builder/sandbox/mounts.h"
-#include "builder/sandbox/warden.h"
+#include "builder/sandbox/reaper.h"
 #include "support/file.h"
 #include "support/size.h"
 

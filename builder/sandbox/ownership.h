@@ -8,7 +8,7 @@
 #pragma once
 
 #include "builder/sandbox/intercept.h"
-#include "builder/sandbox/ledger.h"
+#include "builder/sandbox/owner_table.h"
 
 typedef struct {
     GArray *identities; /* see identity.h */

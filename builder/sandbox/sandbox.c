@@ -2,8 +2,8 @@
 
 #include <sys/wait.h>
 
-#include "builder/sandbox/lend.h"
-#include "builder/sandbox/loans.h"
+#include "builder/sandbox/chroot_mounts.h"
+#include "builder/sandbox/host_files.h"
 #include "builder/sandbox/mode.h"
 #include "builder/sandbox/overlay.h"
 #include "builder/sandbox/scaffold.h"

@@ -1,7 +1,7 @@
 #include "builder/slim/draft.h"
 
-#include "builder/audit/scan.h"
-#include "builder/audit/surplus.h"
+#include "builder/inventory/scan.h"
+#include "builder/inventory/surplus.h"
 #include "builder/slim/library.h"
 #include "builder/slim/tally.h"
 #include "builder/store/tree_scan.h"

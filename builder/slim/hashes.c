@@ -1,6 +1,6 @@
 #include "builder/slim/hashes.h"
 
-#include "builder/audit/package.h"
+#include "builder/inventory/package.h"
 #include "builder/store/tree_scan.h"
 #include "builder/store/tree_write.h"
 #include "support/file.h"

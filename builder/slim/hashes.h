@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "builder/slim/shelf.h"
+#include "builder/slim/file_cache.h"
 #include "builder/store/rootfs.h"
 
 /* Maps a tree's paths to the Digest of their new content. Owns both. */

@@ -4,8 +4,8 @@
 #include <errno.h>
 #include <unistd.h>
 
-#include "builder/audit/fatbin.h"
-#include "builder/audit/surplus.h"
+#include "builder/inventory/fatbin.h"
+#include "builder/inventory/surplus.h"
 
 typedef enum {
     PIECE_COPY,   /* from the offset `value` of the old file */

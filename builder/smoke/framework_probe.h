@@ -1,7 +1,7 @@
 /* Tries a framework with the scripts in data/. */
 #pragma once
 
-#include "builder/smoke/rig.h"
+#include "builder/smoke/probe_runner.h"
 
 typedef struct {
     const char *name;        /* "torch", "tensorflow", "jax", "cupy", "cudf" or "r-torch" */

@@ -16,7 +16,7 @@
 #pragma once
 
 #include "builder/sandbox/sandbox.h"
-#include "builder/smoke/trial_report.h"
+#include "builder/smoke/report.h"
 
 /* An object with an array of values for each key. */
 json_t *probe_output_parse(const char *text);

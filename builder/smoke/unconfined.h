@@ -8,7 +8,7 @@
 #pragma once
 
 #include "builder/smoke/host_gpu.h"
-#include "builder/smoke/trial_report.h"
+#include "builder/smoke/report.h"
 
 /* As rig_launch_kernel(). */
 bool unconfined_launch_kernel(const Store *store, const Rootfs *rootfs, const json_t *config,

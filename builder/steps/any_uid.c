@@ -1,6 +1,6 @@
 #include "builder/steps/any_uid.h"
 
-#include "builder/audit/stranger.h"
+#include "builder/inventory/uid_access.h"
 #include "builder/steps/configure.h"
 #include "builder/store/account.h"
 #include "builder/store/tree_scan.h"

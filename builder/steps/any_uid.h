@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "builder/steps/evaluation.h"
+#include "builder/steps/working_image.h"
 
 /* `writable` holds paths, which may have variables in them. The home folder is added. */
 bool any_uid_apply(Evaluation *evaluation, GStrv writable, GError **error);

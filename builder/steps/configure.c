@@ -1,6 +1,6 @@
 #include "builder/steps/configure.h"
 
-#include "builder/steps/variables.h"
+#include "builder/recipe/variables.h"
 #include "builder/store/account.h"
 #include "builder/store/tree_write.h"
 #include "image/config.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "builder/recipe/plan.h"
-#include "builder/steps/evaluation.h"
+#include "builder/steps/working_image.h"
 
 bool configure_apply(Evaluation *evaluation, const Operation *operation, GError **error);
 

@@ -1,7 +1,7 @@
 /* Finds what a copy step names. builder/steps/copy_write.c puts it in place. */
 #include "builder/steps/copy_parts.h"
 
-#include "builder/steps/variables.h"
+#include "builder/recipe/variables.h"
 #include "builder/store/fingerprint.h"
 #include "support/root.h"
 #include "support/text.h"

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "builder/recipe/plan.h"
-#include "builder/steps/evaluation.h"
+#include "builder/steps/working_image.h"
 
 /* All that a step can take files from. */
 typedef struct {

@@ -2,7 +2,7 @@
 #include "builder/steps/copy_parts.h"
 
 #include "builder/install/git_login.h"
-#include "builder/install/private.h"
+#include "builder/install/index_auth.h"
 #include "builder/store/fingerprint.h"
 #include "registry/download.h"
 #include "support/embed.h"

@@ -1,7 +1,7 @@
 /* An apt, conda, pip or R step: its cache key, and its pins from the lock file. */
 #pragma once
 
-#include "builder/steps/evaluate.h"
+#include "builder/steps/step.h"
 
 /* All borrowed. */
 typedef struct {

@@ -1,7 +1,7 @@
 #include "builder/steps/outline.h"
 
-#include "builder/audit/inventory.h"
-#include "builder/audit/scan.h"
+#include "builder/inventory/inventory.h"
+#include "builder/inventory/scan.h"
 #include "builder/store/tree_write.h"
 #include "support/file.h"
 #include "support/text.h"

@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "builder/site/site.h"
+#include "builder/host/host.h"
 #include "builder/store/rootfs.h"
 
 /* NULL if there is no scan to draw it from, or the drawing fails: the tree itself must serve. */

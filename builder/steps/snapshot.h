@@ -4,7 +4,7 @@
  */
 #pragma once
 
-#include "builder/store/layer.h"
+#include "builder/layers/layer.h"
 #include "builder/store/rootfs.h"
 
 typedef struct {

@@ -5,7 +5,7 @@
 
 #include "builder/store/disk.h"
 #include "builder/store/remote.h"
-#include "builder/store/soundness.h"
+#include "builder/store/verify.h"
 #include "support/file.h"
 #include "support/parallel.h"
 #include "support/size.h"

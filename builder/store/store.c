@@ -5,10 +5,10 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#include "builder/store/janitor.h"
+#include "builder/store/cleaner.h"
 #include "builder/store/privacy.h"
 #include "builder/store/remote.h"
-#include "builder/store/soundness.h"
+#include "builder/store/verify.h"
 #include "support/file_draft.h"
 #include "support/size.h"
 

@@ -64,7 +64,7 @@ bool store_renew_cache_dir(const Store *store, const char *name, GError **error)
 /* Waits until nobody else works on `key`. Closing the descriptor releases the lock. */
 int store_lock_key(const Store *store, const Digest *key, GError **error);
 
-/* Goes by the size alone. builder/store/soundness.h also looks at the bytes. */
+/* Goes by the size alone. builder/store/verify.h also looks at the bytes. */
 bool store_has_blob(const Store *store, const Descriptor *blob);
 /* The same, or a cache offers it. */
 bool store_can_get_blob(const Store *store, const Descriptor *blob);

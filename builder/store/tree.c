@@ -5,7 +5,7 @@
 #include <sys/xattr.h>
 
 #include "builder/store/census.h"
-#include "builder/store/soundness.h"
+#include "builder/store/verify.h"
 #include "image/entry.h"
 #include "support/file.h"
 #include "support/idmap.h"

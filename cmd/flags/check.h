@@ -1,7 +1,7 @@
 /* The limits and waivers that `build` and `check` share. */
 #pragma once
 
-#include "builder/audit/policy.h"
+#include "builder/check/policy.h"
 #include "cmd/cli.h"
 
 typedef struct {

@@ -3,8 +3,8 @@
 #include <stdio.h>
 
 #include "builder/dry_run.h"
+#include "builder/init/init.h"
 #include "builder/recipe/schedule.h"
-#include "builder/starter/starter.h"
 #include "support/text.h"
 
 void plan_flags_clear(PlanFlags *flags)

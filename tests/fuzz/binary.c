@@ -1,8 +1,8 @@
 /* ELF files and their fatbins. */
 #include "tests/fuzz/fuzz.h"
 
-#include "builder/audit/fatbin.h"
 #include "builder/cuda/compat_library.h"
+#include "builder/inventory/fatbin.h"
 #include "support/file.h"
 
 static void try_groups(const GPtrArray *groups, size_t size)

@@ -1,7 +1,7 @@
 /* The recognition of credentials, and their redaction. */
 #include "tests/fuzz/fuzz.h"
 
-#include "builder/audit/credential_file.h"
+#include "builder/credentials/credential_file.h"
 #include "support/redact.h"
 #include "support/text.h"
 

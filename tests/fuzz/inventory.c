@@ -6,8 +6,8 @@
 
 #include <zstd.h>
 
-#include "builder/audit/inventory_json.h"
-#include "builder/audit/inventory_parts.h"
+#include "builder/check/inventory_json.h"
+#include "builder/inventory/inventory_parts.h"
 #include "image/config.h"
 #include "support/file.h"
 

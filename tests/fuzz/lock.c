@@ -3,7 +3,7 @@
 
 #include "builder/cuda/target.h"
 #include "builder/install/conda/spec.h"
-#include "builder/recipe/lock.h"
+#include "builder/lock/lock.h"
 
 static Lock *load(const char *data, size_t size, GError **error)
 {

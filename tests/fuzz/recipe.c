@@ -3,7 +3,7 @@
 
 #include "builder/recipe/recipe.h"
 #include "builder/recipe/schedule.h"
-#include "builder/steps/variables.h"
+#include "builder/recipe/variables.h"
 #include "support/mode.h"
 
 static void try_quoting(const char *text)

@@ -4,7 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "builder/audit/fatbin.h"
+#include "builder/inventory/fatbin.h"
 #include "support/file.h"
 #include "support/size.h"
 #include "support/text.h"

@@ -8,8 +8,8 @@
 #include "builder/install/conda/request.h"
 #include "builder/install/conda/spec.h"
 #include "builder/install/conda/steer.h"
+#include "builder/install/index_auth.h"
 #include "builder/install/pins.h"
-#include "builder/install/private.h"
 #include "support/file.h"
 #include "support/text.h"
 

@@ -1,6 +1,6 @@
 #include "tests/unit/testing.h"
 
-#include "builder/audit/credential_file.h"
+#include "builder/credentials/credential_file.h"
 #include "builder/store/ignore.h"
 #include "support/redact.h"
 #include "support/text.h"

@@ -4,8 +4,8 @@
 #include <errno.h>
 #include <sys/xattr.h>
 
-#include "builder/split.h"
-#include "builder/store/layer.h"
+#include "builder/layers/layer.h"
+#include "builder/layers/split.h"
 #include "builder/store/tree_scan.h"
 #include "builder/store/tree_write.h"
 #include "support/file.h"

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "builder/audit/loader.h"
+#include "builder/inventory/loader.h"
 #include "image/config.h"
 #include "tests/unit/scans.h"
 

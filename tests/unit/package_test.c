@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "builder/audit/package.h"
+#include "builder/inventory/package.h"
 #include "builder/store/tree_scan.h"
 #include "support/file.h"
 #include "support/text.h"

@@ -1,7 +1,7 @@
 #include "tests/unit/testing.h"
 
-#include "builder/annotations.h"
-#include "builder/audit/purl.h"
+#include "builder/inventory/purl.h"
+#include "builder/publish/annotations.h"
 #include "tests/unit/scans.h"
 
 TEST(a_remote_has_one_public_spelling_or_none)

@@ -1,6 +1,6 @@
 #include "tests/unit/testing.h"
 
-#include "builder/audit/policy.h"
+#include "builder/check/policy.h"
 #include "builder/cuda/query.h"
 #include "builder/cuda/target.h"
 #include "builder/recipe/recipe.h"

@@ -1,7 +1,7 @@
 /* Makes inventories from a few lines each, with no files behind them. */
 #pragma once
 
-#include "builder/audit/inventory_parts.h"
+#include "builder/inventory/inventory_parts.h"
 #include "support/text.h"
 
 /*

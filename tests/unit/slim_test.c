@@ -5,7 +5,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#include "builder/audit/surplus.h"
+#include "builder/inventory/surplus.h"
 #include "builder/slim/library.h"
 #include "support/file.h"
 #include "support/size.h"

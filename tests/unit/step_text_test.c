@@ -1,7 +1,7 @@
 #include "tests/unit/testing.h"
 
+#include "builder/recipe/variables.h"
 #include "builder/sandbox/transcript.h"
-#include "builder/steps/variables.h"
 #include "builder/store/ignore.h"
 #include "support/text.h"
 

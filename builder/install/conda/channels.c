@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "builder/install/private.h"
+#include "builder/install/index_auth.h"
 #include "support/redact.h"
 #include "support/text.h"
 

@@ -2,8 +2,8 @@
 
 #include "builder/install/conda/records.h"
 #include "builder/install/conda/spec.h"
+#include "builder/install/index_auth.h"
 #include "builder/install/pins.h"
-#include "builder/install/private.h"
 #include "support/embed.h"
 #include "support/redact.h"
 #include "support/text.h"

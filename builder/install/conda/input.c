@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "builder/install/conda/spec.h"
+#include "builder/install/index_auth.h"
 #include "builder/install/pins.h"
-#include "builder/install/private.h"
 #include "support/text.h"
 #include "support/yaml_node.h"
 

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "builder/cuda/version.h"
-#include "builder/install/private.h"
+#include "builder/install/index_auth.h"
 #include "registry/download.h"
 #include "support/embed.h"
 #include "support/file.h"

@@ -5,7 +5,7 @@
 #include "builder/install/conda/condarc.h"
 #include "builder/install/conda/micromamba.h"
 #include "builder/install/conda/spec.h"
-#include "builder/install/private.h"
+#include "builder/install/index_auth.h"
 #include "builder/store/account.h"
 #include "support/text.h"
 

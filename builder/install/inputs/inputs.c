@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "builder/install/private.h"
+#include "builder/install/index_auth.h"
 #include "builder/store/fingerprint.h"
 #include "builder/store/host_path.h"
 #include "registry/download.h"

@@ -14,7 +14,7 @@
  */
 #pragma once
 
-#include "builder/audit/suspects.h"
+#include "builder/credentials/suspects.h"
 #include "builder/sandbox/sandbox.h"
 #include "builder/store/account.h"
 

@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "builder/install/conda/condarc.h"
-#include "builder/install/private.h"
+#include "builder/install/index_auth.h"
 #include "builder/store/fingerprint.h"
 #include "support/file.h"
 #include "support/root.h"

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "builder/install/index_auth.h"
 #include "builder/install/pins.h"
-#include "builder/install/private.h"
 #include "support/redact.h"
 #include "support/root.h"
 #include "support/text.h"

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "builder/install/private.h"
+#include "builder/install/index_auth.h"
 #include "support/text.h"
 
 #define NAME "[A-Za-z0-9](?:[A-Za-z0-9._-]*[A-Za-z0-9])?"

@@ -3,7 +3,7 @@
 #include <stddef.h>
 #include <string.h>
 
-#include "builder/install/private.h"
+#include "builder/install/index_auth.h"
 #include "registry/url.h"
 #include "support/root.h"
 #include "support/size.h"

@@ -2,11 +2,11 @@
 
 #include <string.h>
 
+#include "builder/install/index_auth.h"
 #include "builder/install/pins.h"
 #include "builder/install/pip/conda_specs.h"
 #include "builder/install/pip/pins.h"
 #include "builder/install/pip/uv.h"
-#include "builder/install/private.h"
 #include "support/text.h"
 
 static void write_list(GString *file, const GPtrArray *requirements)

@@ -3,9 +3,9 @@
 #include <string.h>
 
 #include "builder/cuda/framework.h"
+#include "builder/install/index_auth.h"
 #include "builder/install/pins.h"
 #include "builder/install/pip/index.h"
-#include "builder/install/private.h"
 #include "image/platform.h"
 #include "support/progress.h"
 #include "support/text.h"

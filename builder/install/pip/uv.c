@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "builder/install/git_login.h"
+#include "builder/install/index_auth.h"
 #include "builder/install/pip/index.h"
-#include "builder/install/private.h"
 #include "support/text.h"
 
 #define UV_PROGRAM SANDBOX_LENT_DIR "/uv"

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <sys/prctl.h>
 
+#include "builder/install/index_auth.h"
 #include "builder/install/pip/index.h"
-#include "builder/install/private.h"
 #include "image/platform.h"
 #include "support/progress.h"
 #include "support/size.h"

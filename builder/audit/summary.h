@@ -1,7 +1,0 @@
-/* What a report says besides its findings: the table of nodes, the range served, the software. */
-#pragma once
-
-#include "builder/audit/audit.h"
-
-/* Call it once the rules have run. Adds to the report's facts. */
-void audit_summarise(const Audit *audit);

@@ -1,0 +1,105 @@
+/*
+ * What the rules work on: one image, the hosts that it must run on, and its workloads.
+ *
+ * Each rules_*.c file has the rules of one subject, and tells audit_add() what it finds. A rule
+ * says `fail` only if the image will not run. Doubt, or a part that may never be used, is `warn`.
+ */
+#pragma once
+
+#include "builder/check/report.h"
+#include "builder/cuda/compat.h"
+#include "builder/inventory/loader.h"
+
+/* One GPU on one driver. An empty target has a single host, with neither. */
+typedef struct {
+    guint index;
+    const Node *node; /* with at most one GPU; its driver may be unknown */
+    const Gpu *gpu;   /* may be NULL */
+    char *name;       /* NULL if the target is empty */
+    Compat compat;    /* the loosest that a main workload needs */
+} Host;
+
+/* From best to worst. */
+typedef enum {
+    SUPPORT_UNKNOWN, /* no obstacle, but no kernels or no GPU to judge */
+    SUPPORT_NATIVE,
+    SUPPORT_JIT,
+    SUPPORT_CPU,
+    SUPPORT_WAIVED, /* a rule says that it will not run, and the user has waived that */
+    SUPPORT_NONE,
+} Support;
+
+/* Something that uses the GPU: a framework, an extension, a program, or a bare CUDA Runtime. */
+typedef struct {
+    char *title;                /* "PyTorch 2.3.1" */
+    const Framework *framework; /* may be NULL */
+    const InventoryFile *file;  /* what stands for it; NULL if only the config tells of it */
+    bool is_main;               /* the image is of no use without it */
+    Version cuda;               /* MAJOR.MINOR or MAJOR; may be unknown */
+    const char *cuda_source;    /* the file or variable that shows `cuda` */
+    LinkMap *map;               /* what it loads, beyond its framework if any; may be NULL */
+    GPtrArray *kernels;         /* of InventoryFile, the one with most GPU code first */
+    Support *support;           /* one for each host */
+} Workload;
+
+typedef struct {
+    const Inventory *inventory; /* NULL if only the config is judged, and then so is `loader` */
+    Loader *loader;
+    const json_t *config;
+    const json_t *base_config; /* may be NULL */
+    const Target *target;
+    const CheckPolicy *policy;
+    GPtrArray *hosts;                /* of Host */
+    GPtrArray *workloads;            /* of Workload, frameworks first */
+    const InventoryFile *entrypoint; /* what a container starts, if that is an ELF file */
+    json_t *slimming;                /* from slim_label_read(); may be NULL */
+    Report *report;
+
+    /* The rest is private. */
+    Target *single_gpu_nodes;
+    GHashTable *interpreter_maps;
+} Audit;
+
+/* Fills in all that follows from the inventory, the config and the target. */
+void audit_begin(Audit *audit);
+void audit_clear(Audit *audit);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Audit, audit_clear)
+
+typedef struct {
+    Rule rule;
+    bool fails;
+    bool by_choice; /* it breaks only what the user asked for, and would still run */
+    const char *path;
+    const Host *host;         /* NULL for all */
+    const Workload *workload; /* NULL for all */
+    const char *fix;          /* as in a Finding */
+} Fault;
+
+/* Reports a fault with this message. One that fails also marks what will not run where. */
+void audit_add(Audit *audit, const Fault *fault, const char *format, ...) G_GNUC_PRINTF(3, 4);
+
+/* Whether anything in the image is built for CUDA, and whether a framework is. */
+bool audit_has_cuda(const Audit *audit);
+bool audit_has_cuda_framework(const Audit *audit);
+/* The first framework of that kind that is built for CUDA, or NULL. */
+const Workload *audit_find_framework(const Audit *audit, FrameworkKind kind);
+/* The newest that a main workload needs; may be unknown. */
+Version audit_get_cuda(const Audit *audit);
+/* Whether a rule has found that a main workload will not run there. */
+bool audit_is_stopped_on(const Audit *audit, const Host *host);
+
+/* The subjects, in the order that they run: later ones keep quiet about what is lost already. */
+void judge_stack(Audit *audit);
+void judge_driver(Audit *audit);
+void judge_gpu_code(Audit *audit);
+void judge_driver_copies(Audit *audit);
+void judge_libraries(Audit *audit);
+void judge_environment(Audit *audit);
+void judge_any_uid(Audit *audit);
+
+/* How the host's driver alone meets a CUDA version, whatever the target allows. */
+Compat host_fit_driver(const Host *host, Version cuda);
+/* The driver version of the image's forward-compatibility library that serves there, or unknown. */
+Version audit_get_compat_driver(const Audit *audit, const Host *host);
+/* What a GPU can make of a workload's kernels, or failing those of its toolkit, on any driver. */
+Support workload_get_support(const Workload *workload, int capability);

@@ -1,0 +1,98 @@
+#include "builder/check/policy.h"
+
+#include "support/root.h"
+#include "support/size.h"
+#include "support/text.h"
+
+static void waiver_free(void *item)
+{
+    Waiver *waiver = item;
+    g_free(waiver->path);
+    g_free(waiver->reason);
+    g_free(waiver);
+}
+
+CheckPolicy *check_policy_new(void)
+{
+    CheckPolicy *policy = g_new0(CheckPolicy, 1);
+    policy->waivers = g_ptr_array_new_with_free_func(waiver_free);
+    return policy;
+}
+
+void check_policy_free(CheckPolicy *policy)
+{
+    if (!policy)
+        return;
+    g_ptr_array_unref(policy->waivers);
+    g_free(policy);
+}
+
+static bool set_fail_on(CheckPolicy *policy, const char *level, GError **error)
+{
+    policy->fail_on_warning = g_ascii_strcasecmp(level, "warn") == 0;
+    if (policy->fail_on_warning || g_ascii_strcasecmp(level, "fail") == 0)
+        return true;
+    error_set(error, ERROR_USAGE, "'%s' is not a level", level);
+    return error_hint(error, "write warn or fail");
+}
+
+bool check_policy_set(CheckPolicy *policy, const char *key, const char *value, GError **error)
+{
+    if (g_str_equal(key, "max-size"))
+        return size_parse(value, &policy->max_size, error);
+    if (g_str_equal(key, "max-layer-size"))
+        return size_parse(value, &policy->max_layer_size, error);
+    if (g_str_equal(key, "cuda"))
+        return version_range_parse(value, &policy->cuda, error);
+    g_assert(g_str_equal(key, "fail-on"));
+    return set_fail_on(policy, value, error);
+}
+
+Waiver *check_policy_add_waiver(CheckPolicy *policy, const char *rule, GError **error)
+{
+    g_autofree Waiver *waiver = g_new0(Waiver, 1);
+    if (!rule_parse(rule, &waiver->rule, error))
+        return NULL;
+    g_ptr_array_add(policy->waivers, waiver);
+    return g_steal_pointer(&waiver);
+}
+
+static bool set_waived_path(Waiver *waiver, const char *pattern, GError **error)
+{
+    if (!*pattern) {
+        error_set(error, ERROR_USAGE, "the path is empty");
+        return error_hint(error, "name a file, a folder or a pattern, or leave the path out");
+    }
+    size_t length = strlen(pattern);
+    g_free(waiver->path);
+    waiver->path = g_strndup(pattern, length - (pattern[length - 1] == '/'));
+    return true;
+}
+
+bool waiver_set(Waiver *waiver, const char *key, const char *value, GError **error)
+{
+    if (g_str_equal(key, "path"))
+        return set_waived_path(waiver, value, error);
+    if (g_str_equal(key, "reason")) {
+        text_assign(&waiver->reason, value);
+        return true;
+    }
+    g_assert(g_str_equal(key, "gpu"));
+    Gpu gpu;
+    if (!gpu_parse(value, &gpu, error))
+        return false;
+    waiver->capability = gpu.capability;
+    return true;
+}
+
+const Waiver *check_policy_find_waiver(const CheckPolicy *policy, Rule rule, const char *path,
+                                       int capability)
+{
+    for (guint i = 0; i < policy->waivers->len; i++) {
+        const Waiver *waiver = policy->waivers->pdata[i];
+        if (waiver->rule == rule && (!waiver->capability || waiver->capability == capability) &&
+            (!waiver->path || (path && root_matches(waiver->path, path))))
+            return waiver;
+    }
+    return NULL;
+}

@@ -1,0 +1,43 @@
+/*
+ * A CheckPolicy: the user's limits and waivers, from a recipe's `check` and from flags.
+ *
+ * The setters take text as users write it, one value at a time, and fail with ERROR_USAGE; the
+ * caller adds the place.
+ */
+#pragma once
+
+#include "builder/check/rule.h"
+#include "builder/cuda/gpu.h"
+
+/* Findings that do not count towards the verdict. The report still shows them. */
+typedef struct {
+    Rule rule;
+    char *path;     /* a pattern for the file, a folder above it, or the variable; NULL for any */
+    int capability; /* of the GPU; 0 for any */
+    char *reason;   /* may be NULL */
+} Waiver;
+
+typedef struct CheckPolicy CheckPolicy;
+struct CheckPolicy {
+    uint64_t max_size;       /* 0 for no limit */
+    uint64_t max_layer_size; /* 0 for no limit */
+    VersionRange cuda;
+    bool fail_on_warning;
+    bool any_uid;
+    GPtrArray *waivers; /* of Waiver */
+};
+
+CheckPolicy *check_policy_new(void);
+void check_policy_free(CheckPolicy *policy);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(CheckPolicy, check_policy_free)
+
+/* `key` is "max-size", "max-layer-size", "cuda" or "fail-on". */
+bool check_policy_set(CheckPolicy *policy, const char *key, const char *value, GError **error);
+/* Waives every finding of a rule, until waiver_set() narrows that. The policy owns the result. */
+Waiver *check_policy_add_waiver(CheckPolicy *policy, const char *rule, GError **error);
+/* `key` is "path", "gpu" or "reason". */
+bool waiver_set(Waiver *waiver, const char *key, const char *value, GError **error);
+
+/* The waiver that covers a finding, or NULL. `path` may be NULL and `capability` 0. */
+const Waiver *check_policy_find_waiver(const CheckPolicy *policy, Rule rule, const char *path,
+                                       int capability);

@@ -1,0 +1,374 @@
+/* Does each workload find the libraries that it needs, whole and new enough? */
+#include "builder/check/remedy.h"
+#include "builder/check/workload.h"
+#include "builder/inventory/startup.h"
+#include "support/text.h"
+
+/* A file of that name anywhere in the image, whether or not the loader would find it. */
+static const InventoryFile *find_anywhere(const Audit *audit, const char *soname)
+{
+    for (guint i = 0; i < audit->inventory->binaries->len; i++) {
+        const InventoryFile *file = audit->inventory->binaries->pdata[i];
+        bool named =
+            g_str_equal(file->name, soname) || g_strcmp0(file->binary->soname, soname) == 0;
+        if (named && !file_is_dormant(file) && !g_str_equal(file->parent->name, "stubs") &&
+            loader_accepts(audit->loader, file->binary))
+            return file;
+    }
+    return NULL;
+}
+
+/* Plug-ins for TensorRT, MPI, InfiniBand, GPUDirect Storage and codecs are tried, not required. */
+static bool is_optional_library(const char *soname)
+{
+    for (const char *const *prefix =
+             STRINGS("libnvinfer", "libnvonnxparser", "libnvparsers", "libmpi", "liboshmem",
+                     "libpmi", "libibverbs", "librdmacm", "libmlx5", "libuc", "libfabric",
+                     "libgdrapi", "libcufile", "libav", "libsw", "libsox", "libnvcuvid");
+         *prefix; prefix++)
+        if (g_str_has_prefix(soname, *prefix))
+            return true;
+    return false;
+}
+
+/* bitsandbytes and its kin ship one library for each CUDA version, and load the one that fits. */
+static bool is_one_of_many_builds(const InventoryFile *file)
+{
+    return g_regex_match_simple("[_-]cu(da)?1[0-9]", file->name, 0, 0);
+}
+
+static Verdict weigh_missing(const Audit *audit, const Workload *workload, const Loaded *missing)
+{
+    /* The loader itself is in every process, wherever the image keeps it. */
+    if (g_str_has_prefix(missing->name, "ld-linux"))
+        return VERDICT_PASS;
+    const InventoryFile *file = workload->file;
+    if (workload->framework || file == audit->entrypoint)
+        return missing->need == LOAD_REQUIRED ? VERDICT_FAIL : VERDICT_WARN;
+    /* Whoever opens a library may well load first what it needs, from wherever that is. */
+    bool is_program = file->binary->interpreter && !file->binary->soname;
+    if (!is_program && (is_optional_library(missing->name) || is_one_of_many_builds(file) ||
+                        find_anywhere(audit, missing->name)))
+        return VERDICT_PASS;
+    bool certain = library_is_from_toolkit(missing->name) && missing->need == LOAD_REQUIRED &&
+                   !audit_has_cuda_framework(audit) && (!is_program || workload->is_main);
+    return certain ? VERDICT_FAIL : VERDICT_WARN;
+}
+
+/* Why a library is missing. Each cause has its own finding, so that one fix cures all of that. */
+typedef enum {
+    ABSENT_FROM_TOOLKIT,
+    ABSENT_OTHERWISE,
+    ABSENT_FROM_SEARCH_PATH,
+    ABSENT_LINK,
+    ABSENCE_COUNT,
+} Absence;
+
+static Absence explain_missing(const Audit *audit, const char *soname)
+{
+    const InventoryFile *file = find_anywhere(audit, soname);
+    if (!file)
+        return library_is_from_toolkit(soname) ? ABSENT_FROM_TOOLKIT : ABSENT_OTHERWISE;
+    return inventory_find_in(audit->inventory, file->parent, soname) ? ABSENT_FROM_SEARCH_PATH
+                                                                     : ABSENT_LINK;
+}
+
+/* The folders where the image has these libraries. */
+static GPtrArray *list_folders_of(const Audit *audit, const GPtrArray *sonames)
+{
+    GPtrArray *folders = text_array_new();
+    for (guint i = 0; i < sonames->len; i++)
+        text_array_add_once(folders, find_anywhere(audit, sonames->pdata[i])->parent->path);
+    return folders;
+}
+
+static char *advise_on_missing(const Audit *audit, const Workload *workload, Absence cause,
+                               const GPtrArray *sonames)
+{
+    if (cause == ABSENT_FROM_TOOLKIT)
+        return remedy_install_libraries(audit, workload, sonames);
+    if (cause == ABSENT_OTHERWISE)
+        return remedy_command_for_each("install the package that has it, which this finds",
+                                       "apt-file search", sonames);
+    g_autoptr(GPtrArray) folders = list_folders_of(audit, sonames);
+    if (cause == ABSENT_LINK)
+        return remedy_command_for_each("the image has it under another name; make its link",
+                                       "ldconfig -n", folders);
+    g_autofree char *search_path = text_array_join(folders, ":");
+    return remedy_enter_library_path(audit, search_path);
+}
+
+static void judge_absence(Audit *audit, const Workload *workload, Verdict level, Absence cause)
+{
+    g_autoptr(GPtrArray) names = text_array_new();
+    const Loaded *first = NULL;
+    for (guint i = 0; i < workload->map->loaded->len; i++) {
+        const Loaded *loaded = workload->map->loaded->pdata[i];
+        if (loaded->route == FOUND_NOWHERE && weigh_missing(audit, workload, loaded) == level &&
+            explain_missing(audit, loaded->name) == cause) {
+            text_array_add_once(names, loaded->name);
+            first = first ?: loaded;
+        }
+    }
+    if (!first)
+        return;
+
+    const InventoryFile *needer = first->needed_by ? first->needed_by->file : NULL;
+    g_autofree char *fix = advise_on_missing(audit, workload, cause, names);
+    g_autofree char *list = text_array_join(names, ", ");
+    bool in_doubt = cause == ABSENT_FROM_SEARCH_PATH && workload->file != audit->entrypoint &&
+                    startup_may_set_variables(audit->inventory, audit->config);
+    Fault fault = { RULE_MISSING_LIBRARY, .fails = level == VERDICT_FAIL && !in_doubt,
+                    .path = (needer ?: workload->file)->path, .workload = workload, .fix = fix };
+    audit_add(audit, &fault, "%s %s %s%s, which the loader cannot find%s", workload->title,
+              first->dlopened ? "opens" : "needs", list,
+              first->need == LOAD_ON_DEMAND ? " for some operations"
+              : first->dlopened             ? " at run time"
+                                            : "",
+              in_doubt ? " unless the entrypoint sets LD_LIBRARY_PATH" : "");
+}
+
+static void judge_missing(Audit *audit, const Workload *workload, Verdict level)
+{
+    for (Absence cause = 0; cause < ABSENCE_COUNT; cause++)
+        judge_absence(audit, workload, level, cause);
+}
+
+static char *advise_on_shadow(const Audit *audit, const Loaded *library)
+{
+    if (library->route == FOUND_IN_LIBRARY_PATH)
+        return remedy_leave_library_path(audit, library->path);
+    return remedy_enter_library_path(audit, library->shadowed->parent->path);
+}
+
+static bool offers(const InventoryFile *file, const Unmet *unmet)
+{
+    const Binary *binary = file ? file->binary : NULL;
+    return binary && g_ptr_array_find_with_equal_func(unmet->is_symbol ? binary->defined_symbols
+                                                                       : binary->defined_versions,
+                                                      unmet->name, g_str_equal, NULL);
+}
+
+static char *advise_on_old_library(const Audit *audit, const Workload *workload, const Unmet *unmet)
+{
+    const InventoryFile *library = unmet->library->file, *user = unmet->user->file;
+    if (library_is_from_toolkit(unmet->library->name)) {
+        const CudaLibrary *known = inventory_get_library(audit->inventory, library);
+        Version next = known ? VERSION_OF(known->version.field[0], known->version.field[1] + 1)
+                             : (Version){ 0 };
+        return remedy_install_library(audit, workload, unmet->library->name, next, (Version){ 0 });
+    }
+    if (library->owner && library->owner->package->origin == ORIGIN_CONDA)
+        return remedy_command("update it", "conda update", library->owner->package->name);
+    if (user->owner && user->owner->package->origin == ORIGIN_PIP)
+        return remedy_command("use a newer base image, or build the package on this one",
+                              "pip install --force-reinstall --no-deps --no-binary :all:",
+                              user->owner->package->name);
+    return remedy_command("use a newer base image, or build the file on this one; this shows what "
+                          "it asks for",
+                          "readelf -V", user->path);
+}
+
+/* The newest version among those that one library lacks, which is the one to aim for. */
+static bool is_outranked(const GArray *all, const Unmet *unmet)
+{
+    for (guint i = 0; i < all->len; i++) {
+        const Unmet *other = &g_array_index(all, Unmet, i);
+        if (other != unmet && other->library == unmet->library &&
+            (unmet->user->need > other->user->need ||
+             (unmet->user->need == other->user->need && strverscmp(other->name, unmet->name) > 0)))
+            return true;
+    }
+    return false;
+}
+
+static void judge_unmet(Audit *audit, const Workload *workload, bool vital)
+{
+    const LinkMap *map = workload->map;
+    for (guint i = 0; i < map->unmet->len; i++) {
+        const Unmet *unmet = &g_array_index(map->unmet, Unmet, i);
+        const Loaded *library = unmet->library;
+        if (is_outranked(map->unmet, unmet) || library->file->binary->defect)
+            continue;
+        bool shadows = offers(library->shadowed, unmet);
+        g_autofree char *fix = shadows ? advise_on_shadow(audit, library)
+                                       : advise_on_old_library(audit, workload, unmet);
+        Fault fault = { shadows ? RULE_SHADOWED_LIBRARY : RULE_LIBRARY_TOO_OLD,
+                        .fails = vital && unmet->user->need == LOAD_REQUIRED,
+                        .path = shadows ? library->file->path : unmet->user->file->path,
+                        .workload = workload, .fix = fix };
+        if (shadows)
+            audit_add(audit, &fault, "an older %s, which lacks %s, is found through %s before %s",
+                      library->name, unmet->name, route_get_name(library->route),
+                      library->shadowed->path);
+        else
+            audit_add(audit, &fault, "%s needs %s, and %s is too old to have it", workload->title,
+                      unmet->name, library->file->path);
+    }
+}
+
+static bool lacks_anything(const LinkMap *map, const Loaded *library)
+{
+    for (guint i = 0; i < map->unmet->len; i++)
+        if (g_array_index(map->unmet, Unmet, i).library == library)
+            return true;
+    return false;
+}
+
+static Version get_library_version(const Audit *audit, const InventoryFile *file)
+{
+    const CudaLibrary *library = file ? inventory_get_library(audit->inventory, file) : NULL;
+    return library && library->version.count > 1 ? version_cut(library->version, 2)
+                                                 : (Version){ 0 };
+}
+
+/* Every minor release has the same SONAME, so the loader takes one that the framework refuses. */
+static void judge_version(Audit *audit, const Workload *workload, const Loaded *loaded)
+{
+    Version found = get_library_version(audit, loaded->file);
+    if (!found.count || lacks_anything(workload->map, loaded) ||
+        library_comes_from_host(loaded->name))
+        return;
+    Version hidden = get_library_version(audit, loaded->shadowed);
+    Version built = version_cut(workload->framework->cudnn, 2);
+    bool refused = g_str_has_prefix(loaded->name, "libcudnn.") &&
+                   built.field[0] == found.field[0] && version_compare(found, built) < 0;
+    Fault fault = { .fails = refused, .path = loaded->file->path, .workload = workload };
+    g_autofree char *fix = NULL;
+
+    if (version_compare(hidden, found) > 0 && (refused || loaded->route == FOUND_IN_LIBRARY_PATH)) {
+        fault.rule = RULE_SHADOWED_LIBRARY;
+        fault.fix = fix = advise_on_shadow(audit, loaded);
+        audit_add(audit, &fault, "%s %s is found through %s before the %s in %s%s", loaded->name,
+                  version_format(found).text, route_get_name(loaded->route),
+                  version_format(hidden).text, loaded->shadowed->parent->path,
+                  refused ? ", and the framework refuses a cuDNN older than its own build's" : "");
+    } else if (refused) {
+        fault.rule = RULE_CUDNN_TOO_OLD;
+        fault.fix = fix =
+            remedy_install_library(audit, workload, loaded->name, built, (Version){ 0 });
+        audit_add(audit, &fault, "%s was built for cuDNN %s, and refuses the %s that it loads",
+                  workload->title, version_format(built).text, version_format(found).text);
+    }
+}
+
+static void judge_workload(Audit *audit, const Workload *workload)
+{
+    judge_missing(audit, workload, VERDICT_FAIL);
+    judge_missing(audit, workload, VERDICT_WARN);
+    /* Nobody installs a GPU extension that they do not mean to import. */
+    judge_unmet(audit, workload,
+                workload->is_main || file_is_python_module(workload->file) ||
+                    workload->file == audit->entrypoint);
+    for (guint i = 0; workload->framework && i < workload->map->loaded->len; i++)
+        judge_version(audit, workload, workload->map->loaded->pdata[i]);
+}
+
+/* The main workloads' strongest need of a file, or NULL if none of them loads it. */
+static const Loaded *find_in_main_workloads(const Audit *audit, const InventoryFile *file)
+{
+    const Loaded *strongest = NULL;
+    for (guint i = 0; i < audit->workloads->len; i++) {
+        const Workload *workload = audit->workloads->pdata[i];
+        const Loaded *loaded = workload->is_main ? link_map_find_file(workload->map, file) : NULL;
+        if (loaded && (!strongest || loaded->need == LOAD_REQUIRED))
+            strongest = loaded;
+    }
+    return strongest;
+}
+
+static char *advise_reinstalling_package(const InventoryFile *file, const char *advice)
+{
+    const Package *package = file->owner ? file->owner->package : NULL;
+    Origin installer = package ? package->origin : ORIGIN_OTHER;
+    if (installer == ORIGIN_PIP)
+        return remedy_command(advice, "pip install --force-reinstall --no-deps", package->name);
+    if (installer == ORIGIN_CONDA)
+        return remedy_command(advice, "conda install --force-reinstall", package->name);
+    if (installer == ORIGIN_APT)
+        return remedy_command(advice, "apt-get install --reinstall", package->name);
+    return remedy_command("copy or build it again, or if it is not needed, remove it", "rm",
+                          file->path);
+}
+
+static bool names_cuda_major(const InventoryPackage *package)
+{
+    return package->package->origin == ORIGIN_PIP &&
+           g_regex_match_simple("-cu(da)?1[0-9]+x?$", package->package->name, 0, 0);
+}
+
+static void judge_rivals(Audit *audit, const InventoryFile *file)
+{
+    if (!file->owner || !file->rival ||
+        !(names_cuda_major(file->owner) || names_cuda_major(file->rival)))
+        return;
+    const char *first = file->owner->package->name, *second = file->rival->package->name;
+    if (g_str_equal(first, second))
+        return;
+    g_autofree char *quoted_first = remedy_quote(first), *quoted_second = remedy_quote(second);
+    g_autofree char *suffix = g_strdup_printf("%u", audit_get_cuda(audit).field[0]);
+    g_autofree char *fix = g_strdup_printf("keep only the one for the framework's CUDA "
+                                           "version:\npip uninstall -y %s %s && pip install %s",
+                                           quoted_first, quoted_second,
+                                           strstr(second, suffix) ? quoted_second : quoted_first);
+    /* A package whose name does not say may be for the same CUDA, and then may well work. */
+    bool certain = names_cuda_major(file->owner) && names_cuda_major(file->rival);
+    Fault fault = { RULE_MIXED_CUDA_WHEELS, .fails = certain, .path = file->path, .fix = fix };
+    audit_add(audit, &fault,
+              "%s and %s install the same files, so one %s's have replaced the other's", first,
+              second, certain ? "CUDA version" : "package");
+}
+
+static void judge_defect(Audit *audit, const InventoryFile *file)
+{
+    const Loaded *loaded = find_in_main_workloads(audit, file);
+    g_autofree char *fix = advise_reinstalling_package(file, "install it again");
+    Fault fault = { RULE_MALFORMED_BINARY, .path = file->path, .fix = fix };
+    fault.fails = file == audit->entrypoint || (loaded && loaded->need == LOAD_REQUIRED);
+    audit_add(audit, &fault, "an ELF file is truncated or malformed: %s", file->binary->defect);
+}
+
+static bool is_judged_already(const Audit *audit, const InventoryFile *file)
+{
+    for (guint i = 0; i < audit->workloads->len; i++)
+        if (((const Workload *)audit->workloads->pdata[i])->file == file)
+            return true;
+    return find_in_main_workloads(audit, file) != NULL;
+}
+
+/* What does not use the GPU can still be built for a newer system than the image is. */
+static void judge_other_binary(Audit *audit, const InventoryFile *file)
+{
+    if (file_is_from_nvidia(file) || !loader_accepts(audit->loader, file->binary) ||
+        is_judged_already(audit, file))
+        return;
+    g_autoptr(LinkMap) map = link_map_in_context(audit, file);
+    g_autofree char *title = g_strdup(file->owner ? file->owner->package->name : file->name);
+    Workload other = { .title = title, .file = file, .map = map };
+    judge_unmet(audit, &other,
+                file == audit->entrypoint ||
+                    (file_is_python_module(file) && strstr(file->name, "cuda")));
+    if (file == audit->entrypoint)
+        judge_missing(audit, &other, VERDICT_FAIL);
+}
+
+void judge_libraries(Audit *audit)
+{
+    if (!audit->inventory)
+        return;
+    for (guint i = 0; i < audit->workloads->len; i++) {
+        const Workload *workload = audit->workloads->pdata[i];
+        if (workload->map)
+            judge_workload(audit, workload);
+    }
+    for (guint i = 0; i < audit->inventory->binaries->len; i++) {
+        const InventoryFile *file = audit->inventory->binaries->pdata[i];
+        if (file_is_dormant(file))
+            continue;
+        judge_rivals(audit, file);
+        if (file->binary->defect)
+            judge_defect(audit, file);
+        else
+            judge_other_binary(audit, file);
+    }
+}

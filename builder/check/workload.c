@@ -1,0 +1,378 @@
+#include "builder/check/workload.h"
+
+#include "builder/check/remedy.h"
+#include "builder/cuda/require.h"
+#include "builder/inventory/coverage.h"
+#include "builder/inventory/startup.h"
+#include "image/config.h"
+#include "support/text.h"
+
+static void workload_free(void *item)
+{
+    Workload *workload = item;
+    g_free(workload->title);
+    link_map_free(workload->map);
+    g_ptr_array_unref(workload->kernels);
+    g_free(workload->support);
+    g_free(workload);
+}
+
+static Workload *add_workload(Audit *audit, const char *name, const char *version,
+                              const InventoryFile *file)
+{
+    Workload *workload = g_new0(Workload, 1);
+    workload->title = g_strchomp(g_strjoin(" ", name, version, NULL));
+    workload->file = file;
+    workload->kernels = g_ptr_array_new();
+    workload->support = g_new0(Support, audit->hosts->len);
+    g_ptr_array_add(audit->workloads, workload);
+    return workload;
+}
+
+bool workload_is_for_cuda(const Workload *workload)
+{
+    return !workload->framework || workload->framework->flavour == FRAMEWORK_FOR_CUDA;
+}
+
+static void set_cuda(Workload *workload, Version cuda, const char *source)
+{
+    workload->cuda = version_cut(cuda, 2);
+    workload->cuda_source = source;
+}
+
+static void use_loaded_runtime(const Audit *audit, Workload *workload)
+{
+    for (guint i = 0; i < workload->map->loaded->len; i++) {
+        const InventoryFile *file = ((const Loaded *)workload->map->loaded->pdata[i])->file;
+        const CudaLibrary *library = file ? inventory_get_library(audit->inventory, file) : NULL;
+        if (library && g_str_equal(library->name, "cudart") &&
+            library->version.count >= MIN(workload->cuda.count, 2) && library->version.count) {
+            set_cuda(workload, library->version, file->path);
+            return;
+        }
+    }
+}
+
+static int compare_gpu_code_sizes(const void *a, const void *b)
+{
+    uint64_t first = coverage_sum_sizes((*(InventoryFile *const *)a)->binary);
+    uint64_t second = coverage_sum_sizes((*(InventoryFile *const *)b)->binary);
+    return (first < second) - (first > second);
+}
+
+static void add_framework(Audit *audit, const Framework *framework)
+{
+    Workload *workload = add_workload(audit, framework->title, framework->version,
+                                      framework->marker ?: framework->folder);
+    workload->framework = framework;
+    if (!workload_is_for_cuda(workload))
+        return;
+    workload->is_main = true;
+    workload->map = link_map_of_framework(audit->loader, framework);
+    set_cuda(workload, framework->cuda, workload->file->path);
+    use_loaded_runtime(audit, workload);
+    g_ptr_array_extend(workload->kernels, framework->kernels, NULL, NULL);
+    g_ptr_array_sort(workload->kernels, compare_gpu_code_sizes);
+
+    /* A wheel such as cupy-cuda12x names only the major version, and its PTX tells the rest. */
+    if (workload->cuda.count == 1 && workload->kernels->len) {
+        const InventoryFile *file = workload->kernels->pdata[0];
+        Version compiler = cuda_oldest_for_ptx(coverage_newest_ptx(file->binary));
+        if (compiler.count && version_has_prefix(compiler, workload->cuda))
+            set_cuda(workload, compiler, file->path);
+    }
+}
+
+static bool is_below(const InventoryFile *file, const InventoryFile *folder)
+{
+    while (file && file != folder)
+        file = file->parent;
+    return file != NULL;
+}
+
+static bool has_any_prefix(const char *text, const char *const *prefixes)
+{
+    for (; *prefixes; prefixes++)
+        if (g_str_has_prefix(text, *prefixes))
+            return true;
+    return false;
+}
+
+bool file_is_python_module(const InventoryFile *file)
+{
+    return strstr(file->name, ".cpython-") || g_str_has_suffix(file->name, ".abi3.so");
+}
+
+bool file_is_dormant(const InventoryFile *file)
+{
+    return file->in_cache || strstr(file->path, "/sysroot/");
+}
+
+bool file_is_from_nvidia(const InventoryFile *file)
+{
+    return library_is_from_toolkit(file->name) || library_comes_from_host(file->name) ||
+           has_any_prefix(file->name, STRINGS("libcuda.", "libnv", "libcufile")) ||
+           has_any_prefix(file->path, STRINGS("/usr/local/cuda", "/opt/nvidia/")) ||
+           strstr(file->path, "-packages/nvidia/") ||
+           (file->owner &&
+            has_any_prefix(file->owner->package->name, STRINGS("cuda-", "nvidia-", "nsight-")));
+}
+
+static bool uses_gpu(const Binary *binary)
+{
+    for (guint i = 0; i < binary->needed->len; i++) {
+        const char *name = binary->needed->pdata[i];
+        if (library_is_from_toolkit(name) ||
+            has_any_prefix(name, STRINGS("libcuda.so", "libtorch_cuda", "libc10_cuda")))
+            return true;
+    }
+    return coverage_has_kernels(binary);
+}
+
+static const InventoryFile *find_python_of(const Audit *audit, const InventoryFile *file)
+{
+    for (; file->parent; file = file->parent) {
+        if (g_str_has_prefix(file->parent->name, "python3") &&
+            g_str_has_suffix(file->name, "-packages")) {
+            g_autofree char *path = g_strconcat("../../bin/", file->parent->name, NULL);
+            const InventoryFile *python = inventory_find_in(audit->inventory, file->parent, path);
+            return python && python->binary ? python : NULL;
+        }
+    }
+    return NULL;
+}
+
+LinkMap *link_map_in_context(const Audit *audit, const InventoryFile *file)
+{
+    for (guint i = 0; i < audit->workloads->len; i++) {
+        const Workload *workload = audit->workloads->pdata[i];
+        if (workload->framework && workload->map && !file->binary->interpreter &&
+            is_below(file, workload->framework->folder->parent))
+            return link_map_of_extension(audit->loader, workload->map, file);
+    }
+    const InventoryFile *python = file->binary->interpreter ? NULL : find_python_of(audit, file);
+    if (!python)
+        return link_map_of_file(audit->loader, file);
+    if (!g_hash_table_contains(audit->interpreter_maps, python))
+        g_hash_table_insert(audit->interpreter_maps, (void *)python,
+                            link_map_of_file(audit->loader, python));
+    return link_map_of_extension(audit->loader,
+                                 g_hash_table_lookup(audit->interpreter_maps, python), file);
+}
+
+const Loaded *link_map_find_file(const LinkMap *map, const InventoryFile *file)
+{
+    const Loaded *loaded = map ? link_map_find(map, file->path) : NULL;
+    return loaded && loaded->file == file ? loaded : NULL;
+}
+
+typedef enum {
+    TIE_NONE,
+    TIE_LOADED, /* a framework loads it, and so answers for its libraries */
+    TIE_OWN,    /* it is part of a framework, whose main libraries speak for it */
+} FrameworkTie;
+
+static FrameworkTie find_tie(const Audit *audit, const InventoryFile *file)
+{
+    FrameworkTie tie = TIE_NONE;
+    for (guint i = 0; i < audit->inventory->frameworks->len; i++) {
+        const Workload *workload = audit->workloads->pdata[i];
+        bool same_package = file->owner && file->owner == workload->file->owner;
+        if (same_package || is_below(file, workload->framework->folder) ||
+            g_ptr_array_find(workload->kernels, file, NULL))
+            return TIE_OWN;
+        if (link_map_find_file(workload->map, file))
+            tie = TIE_LOADED;
+    }
+    return tie;
+}
+
+static void add_binary(Audit *audit, const InventoryFile *file, FrameworkTie tie)
+{
+    Workload *workload = add_workload(audit, file->owner ? file->owner->package->name : file->name,
+                                      file->owner ? file->owner->package->version : "", file);
+    if (tie == TIE_NONE)
+        workload->map = link_map_in_context(audit, file);
+    if (file_is_from_nvidia(file))
+        return;
+    if (coverage_has_kernels(file->binary))
+        g_ptr_array_add(workload->kernels, (void *)file);
+    if (workload->map)
+        use_loaded_runtime(audit, workload);
+}
+
+static void add_binaries(Audit *audit)
+{
+    /* Beside a framework, a toolkit library that nothing loads does no harm. */
+    bool judge_toolkit = !audit_has_cuda_framework(audit);
+    for (guint i = 0; i < audit->inventory->binaries->len; i++) {
+        const InventoryFile *file = audit->inventory->binaries->pdata[i];
+        if (!uses_gpu(file->binary) || file_is_dormant(file) ||
+            !loader_accepts(audit->loader, file->binary))
+            continue;
+        if (file_is_from_nvidia(file) && !(judge_toolkit && library_is_from_toolkit(file->name)))
+            continue;
+        FrameworkTie tie = find_tie(audit, file);
+        if (tie != TIE_OWN)
+            add_binary(audit, file, tie);
+    }
+}
+
+static guint count_unsuited_hosts(const Audit *audit, const Workload *workload)
+{
+    guint count = 0;
+    for (guint i = 0; i < audit->hosts->len; i++) {
+        const Host *host = audit->hosts->pdata[i];
+        count +=
+            host_fit_driver(host, workload->cuda) > audit->target->compat ||
+            (host->gpu && workload_get_support(workload, host->gpu->capability) == SUPPORT_NONE);
+    }
+    return count;
+}
+
+/* Of those that suit the target equally well, the first. */
+static Workload *choose_main(const Audit *audit, const GPtrArray *candidates)
+{
+    Workload *best = NULL;
+    for (guint i = 0; i < candidates->len; i++)
+        if (!best ||
+            count_unsuited_hosts(audit, candidates->pdata[i]) < count_unsuited_hosts(audit, best))
+            best = candidates->pdata[i];
+    if (best)
+        best->is_main = true;
+    return best;
+}
+
+static int compare_workload_sizes(const void *a, const void *b)
+{
+    return compare_gpu_code_sizes(&(*(Workload *const *)a)->file, &(*(Workload *const *)b)->file);
+}
+
+/* A sample or a test program does not stand in for a library many times its size. */
+static void drop_small_candidates(GPtrArray *candidates)
+{
+    g_ptr_array_sort(candidates, compare_workload_sizes);
+    for (guint i = 1; i < candidates->len; i++) {
+        const Workload *largest = candidates->pdata[0], *other = candidates->pdata[i];
+        if (coverage_sum_sizes(other->file->binary) * 4 < coverage_sum_sizes(largest->file->binary))
+            g_ptr_array_set_size(candidates, (gint)i);
+    }
+}
+
+static Workload *choose_main_binary(const Audit *audit)
+{
+    const InventoryFile *entrypoint = audit->entrypoint;
+    g_autoptr(LinkMap) started = entrypoint ? link_map_of_file(audit->loader, entrypoint) : NULL;
+    g_autoptr(GPtrArray) all = g_ptr_array_new();
+    g_autoptr(GPtrArray) loaded = g_ptr_array_new();
+    for (guint i = 0; i < audit->workloads->len; i++) {
+        Workload *workload = audit->workloads->pdata[i];
+        if (workload->kernels->len)
+            g_ptr_array_add(all, workload);
+        if ((workload->kernels->len || workload->cuda.count) &&
+            link_map_find_file(started, workload->file))
+            g_ptr_array_add(loaded, workload);
+    }
+    GPtrArray *candidates = loaded->len ? loaded : all;
+    drop_small_candidates(candidates);
+    return choose_main(audit, candidates);
+}
+
+/* What the user installed, with pip or conda or over the base, outranks the base's toolkit. */
+static bool was_asked_for(const Audit *audit, const InventoryFile *file)
+{
+    Origin installer = file->owner ? file->owner->package->origin : ORIGIN_OTHER;
+    return installer == ORIGIN_PIP || installer == ORIGIN_CONDA ||
+           inventory_get_origin(audit->inventory, file) != ORIGIN_BASE;
+}
+
+static int compare_library_versions(const void *a, const void *b)
+{
+    return version_compare((*(CudaLibrary *const *)b)->version,
+                           (*(CudaLibrary *const *)a)->version);
+}
+
+/* The runtimes that the image may be meant to use, newest first, one of each MAJOR.MINOR. */
+static GPtrArray *list_runtimes(const Audit *audit)
+{
+    g_autoptr(GPtrArray) all = inventory_list_libraries(audit->inventory, "cudart");
+    g_ptr_array_sort(all, compare_library_versions);
+    GPtrArray *runtimes = g_ptr_array_new();
+    for (int pass = 0; pass < 2 && !runtimes->len; pass++) {
+        Version last = { 0 };
+        for (guint i = 0; i < all->len; i++) {
+            CudaLibrary *runtime = all->pdata[i];
+            Version version = version_cut(runtime->version, 2);
+            if (version_compare(version, last) == 0 ||
+                (pass == 0 && !was_asked_for(audit, runtime->file)))
+                continue;
+            g_ptr_array_add(runtimes, runtime);
+            last = version;
+        }
+    }
+    return runtimes;
+}
+
+static bool add_runtimes(Audit *audit)
+{
+    g_autoptr(GPtrArray) runtimes = list_runtimes(audit);
+    g_autoptr(GPtrArray) candidates = g_ptr_array_new();
+    for (guint i = 0; i < runtimes->len; i++) {
+        const CudaLibrary *runtime = runtimes->pdata[i];
+        Workload *workload = add_workload(audit, runtime->title,
+                                          version_format(runtime->version).text, runtime->file);
+        set_cuda(workload, runtime->version, runtime->file->path);
+        g_ptr_array_add(candidates, workload);
+    }
+    return choose_main(audit, candidates) != NULL;
+}
+
+/* cuBLAS has the runtime linked in, and the major version of its toolkit. */
+static bool add_cublas(Audit *audit)
+{
+    g_autoptr(GPtrArray) copies = inventory_list_libraries(audit->inventory, "cublas");
+    g_autoptr(GPtrArray) candidates = g_ptr_array_new();
+    for (guint i = 0; i < copies->len; i++) {
+        const CudaLibrary *cublas = copies->pdata[i];
+        Workload *workload =
+            add_workload(audit, cublas->title, version_format(cublas->version).text, cublas->file);
+        set_cuda(workload, version_cut(cublas->version, 1), cublas->file->path);
+        g_ptr_array_add(candidates, workload);
+    }
+    return choose_main(audit, candidates) != NULL;
+}
+
+static bool add_declared_cuda(Audit *audit)
+{
+    g_auto(GStrv) env = config_dup_env(audit->config);
+    Version cuda = require_declared_cuda((const char *const *)env);
+    if (!cuda.count)
+        return false;
+    Workload *workload = add_workload(audit, "CUDA", version_format(cuda).text, NULL);
+    bool named = config_get_env(audit->config, "CUDA_VERSION") != NULL;
+    set_cuda(workload, cuda, named ? "CUDA_VERSION" : "NVIDIA_REQUIRE_CUDA");
+    workload->is_main = true;
+    return true;
+}
+
+void workloads_find(Audit *audit)
+{
+    audit->workloads = g_ptr_array_new_with_free_func(workload_free);
+    if (!audit->inventory) {
+        add_declared_cuda(audit);
+        return;
+    }
+    const InventoryFile *started = startup_find_program(audit->inventory, audit->config);
+    audit->entrypoint = started && started->binary ? started : NULL;
+    for (guint i = 0; i < audit->inventory->frameworks->len; i++)
+        add_framework(audit, audit->inventory->frameworks->pdata[i]);
+    add_binaries(audit);
+
+    Workload *binary = audit_has_cuda_framework(audit) ? NULL : choose_main_binary(audit);
+    if (audit_get_cuda(audit).count || add_runtimes(audit) || add_declared_cuda(audit) ||
+        add_cublas(audit) || !binary)
+        return;
+    /* nvcc links the runtime statically by default, and then only the PTX dates the toolkit. */
+    set_cuda(binary, cuda_oldest_for_ptx(coverage_newest_ptx(binary->file->binary)),
+             binary->file->path);
+}

@@ -1,0 +1,252 @@
+#include "builder/init/init.h"
+
+#include <errno.h>
+
+#include "builder/cuda/nvidia_smi.h"
+#include "builder/init/sketch.h"
+#include "builder/recipe/recipe.h"
+#include "support/file.h"
+#include "support/progress.h"
+#include "support/size.h"
+#include "support/text.h"
+#include "support/yaml_write.h"
+
+#define USUAL_PYTHON "3.12"
+#define EXAMPLE_COMMENT "An example, since there is no environment.yml or requirements.txt."
+
+static void sketch_clear(Sketch *sketch)
+{
+    g_free(sketch->base);
+    target_free(sketch->target);
+    g_string_free(sketch->steps, TRUE);
+    g_strfreev(sketch->requirements);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Sketch, sketch_clear)
+
+/* Reading */
+
+static bool read_source(Sketch *sketch, const char *path, GError **error)
+{
+    progress_note("reading %s", path);
+    if (g_regex_match_simple("\\.(txt|in)\\z", path, G_REGEX_CASELESS | G_REGEX_RAW, 0))
+        return sketch_read_requirements(sketch, path, error);
+    bool is_piped = g_str_equal(path, "-");
+    g_autoptr(YamlNode) root = yaml_node_load(is_piped ? "/dev/stdin" : path, error);
+    if (!root)
+        return false;
+    if (!yaml_node_get(root, "dependencies") && !yaml_node_get(root, "channels"))
+        return sketch_read_chart_values(sketch, root, error);
+    if (!is_piped)
+        return sketch_read_environment(sketch, path, error);
+    error_set(error, ERROR_USAGE, "a build reads a conda environment again, so it must be a file");
+    return error_hint(error, "save it as environment.yml, beside the recipe");
+}
+
+/* In this order, since an environment may include the requirements. */
+static GStrv find_sources(const char *folder, GError **error)
+{
+    g_autoptr(GPtrArray) names = directory_list(AT_FDCWD, folder, error);
+    if (!names)
+        return NULL;
+    GStrv found = g_new0(char *, 1);
+    for (const char *const *usual =
+             STRINGS("\\Aenvironment\\.ya?ml\\z", "\\Arequirements\\.txt\\z");
+         *usual; usual++) {
+        for (guint i = 0; i < names->len; i++) {
+            if (!g_regex_match_simple(*usual, names->pdata[i], G_REGEX_CASELESS | G_REGEX_RAW, 0))
+                continue;
+            g_autofree char *path = g_build_filename(folder, names->pdata[i], NULL);
+            strv_append(&found, g_str_equal(folder, ".") ? names->pdata[i] : path);
+        }
+    }
+    return found;
+}
+
+/* Old drivers refuse the first question. */
+static bool ask_host(Target *target)
+{
+    for (const char *const *command =
+             STRINGS("nvidia-smi --query-gpu=name,driver_version,compute_cap --format=csv",
+                     "nvidia-smi -q");
+         *command; command++) {
+        g_autofree char *output = NULL, *complaint = NULL;
+        int status;
+        if (g_spawn_command_line_sync(*command, &output, &complaint, &status, NULL) && status == 0)
+            return nvidia_smi_read(output, "nvidia-smi", target, NULL);
+    }
+    return false;
+}
+
+/* Writing */
+
+static void write_entry(GString *text, const char *comment, const char *lead, json_t *value)
+{
+    if (comment)
+        g_string_append_printf(text, "\n# %s\n", comment);
+    yaml_write(text, lead, value);
+    json_decref(value);
+}
+
+/* By name, unless the tables would read that as another GPU or as none. */
+static json_t *gpu_name_new(const Gpu *gpu)
+{
+    Gpu again;
+    if (gpu_parse(gpu->name, &again, NULL) && again.capability == gpu->capability)
+        return json_text(gpu->name);
+    return json_sprintf("sm_%d", gpu->capability);
+}
+
+static void write_nodes(GString *text, const char *origin, const Target *target)
+{
+    g_string_append_printf(text, "\n# The nodes that must run the image, from %s.\ntarget:\n",
+                           origin);
+    for (guint i = 0; i < target->nodes->len; i++) {
+        const Node *node = target->nodes->pdata[i];
+        json_t *kind = json_object();
+        if (node->driver.count)
+            json_object_set_new(kind, "driver", json_string(version_format(node->driver).text));
+        json_auto_t *gpus = json_array();
+        for (guint j = 0; j < node->gpus->len; j++)
+            json_array_append_new(gpus, gpu_name_new(&g_array_index(node->gpus, Gpu, j)));
+        if (node->gpus->len)
+            json_object_set(kind, "gpus", gpus);
+        write_entry(text, NULL, "  -", kind);
+    }
+    if (!target_oldest_driver(target).count)
+        progress_warn("the target has no driver; add the one that nvidia-smi shows on a node");
+}
+
+static bool write_target(GString *text, const Target *given, Target *found, GError **error)
+{
+    const char *origin = !target_is_empty(given)   ? "the command line"
+                         : !target_is_empty(found) ? "the chart's node selectors"
+                         : ask_host(found)         ? "this host's nvidia-smi"
+                                                   : NULL;
+    const Target *target = target_is_empty(given) ? found : given;
+    if (target == found && !target_finish(found, error))
+        return false;
+    if (origin && !target_is_empty(target)) {
+        write_nodes(text, origin, target);
+    } else {
+        progress_warn(
+            "found no GPU here; fill in 'target', or pass --nvidia-smi with a node's output");
+        g_string_append(text,
+                        "\n# The nodes that must run the image, as nvidia-smi shows them there.\n"
+                        "# target: {driver: 535.183.01, gpus: [T4]}\n");
+    }
+    if (given->compat != COMPAT_MINOR)
+        write_entry(text, NULL, "compat:", json_string(compat_get_name(given->compat)));
+    g_autofree char *platform = platform_to_text(&given->platform);
+    if (*given->platform.architecture)
+        write_entry(text, NULL, "platform:", json_text(platform));
+    return true;
+}
+
+/* What pyenv and uv keep in .python-version, else the usual one. */
+static json_t *python_version_new(const char *folder)
+{
+    g_autofree char *path = g_build_filename(folder, ".python-version", NULL);
+    g_autofree char *text = file_read_text(AT_FDCWD, path, KIB, NULL);
+    g_auto(GStrv) lines = text_split_lines(text ?: "");
+    Version version = version_cut(version_scan(lines[0]), 2);
+    return json_string(version.count == 2 ? version_format(version).text : USUAL_PYTHON);
+}
+
+static void write_base(GString *text, const char *given, const Sketch *sketch)
+{
+    bool lacks_python = sketch->needs_python && !sketch->has_python;
+    if (given || sketch->base) {
+        write_entry(text,
+                    "With no tag, or a * in it, the target chooses. `cukiln resolve` shows how.",
+                    "base:", json_text(given ?: sketch->base));
+        if (given && lacks_python)
+            g_string_append(text, "# python: " USUAL_PYTHON "  # if the base has none\n");
+        return;
+    }
+    g_autofree char *bootstrapper = g_find_program_in_path("mmdebstrap");
+    write_entry(
+        text, "Plain Debian is enough, since conda's and pip's packages bring their own CUDA.",
+        "base:", json_string(bootstrapper ? "bootstrap:debian/bookworm" : "debian:bookworm-slim"));
+    if (lacks_python)
+        write_entry(text, NULL, "python:", python_version_new(sketch->folder));
+}
+
+static void write_steps(GString *text, const Sketch *sketch)
+{
+    g_string_append(text, "\nsteps:\n");
+    if (sketch->needs_git)
+        g_string_append(text, "  # For the requirements that are Git repositories.\n"
+                              "  - apt: [ca-certificates, git]\n");
+    g_string_append(text, sketch->steps->str);
+    g_string_append(text, "  # - copy: {from: src, to: /app}\n"
+                          "\n# Commands that must succeed in the image. They get no GPU.\n"
+                          "# test: [python -c \"import numpy\"]\n");
+    if (sketch->base)
+        write_entry(text, "Kubernetes reads zstd, which unpacks faster. Docker before 23 does not.",
+                    "compression:", json_string("zstd"));
+}
+
+static bool check_parses(const GString *text, const char *folder, GError **error)
+{
+    static const char name[] = "the new recipe";
+    g_autoptr(YamlNode) root = yaml_node_parse(name, text->str, text->len, error);
+    g_autoptr(Plan) plan = plan_new(folder, name);
+    return root && recipe_read(root, plan, error);
+}
+
+char *starter_compose(const StarterRequest *request, GError **error)
+{
+    g_auto(Sketch) sketch = { request->folder, .target = target_new(),
+                              .steps = g_string_new(NULL) };
+    g_auto(GStrv) at_hand = find_sources(request->folder, error);
+    const char *const *sources = request->sources ?: (const char *const *)at_hand;
+    bool read = at_hand != NULL;
+    for (size_t i = 0; read && sources[i]; i++)
+        read = read_source(&sketch, sources[i], error);
+    if (!read) {
+        error_recode(error, ERROR_USAGE);
+        return NULL;
+    }
+    if (!*sources && !request->base) {
+        sketch.needs_python = true;
+        sketch_add_step(&sketch, EXAMPLE_COMMENT, "pip", json_pack("[s]", "torch"));
+    }
+
+    g_autoptr(GString) text = g_string_new(
+        "# `cukiln lock` pins this recipe, and `cukiln build` makes and checks the image.\n");
+    if (!write_target(text, request->target, sketch.target, error))
+        return NULL;
+    write_base(text, request->base, &sketch);
+    write_steps(text, &sketch);
+    if (request->tags)
+        write_entry(text, "Where `cukiln build --push` sends it.",
+                    "tags:", json_from_strv(request->tags));
+    if (!check_parses(text, request->folder, error))
+        return NULL;
+    return g_string_free(g_steal_pointer(&text), FALSE);
+}
+
+bool starter_is_example(const char *path)
+{
+    g_autofree char *text = file_read_text(AT_FDCWD, path, MIB, NULL);
+    return text && strstr(text, EXAMPLE_COMMENT);
+}
+
+bool starter_save(const char *path, const char *text, bool replace, GError **error)
+{
+    g_autoptr(GBytes) bytes = g_bytes_new(text, strlen(text));
+    if (replace)
+        return file_publish(path, bytes, error);
+    auto_fd int claim = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    if (claim < 0 && errno == EEXIST) {
+        error_set(error, ERROR_USAGE, "'%s' exists already", path);
+        return error_hint(error,
+                          "--force replaces it, -f FILE names another, and -f - only prints");
+    }
+    if (claim < 0)
+        return error_errno(error, "cannot create '%s'", path);
+    if (file_publish(path, bytes, error))
+        return true;
+    unlink(path);
+    return false;
+}

@@ -1,0 +1,123 @@
+#include "builder/install/index_auth.h"
+
+#include <string.h>
+
+#include "support/text.h"
+
+#define NETRC_ID "netrc"
+#define VARIABLE_NAME "[A-Za-z_][A-Za-z0-9_]*"
+
+static guint count_secrets(const Sandbox *sandbox)
+{
+    return sandbox->secrets ? sandbox->secrets->len : 0;
+}
+
+static const Secret *find_secret(const Sandbox *sandbox, const char *id)
+{
+    for (guint i = 0; i < count_secrets(sandbox); i++) {
+        const Secret *secret = sandbox->secrets->pdata[i];
+        if (g_str_equal(secret->id, id))
+            return secret;
+    }
+    return NULL;
+}
+
+static char *dup_value(const Secret *secret)
+{
+    gsize length;
+    const char *data = g_bytes_get_data(secret->value, &length);
+    return g_strchomp(g_strndup(length ? data : "", length));
+}
+
+const char *private_get_netrc(const Sandbox *sandbox)
+{
+    return find_secret(sandbox, NETRC_ID) ? SANDBOX_SECRETS_DIR "/" NETRC_ID : NULL;
+}
+
+GStrv private_dup_env(const Sandbox *sandbox)
+{
+    GStrv env = g_new0(char *, 1);
+    for (guint i = 0; i < count_secrets(sandbox); i++) {
+        const Secret *secret = sandbox->secrets->pdata[i];
+        g_autofree char *value = dup_value(secret);
+        if (g_str_equal(secret->id, NETRC_ID))
+            env = g_environ_setenv(env, "NETRC", private_get_netrc(sandbox), TRUE);
+        else if (g_regex_match_simple("^" VARIABLE_NAME "$", secret->id, 0, 0))
+            env = g_environ_setenv(env, secret->id, value, TRUE);
+    }
+    return env;
+}
+
+/* Whether `place` lies between a URL's "://" and its "@". */
+static bool is_in_userinfo(const char *text, const char *place)
+{
+    const char *start = place;
+    while (start > text && !strchr("/@ ", start[-1]))
+        start--;
+    return start - text >= 3 && g_str_has_prefix(start - 3, "://") &&
+           place[strcspn(place, "/@ ")] == '@';
+}
+
+static char *dup_variable(const Sandbox *sandbox, const char *name, GError **error)
+{
+    const Secret *secret = find_secret(sandbox, name);
+    if (secret)
+        return dup_value(secret);
+    const char *value = g_environ_getenv((GStrv)sandbox->env, name);
+    if (!value) {
+        error_set(error, ERROR_USAGE, "'${%s}' is neither a secret nor a variable of this step",
+                  name);
+        error_hint(error, "add 'secrets: [%s]' to the step, and pass --secret id=%s,env=VARIABLE",
+                   name, name);
+    }
+    return g_strdup(value);
+}
+
+char *private_expand(const Sandbox *sandbox, const char *text, GError **error)
+{
+    g_autoptr(GString) expanded = g_string_new(NULL);
+    const char *rest = text;
+    for (const char *start, *end; (start = strstr(rest, "${")) && (end = strchr(start, '}'));
+         rest = end + 1) {
+        g_autofree char *name = g_strndup(start + 2, end - start - 2);
+        g_autofree char *value = dup_variable(sandbox, name, error);
+        if (!value)
+            return NULL;
+        g_string_append_len(expanded, rest, start - rest);
+        /* The colon stays, for a secret that holds "user:password". */
+        if (is_in_userinfo(text, start))
+            g_string_append_uri_escaped(expanded, value, ":", FALSE);
+        else
+            g_string_append(expanded, value);
+    }
+    return g_strconcat(expanded->str, rest, NULL);
+}
+
+char *private_redact(const Sandbox *sandbox, const char *text)
+{
+    GString *redacted = g_string_new(text);
+    for (guint i = 0; i < count_secrets(sandbox); i++) {
+        const Secret *secret = sandbox->secrets->pdata[i];
+        g_autofree char *value = dup_value(secret);
+        g_autofree char *encoded = g_uri_escape_string(value, ":", FALSE);
+        g_autofree char *variable = g_strdup_printf("${%s}", secret->id);
+        if (*value)
+            g_string_replace(redacted, value, variable, 0);
+        if (!g_str_equal(encoded, value))
+            g_string_replace(redacted, encoded, variable, 0);
+    }
+    return g_string_free(redacted, FALSE);
+}
+
+char *url_without_credentials(const char *text)
+{
+    g_autoptr(GRegex) credentials =
+        g_regex_new("://(?:[^/\\s]*@)?([^/\\s]*)(?:/t/[^/\\s]+)?", G_REGEX_RAW, 0, NULL);
+    return g_regex_replace(credentials, text, -1, 0, "://\\1", 0, NULL);
+}
+
+char *url_without_query(const char *text)
+{
+    g_autoptr(GRegex) query = g_regex_new("(://[^/\\s]*/[^?\\s]*)\\?\\S*", G_REGEX_RAW, 0, NULL);
+    return g_regex_replace(query, text, -1, 0, "\\1", 0, NULL);
+}

@@ -1,0 +1,205 @@
+#include "builder/inventory/fatbin.h"
+
+#include <inttypes.h>
+#include <stddef.h>
+#include <string.h>
+
+#define CONTAINER_MAGIC 0xBA55ED50
+
+enum {
+    CONTAINER_ALIGNMENT = 8,
+    CONTAINER_VERSION = 1,
+    ENTRY_VERSION = 0x101,
+    KIND_PTX = 1,
+    KIND_CUBIN = 2,
+    KIND_LTO = 8,
+    FLAG_SUFFIX_A = 0x100000,
+    FLAG_SUFFIX_F = 0x200000,
+    /* 64-bit, debug, Linux, LZ4, zstd, and one that plain cubins have from sm_100 on. */
+    HARMLESS_FLAGS = 0x1 | 0x2 | 0x10 | 0x2000 | 0x8000 | 0x1000000,
+    FIRST_WITH_SUFFIX = 90,
+    /* Far beyond real files. They bound the work on one that is not. */
+    HIGHEST_CAPABILITY = 9999,
+    MOST_FORMS = 128,
+    MOST_ENTRIES = 65536,
+    MOST_GROUPS = 512,
+};
+
+typedef struct {
+    uint32_t magic;
+    uint16_t version;
+    uint16_t header_size;
+    uint64_t entries_size;
+} ContainerHeader;
+
+typedef struct {
+    uint16_t kind;
+    uint16_t version;
+    uint32_t header_size;
+    uint64_t payload_size;
+    uint32_t compressed_size;
+    uint32_t options_offset;
+    uint16_t minor;
+    uint16_t major;
+    uint32_t capability;
+    uint64_t name;
+    uint64_t flags;
+} EntryHeader;
+
+static bool reject_at(Window *window, const char *part, uint64_t offset)
+{
+    return window_reject(window, "its fatbin has a malformed %s at byte %" PRIu64, part, offset);
+}
+
+/* Moves `rest` past a header and its body, if they fit. */
+static bool consume(Extent *rest, uint64_t header_size, uint64_t body_size)
+{
+    if (header_size > rest->size || body_size > rest->size - header_size)
+        return false;
+    rest->offset += header_size + body_size;
+    rest->size -= header_size + body_size;
+    return true;
+}
+
+static FatbinEntry describe_entry(const EntryHeader *header, uint64_t offset)
+{
+    FatbinEntry entry = {
+        .extent = { offset, header->header_size + header->payload_size },
+        .is_code = header->kind == KIND_PTX || header->kind == KIND_CUBIN,
+        .form.code = { .capability = (int)header->capability, .ptx = header->kind == KIND_PTX },
+    };
+    entry.form.size = entry.extent.size;
+    if (header->flags & (FLAG_SUFFIX_A | FLAG_SUFFIX_F))
+        entry.form.code.suffix = header->flags & FLAG_SUFFIX_A ? 'a' : 'f';
+    if (entry.form.code.ptx)
+        entry.form.ptx_isa = VERSION_OF(header->major, header->minor);
+    return entry;
+}
+
+static bool is_understood(const EntryHeader *header, const FatbinEntry *entry)
+{
+    uint64_t others = header->flags & ~(uint64_t)HARMLESS_FLAGS;
+    bool is_suffix = others == FLAG_SUFFIX_A || others == FLAG_SUFFIX_F;
+    bool is_known_code = entry->is_code && header->capability &&
+                         (!others || (is_suffix && header->capability >= FIRST_WITH_SUFFIX));
+    return (is_known_code || header->kind == KIND_LTO) && header->version == ENTRY_VERSION &&
+           entry->extent.size % CONTAINER_ALIGNMENT == 0;
+}
+
+static bool read_entries(Window *window, FatbinContainer *container)
+{
+    for (Extent rest = container->body; rest.size > 0;) {
+        EntryHeader header;
+        uint64_t offset = rest.offset;
+        if (!window_read(window, offset, &header, sizeof header, "fatbin"))
+            return false;
+        if (header.header_size < sizeof header || header.capability > HIGHEST_CAPABILITY ||
+            container->codes->len > MOST_FORMS || container->entries->len > MOST_ENTRIES ||
+            !consume(&rest, header.header_size, header.payload_size))
+            return reject_at(window, "entry", offset);
+        FatbinEntry entry = describe_entry(&header, offset);
+        g_array_append_val(container->entries, entry);
+        container->is_understood &= is_understood(&header, &entry);
+        if (entry.is_code)
+            fatbin_codes_add(container->codes, &entry.form);
+    }
+    return true;
+}
+
+static bool visit_container(Window *window, Extent *rest, FatbinVisitor visit, void *context)
+{
+    ContainerHeader header;
+    uint64_t offset = rest->offset;
+    if (!window_read(window, offset, &header, sizeof header, "fatbin"))
+        return false;
+    /* Zeros stand between containers as padding, and where one was pruned in place. */
+    uint64_t zeros = header.magic ? 0 : window_count_zeros(window, *rest);
+    if (zeros >= CONTAINER_ALIGNMENT)
+        return consume(rest, zeros - zeros % CONTAINER_ALIGNMENT, 0);
+    if (header.magic != CONTAINER_MAGIC || header.header_size < sizeof header ||
+        !consume(rest, header.header_size, header.entries_size))
+        return reject_at(window, "container", offset);
+
+    g_autoptr(GArray) entries = g_array_new(FALSE, FALSE, sizeof(FatbinEntry));
+    g_autoptr(GArray) codes = g_array_new(FALSE, TRUE, sizeof(FatbinCode));
+    FatbinContainer container = {
+        .offset = offset,
+        .size_offset = offset + offsetof(ContainerHeader, entries_size),
+        .body = { offset + header.header_size, header.entries_size },
+        .entries = entries,
+        .codes = codes,
+        .is_understood = header.version == CONTAINER_VERSION && header.header_size == sizeof header,
+    };
+    return read_entries(window, &container) && visit(window, &container, context) &&
+           consume(rest, -(rest->offset - offset) % CONTAINER_ALIGNMENT, 0);
+}
+
+void fatbin_walk(Window *window, Extent section, FatbinVisitor visit, void *context)
+{
+    if (!window_contains(window, section, "fatbin"))
+        return;
+    while (section.size >= sizeof(ContainerHeader) &&
+           visit_container(window, &section, visit, context))
+        continue;
+}
+
+static bool count_container(Window *window, const FatbinContainer *container, void *context)
+{
+    GPtrArray *groups = context;
+    const GArray *codes = container->codes;
+    if (groups->len > MOST_GROUPS)
+        return reject_at(window, "container", container->offset);
+    if (!codes->len)
+        return true;
+    guint place = 0;
+    while (place < groups->len &&
+           !fatbin_codes_equal(((FatbinGroup *)groups->pdata[place])->codes, codes))
+        place++;
+    if (place == groups->len)
+        g_ptr_array_add(groups, fatbin_group_new());
+    FatbinGroup *group = groups->pdata[place];
+    group->containers++;
+    group->size += container->body.size;
+    for (guint i = 0; i < codes->len; i++) {
+        FatbinCode form = g_array_index(codes, FatbinCode, i);
+        form.size = container->is_understood ? form.size : 0;
+        fatbin_codes_add(group->codes, &form);
+    }
+    return true;
+}
+
+static int compare_groups(const void *a, const void *b)
+{
+    const FatbinGroup *first = *(FatbinGroup *const *)a, *second = *(FatbinGroup *const *)b;
+    return (first->containers < second->containers) - (first->containers > second->containers);
+}
+
+void fatbin_read(Window *window, Extent section, GPtrArray *groups)
+{
+    fatbin_walk(window, section, count_container, groups);
+    g_ptr_array_sort(groups, compare_groups);
+}
+
+size_t fatbin_sieve_step(FatbinSieve *sieve, const char *data, size_t length)
+{
+    EntryHeader entry;
+    if (sieve->next < sieve->container_end && length >= sizeof entry) {
+        memcpy(&entry, data, sizeof entry);
+        Extent rest = { sieve->next, sieve->container_end - sieve->next };
+        if (entry.header_size >= sizeof entry &&
+            consume(&rest, entry.header_size, entry.payload_size)) {
+            sieve->next = rest.offset;
+            return sizeof entry;
+        }
+    }
+    /* After a header that is malformed, or split between two reads, all is kept until the next. */
+    ContainerHeader header = { CONTAINER_MAGIC, CONTAINER_VERSION, sizeof header };
+    const char *found = memmem(data, length, &header, offsetof(ContainerHeader, entries_size));
+    if (found && (size_t)(found - data) + sizeof header <= length) {
+        memcpy(&header, found, sizeof header);
+        length = (size_t)(found - data) + sizeof header;
+    }
+    sieve->next += length;
+    sieve->container_end = sieve->next + MIN(header.entries_size, UINT32_MAX);
+    return length;
+}

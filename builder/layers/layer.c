@@ -1,0 +1,90 @@
+#include "builder/layers/layer.h"
+
+#include "image/layer_write.h"
+#include "support/file.h"
+#include "support/source.h"
+
+#define TAR_BLOCK_SIZE 512
+
+typedef bool (*TarWriter)(const void *context, Sink *tar, GError **error);
+
+static Layer *store_tar(const Store *store, TarWriter write_tar, const void *context,
+                        Compressor *compressor, Meter *meter, GError **error)
+{
+    g_autoptr(Layer) layer = g_new0(Layer, 1);
+    Digest digest;
+    uint64_t size;
+    g_autoptr(Sink) blob = store_blob_sink_new(store, &digest, &size, error);
+    if (!blob)
+        return NULL;
+    g_autoptr(Sink) compressed = sink_compress_new(blob, compressor);
+    g_autoptr(Sink) hashed = sink_sha256_new(compressed, &layer->diff_id, NULL);
+    g_autoptr(Sink) tar = sink_meter_new(hashed, meter);
+    if (!write_tar(context, tar, error) || !sink_finish(tar, error))
+        return NULL;
+
+    bool gzip = compressor_get_compression(compressor).format == COMPRESSION_GZIP;
+    layer->blob = descriptor_new(gzip ? MEDIA_OCI_LAYER_GZIP : MEDIA_OCI_LAYER_ZSTD, &digest, size);
+    return g_steal_pointer(&layer);
+}
+
+typedef struct {
+    const Tree *tree;
+    const GPtrArray *entries;
+} Files;
+
+static bool write_files(const void *context, Sink *tar, GError **error)
+{
+    const Files *files = context;
+    return layer_write(files->entries, files->tree->fd, tar, error);
+}
+
+Layer *layer_pack(const Store *store, const Tree *tree, const GPtrArray *entries,
+                  Compressor *compressor, Meter *meter, GError **error)
+{
+    return store_tar(store, write_files, &(Files){ tree, entries }, compressor, meter, error);
+}
+
+static bool write_padded(const void *blob_path, Sink *tar, GError **error)
+{
+    static const char zeros[TAR_BLOCK_SIZE];
+    auto_fd int fd = file_open(AT_FDCWD, blob_path, O_RDONLY, error);
+    if (fd < 0)
+        return false;
+    g_autoptr(Source) blob = source_fd_new(fd, blob_path);
+    g_autoptr(Source) plain = source_decompress_new(blob);
+    return source_copy(plain, tar, error) && sink_write(tar, zeros, sizeof zeros, error);
+}
+
+Layer *layer_pad(const Store *store, const Layer *original, Compressor *compressor, GError **error)
+{
+    if (!store_fetch_blob(store, NULL, original->blob, NULL, error))
+        return NULL;
+    g_autofree char *path = store_dup_blob_path(store, &original->blob->digest);
+    return store_tar(store, write_padded, path, compressor, NULL, error);
+}
+
+void layer_free(Layer *layer)
+{
+    if (!layer)
+        return;
+    descriptor_free(layer->blob);
+    json_decref(layer->runs);
+    g_free(layer);
+}
+
+json_t *layer_to_json(const Layer *layer)
+{
+    return json_pack("{s:o, s:s, s:O*}", "blob", descriptor_to_json(layer->blob), "diff_id",
+                     layer->diff_id.text, "runs", layer->runs);
+}
+
+Layer *layer_recall(const Store *store, const json_t *record)
+{
+    g_autoptr(Layer) layer = g_new0(Layer, 1);
+    layer->blob = descriptor_from_json(json_object_get(record, "blob"), NULL);
+    if (!layer->blob || !store_can_get_blob(store, layer->blob) ||
+        !digest_parse(json_get_text(record, "diff_id"), &layer->diff_id, NULL))
+        return NULL;
+    return g_steal_pointer(&layer);
+}

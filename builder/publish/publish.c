@@ -1,0 +1,358 @@
+#include "builder/publish/publish.h"
+
+#include "builder/pull/names.h"
+#include "builder/store/remote.h"
+#include "registry/push.h"
+#include "support/file.h"
+#include "support/parallel.h"
+#include "support/text.h"
+
+enum {
+    PARALLEL_UPLOADS = 4
+};
+
+struct Publisher {
+    const Site *site;
+    GPtrArray *destinations; /* of Destination */
+    const Reference *name;
+    JobQueue *queue;
+    int cancelled; /* atomic */
+
+    GMutex lock;       /* over the rest */
+    GHashTable *added; /* digests */
+    Meter *meter;      /* made with the first transfer, which its rate counts from */
+    uint64_t pushed_bytes;
+};
+
+typedef struct {
+    BlobSource source; /* `origin`, for as long as the publisher is not cancelled */
+    Publisher *publisher;
+    Descriptor *blob;
+    BlobSource *origin;
+} Shipment;
+
+static bool is_registry(const Address *address)
+{
+    return address->reference != NULL;
+}
+
+static bool blame_destination(const Address *address, GError **error)
+{
+    return error_wrap(error, "cannot %s '%s'", is_registry(address) ? "push to" : "write",
+                      address->text);
+}
+
+typedef struct {
+    Sink sink;
+    const Publisher *publisher;
+} GuardSink;
+
+static bool write_unless_cancelled(Sink *sink, const void *data, size_t length, GError **error)
+{
+    if (g_atomic_int_get(&((GuardSink *)sink)->publisher->cancelled))
+        return error_set(error, ERROR_FAILED, "cancelled");
+    return sink_write(sink->next, data, length, error);
+}
+
+static bool read_from_origin(BlobSource *source, const Descriptor *blob, Sink *sink, GError **error)
+{
+    const Shipment *shipment = (Shipment *)source;
+    if (!shipment->origin)
+        return error_set(error, ERROR_NOT_FOUND, "the store lacks %s", blob->digest.text);
+    GuardSink guard = { { write_unless_cancelled, .next = sink }, shipment->publisher };
+    return shipment->origin->read(shipment->origin, blob, &guard.sink, error);
+}
+
+static bool drop_origin_server(BlobSource *source, const Descriptor *blob, const GError *damage)
+{
+    return blob_source_recover(((Shipment *)source)->origin, blob, damage);
+}
+
+static Meter *count_transfer(Publisher *publisher, const Destination *destination, uint64_t size)
+{
+    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&publisher->lock);
+    if (!publisher->meter)
+        publisher->meter = meter_new("sent", 0);
+    meter_grow(publisher->meter, size);
+    if (is_registry(destination->address))
+        publisher->pushed_bytes += size;
+    return publisher->meter;
+}
+
+static bool ship_to(Shipment *shipment, Destination *destination, const char *const *repositories,
+                    GError **error)
+{
+    const Descriptor *blob = shipment->blob;
+    bool found = false;
+    if (destination->find_blob &&
+        !destination->find_blob(destination, blob, repositories, &found, error))
+        return false;
+    if (found)
+        return true;
+
+    const Store *store = shipment->publisher->site->store;
+    if (!store_fetch_blob(store, &shipment->source, blob, NULL, error))
+        return error_wrap(error, "cannot fetch %s", blob->digest.text);
+    if (!destination->put_blob)
+        return true;
+    g_autofree char *path = store_dup_blob_path(store, &blob->digest);
+    auto_fd int fd = file_open(AT_FDCWD, path, O_RDONLY, error);
+    Meter *meter = count_transfer(shipment->publisher, destination, blob->size);
+    return fd >= 0 && destination->put_blob(destination, blob, fd, meter, error);
+}
+
+/* One destination after another, so that the later ones can mount from the earlier. */
+static bool ship_everywhere(Shipment *shipment, GError **error)
+{
+    const GPtrArray *destinations = shipment->publisher->destinations;
+    g_auto(GStrv) repositories =
+        remote_list_repositories(shipment->publisher->site->store, shipment->blob);
+    strv_append(&repositories, shipment->origin ? shipment->origin->repository : NULL);
+    for (guint i = 0; i < destinations->len; i++) {
+        Destination *destination = destinations->pdata[i];
+        if (!ship_to(shipment, destination, (const char *const *)repositories, error))
+            return blame_destination(destination->address, error);
+        if (is_registry(destination->address)) {
+            g_autofree char *holder = reference_dup_repository(destination->address->reference);
+            strv_append(&repositories, holder);
+        }
+    }
+    return true;
+}
+
+/* Says whether this call was the first. */
+static bool cancel_transfers(Publisher *publisher)
+{
+    if (!g_atomic_int_compare_and_exchange(&publisher->cancelled, false, true))
+        return false;
+    for (guint i = 0; i < publisher->destinations->len; i++) {
+        Destination *destination = publisher->destinations->pdata[i];
+        if (destination->cancel)
+            destination->cancel(destination);
+    }
+    return true;
+}
+
+static bool run_shipment(void *shipment, void *publisher, GError **error)
+{
+    if (ship_everywhere(shipment, error))
+        return true;
+    if (cancel_transfers(publisher))
+        return false;
+    /* This one was only cut short, and must not hide the cause. */
+    g_clear_error(error);
+    return true;
+}
+
+static void shipment_free(void *shipment)
+{
+    descriptor_free(((Shipment *)shipment)->blob);
+    g_free(shipment);
+}
+
+static Destination *destination_new(const Site *site, const Address *address, GError **error)
+{
+    if (is_registry(address))
+        return registry_destination_new(address, site->network, error);
+    if (address->kind == ADDRESS_OCI_LAYOUT)
+        return layout_destination_new(address, error);
+    if (address->kind != ADDRESS_ROOTFS)
+        return archive_destination_new(address, error);
+    error_set(error, ERROR_USAGE, "rootfs: can only be read");
+    error_hint(error, "write to a registry, oci:DIR, oci-archive:FILE or docker-archive:FILE");
+    return NULL;
+}
+
+static void destination_free(void *data)
+{
+    Destination *destination = data;
+    if (destination->clear)
+        destination->clear(destination);
+    g_free(destination);
+}
+
+Publisher *publisher_new(const Site *site, const GPtrArray *destinations, GError **error)
+{
+    g_autoptr(Publisher) publisher = g_new0(Publisher, 1);
+    publisher->site = site;
+    publisher->destinations = g_ptr_array_new_with_free_func(destination_free);
+    publisher->queue = job_queue_new(PARALLEL_UPLOADS, run_shipment, shipment_free, publisher);
+    g_mutex_init(&publisher->lock);
+    publisher->added = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+
+    for (guint i = 0; i < destinations->len; i++) {
+        Destination *destination = destination_new(site, destinations->pdata[i], error);
+        if (!destination) {
+            blame_destination(destinations->pdata[i], error);
+            return NULL;
+        }
+        g_ptr_array_add(publisher->destinations, destination);
+    }
+    return g_steal_pointer(&publisher);
+}
+
+void publisher_free(Publisher *publisher)
+{
+    if (!publisher)
+        return;
+    cancel_transfers(publisher);
+    job_queue_free(publisher->queue);
+    g_ptr_array_unref(publisher->destinations);
+    g_mutex_clear(&publisher->lock);
+    g_hash_table_unref(publisher->added);
+    meter_free(publisher->meter);
+    g_free(publisher);
+}
+
+static bool check_tag(Destination *destination, bool for_cache, GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    json_auto_t *held = destination->read_tag(destination, &failure);
+    /* What cannot be read is no cache of any use, but it may be somebody's image. */
+    if (!held && (!for_cache || error_is(failure, ERROR_NOT_FOUND)))
+        return true;
+    if (!held) {
+        g_propagate_error(error, g_steal_pointer(&failure));
+        return error_wrap(error, "cannot tell what its tag holds");
+    }
+    bool holds_cache = json_get_text(json_object_get(held, "annotations"), CACHE_FORMAT_ANNOTATION);
+    if (holds_cache == for_cache)
+        return true;
+    if (for_cache) {
+        error_set(error, ERROR_USAGE,
+                  "its tag holds an image, or something else that is not cukiln's cache");
+        return error_hint(error, "give the cache a tag of its own, such as :cache");
+    }
+    error_set(error, ERROR_USAGE, "its tag holds a cache");
+    return error_hint(error, "give the image another tag, or pass --replace-cache");
+}
+
+bool publisher_check_tags(const Publisher *publisher, bool for_cache, GError **error)
+{
+    for (guint i = 0; i < publisher->destinations->len; i++) {
+        Destination *destination = publisher->destinations->pdata[i];
+        if (destination->read_tag && !check_tag(destination, for_cache, error))
+            return blame_destination(destination->address, error);
+    }
+    return true;
+}
+
+void publisher_set_name(Publisher *publisher, const Reference *name)
+{
+    publisher->name = name;
+}
+
+static bool check_is_welcome(const Publisher *publisher, const Descriptor *blob, GError **error)
+{
+    for (guint i = 0; i < publisher->destinations->len; i++) {
+        Destination *destination = publisher->destinations->pdata[i];
+        if (destination->check_blob && !destination->check_blob(destination, blob, error))
+            return blame_destination(destination->address, error);
+    }
+    return true;
+}
+
+bool publisher_add_blob(Publisher *publisher, const Descriptor *blob, BlobSource *origin,
+                        GError **error)
+{
+    if (!check_is_welcome(publisher, blob, error))
+        return false;
+    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&publisher->lock);
+    if (!g_hash_table_add(publisher->added, g_strdup(blob->digest.text)))
+        return true;
+    Shipment *shipment = g_new0(Shipment, 1);
+    *shipment = (Shipment){ { read_from_origin, .drop_server = drop_origin_server },
+                            publisher,
+                            descriptor_dup(blob),
+                            origin };
+    return job_queue_take(publisher->queue, shipment, error);
+}
+
+static bool send_blobs(Publisher *publisher, const Graph *graph, const Image *image, GError **error)
+{
+    for (guint i = 0; i < graph->blobs->len; i++) {
+        if (!check_is_welcome(publisher, graph->blobs->pdata[i], error))
+            return false;
+    }
+    bool queued = store_add_bytes(publisher->site->store, image->config_bytes, error) &&
+                  publisher_add_blob(publisher, image->config_blob, NULL, error);
+    for (guint i = 0; queued && i < graph->blobs->len; i++)
+        queued = publisher_add_blob(publisher, graph->blobs->pdata[i], image->blobs, error);
+    /* Waits in any case, because the jobs borrow from the image. */
+    return job_queue_finish(publisher->queue, queued ? error : NULL) && queued;
+}
+
+static void note_push(const Store *store, const Reference *reference, const Image *image,
+                      const Digest *root)
+{
+    /* So that a later image with some of these layers can mount them into another repository. */
+    g_autofree char *repository = reference_dup_repository(reference);
+    remote_add_origin(store, image, repository);
+    name_note_push(store, reference, root);
+}
+
+bool publisher_finish_graph(Publisher *publisher, const Graph *graph, const Image *image,
+                            uint64_t *pushed_bytes, GError **error)
+{
+    if (!send_blobs(publisher, graph, image, error))
+        return false;
+    g_clear_pointer(&publisher->meter, meter_free);
+    *pushed_bytes = publisher->pushed_bytes;
+
+    const Store *store = publisher->site->store;
+    g_autoptr(BlobSource) blobs = store_blob_source_new(store);
+    for (guint i = 0; i < publisher->destinations->len; i++) {
+        Destination *to = publisher->destinations->pdata[i];
+        if (!to->commit(to, graph, image, blobs, publisher->name, error))
+            return blame_destination(to->address, error);
+        if (is_registry(to->address))
+            note_push(store, to->address->reference, image,
+                      &graph_get_root(graph)->descriptor->digest);
+    }
+    return true;
+}
+
+bool publisher_finish(Publisher *publisher, const Image *image, uint64_t *pushed_bytes,
+                      GError **error)
+{
+    g_autoptr(Graph) graph = graph_load(image->manifest_bytes, image->blobs, false, error);
+    return graph && publisher_finish_graph(publisher, graph, image, pushed_bytes, error);
+}
+
+static bool attach_at(Publisher *publisher, Destination *to, const Digest *subject,
+                      const Graph *graph, BlobSource *origin, GError **error)
+{
+    for (guint i = 0; i < graph->blobs->len; i++) {
+        Shipment shipment = { { read_from_origin, .drop_server = drop_origin_server },
+                              publisher,
+                              graph->blobs->pdata[i],
+                              origin };
+        if (!ship_to(&shipment, to, STRINGS(origin ? origin->repository : NULL), error))
+            return false;
+    }
+    return to->attach(to, subject, graph, error);
+}
+
+bool publisher_attach_graph(Publisher *publisher, const Digest *subject, const Graph *graph,
+                            BlobSource *origin, GError **error)
+{
+    for (guint i = 0; i < publisher->destinations->len; i++) {
+        Destination *to = publisher->destinations->pdata[i];
+        if (!to->attach)
+            progress_note("an archive holds only the image, so nothing is attached in %s",
+                          to->address->text);
+        else if (!attach_at(publisher, to, subject, graph, origin, error))
+            return blame_destination(to->address, error);
+    }
+    g_clear_pointer(&publisher->meter, meter_free);
+    return true;
+}
+
+bool publisher_attach(Publisher *publisher, const Referrer *referrer, GError **error)
+{
+    const Store *store = publisher->site->store;
+    g_autoptr(Graph) graph = graph_load(referrer->manifest_bytes, NULL, false, error);
+    return graph && store_add_bytes(store, referrer->config_bytes, error) &&
+           store_add_bytes(store, referrer->content_bytes, error) &&
+           publisher_attach_graph(publisher, &referrer->subject, graph, NULL, error);
+}

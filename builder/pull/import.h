@@ -1,0 +1,7 @@
+/* Makes an image of one layer from a directory: what rootfs:DIR names. */
+#pragma once
+
+#include "builder/host/host.h"
+
+/* The layer goes into the store, and is packed again only when the directory has changed. */
+Image *import_directory(const Site *site, const char *dir, GError **error);

@@ -1,0 +1,188 @@
+#include "builder/pull/resolve.h"
+
+#include "builder/check/policy.h"
+#include "builder/install/r_request.h"
+#include "builder/pull/locate.h"
+#include "support/progress.h"
+
+void resolved_base_clear(ResolvedBase *base)
+{
+    tag_choice_clear(&base->choice);
+    g_clear_pointer(&base->reference, g_free);
+    g_clear_pointer(&base->image, image_free);
+}
+
+static void note_r_torch(const InstallRequest *request, BaseNeeds *needs)
+{
+    for (char **text = request->packages; *text; text++) {
+        g_auto(RPackage) package = { 0 };
+        if (r_package_parse(*text, &package, NULL) && g_str_equal(package.name, "torch")) {
+            needs->r_torch = true;
+            needs->r_torch_release = version_scan(package.version);
+        }
+    }
+}
+
+BaseNeeds base_needs_of_stage(const Plan *plan, const Stage *stage)
+{
+    BaseNeeds needs = { .query = stage->base.query, .target = plan->target };
+    if (plan->check)
+        needs.cuda = plan->check->cuda;
+    for (guint i = 0; i < stage->operations->len; i++) {
+        const Operation *operation = stage->operations->pdata[i];
+        if (operation->kind == OPERATION_INSTALL &&
+            g_str_equal(operation->install.installer->name, "r"))
+            note_r_torch(&operation->install, &needs);
+    }
+    return needs;
+}
+
+/* A repository's tags, and the images of those that the resolver has asked about. */
+typedef struct {
+    const Site *site;
+    const Platform *platform;
+    Repository *repository;
+    GPtrArray *tags;
+    GHashTable *images; /* a tag of `tags` -> Image */
+} Catalogue;
+
+static void catalogue_clear(Catalogue *catalogue)
+{
+    g_clear_pointer(&catalogue->images, g_hash_table_unref);
+    g_clear_pointer(&catalogue->tags, g_ptr_array_unref);
+    g_clear_pointer(&catalogue->repository, repository_unref);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Catalogue, catalogue_clear)
+
+static bool catalogue_open(Catalogue *catalogue, const Site *site, const BaseNeeds *needs,
+                           GError **error)
+{
+    if (site->offline && !needs->pull) {
+        error_set(error, ERROR_USAGE, "a tag cannot be chosen while cukiln is offline");
+        return error_hint(error, "name one tag, or pin it with 'cukiln lock' while online");
+    }
+    *catalogue = (Catalogue){
+        .site = site,
+        .platform = target_get_platform(needs->target),
+        .images = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)image_free),
+        .repository = repository_open(needs->query->reference, site->network, error),
+    };
+    if (catalogue->repository)
+        catalogue->tags = repository_list_tags(catalogue->repository, error);
+    return catalogue->tags != NULL;
+}
+
+static const json_t *read_config(const char *tag, void *context, GError **error)
+{
+    Catalogue *catalogue = context;
+    Image *image = g_hash_table_lookup(catalogue->images, tag);
+    if (image)
+        return image->config;
+    image = locate_in_repository(catalogue->site, catalogue->repository, tag, catalogue->platform,
+                                 error);
+    if (!image)
+        return NULL;
+    g_hash_table_insert(catalogue->images, (char *)tag, image);
+    return image->config;
+}
+
+static bool choose_image(const Site *site, const BaseNeeds *needs, ResolvedBase *base,
+                         GError **error)
+{
+    g_auto(Catalogue) catalogue = { 0 };
+    if (!catalogue_open(&catalogue, site, needs, error) ||
+        !resolver_choose(needs, catalogue.tags, read_config, &catalogue, &base->choice, error))
+        return false;
+    base->image = g_hash_table_lookup(catalogue.images, base->choice.tag);
+    g_hash_table_steal(catalogue.images, base->choice.tag);
+    base->digest = base->image->pin;
+    return true;
+}
+
+static bool take_image(const Site *site, const BaseNeeds *needs, const BasePin *pin,
+                       ResolvedBase *base, GError **error)
+{
+    Reference reference = *needs->query->reference;
+    if (pin) {
+        reference.tag = (char *)pin->tag;
+        reference.digest = pin->digest;
+    }
+    g_autofree char *text = reference_to_text(&reference);
+    bool pulls = needs->pull && !g_str_equal(reference.host, "localhost");
+    Address address = { .kind = pulls ? ADDRESS_REGISTRY : ADDRESS_REFERENCE,
+                        .text = text,
+                        .reference = &reference };
+    base->image = locate_image(site, &address, target_get_platform(needs->target), error);
+    if (!base->image)
+        return false;
+    resolver_judge(needs, reference.tag, base->image->config, &base->choice);
+    base->digest = *reference.digest.text ? reference.digest : base->image->pin;
+    return true;
+}
+
+bool resolve_base(const Site *site, const BaseNeeds *needs, const BasePin *pin, ResolvedBase *base,
+                  GError **error)
+{
+    *base = (ResolvedBase){ 0 };
+    if (pin || base_query_is_exact(needs->query) ? !take_image(site, needs, pin, base, error)
+                                                 : !choose_image(site, needs, base, error))
+        return false;
+
+    const char *tag = base->choice.tag;
+    g_autofree char *repository = reference_dup_repository(needs->query->reference);
+    base->reference =
+        g_strdup_printf("%s%s%s@%s", repository, tag ? ":" : "", tag ?: "", base->digest.text);
+
+    Version cuda = base->choice.cuda;
+    if (base->choice.cuda_is_guess)
+        progress_warn("cukiln's tables lack %s:%s, so its CUDA is taken to be %s", repository, tag,
+                      version_format(cuda).text);
+    else if (cuda_is_newer_than_tables(cuda))
+        progress_warn("CUDA %s is newer than cukiln's tables, so its fit is a best effort",
+                      version_format(cuda).text);
+    return true;
+}
+
+bool resolved_base_require_fit(const Site *site, const BaseNeeds *needs, const ResolvedBase *base,
+                               GError **error)
+{
+    if (base->choice.fit.suits)
+        return true;
+    /* The tags serve only the advice, so the verdict stands without them. */
+    g_auto(Catalogue) catalogue = { 0 };
+    catalogue_open(&catalogue, site, needs, NULL);
+    return resolver_refuse(needs, &base->choice.fit, catalogue.tags, read_config, &catalogue,
+                           error);
+}
+
+void resolved_base_announce(const ResolvedBase *base)
+{
+    const TagChoice *choice = &base->choice;
+    const char *compat = choice->fit.suits ? compat_get_name(choice->fit.compat) : NULL;
+    progress_note("%s", base->reference);
+    if (choice->cuda.count)
+        progress_note("CUDA %s%s%s", version_format(choice->cuda).text,
+                      compat ? ", compatibility: " : "", compat ?: "");
+    if (!choice->fit.suits)
+        progress_warn("the base does not suit: %s", choice->fit.reason);
+}
+
+json_t *resolved_base_to_json(const ResolvedBase *base)
+{
+    const TagChoice *choice = &base->choice;
+    json_t *rejected = json_array();
+    for (guint i = 0; choice->rejected && i < choice->rejected->len; i++) {
+        const Rejection *rejection = choice->rejected->pdata[i];
+        json_array_append_new(rejected, json_pack("{s:o, s:o}", "tag", json_text(rejection->tag),
+                                                  "reason", json_text(rejection->reason)));
+    }
+    json_t *result = json_object();
+    json_object_set_new(result, "reference", json_text(base->reference));
+    json_object_set_new(result, "tag", json_text(choice->tag));
+    json_object_set_new(result, "digest", json_text(base->image ? base->digest.text : NULL));
+    json_object_set_new(result, "cuda",
+                        json_text(choice->cuda.count ? version_format(choice->cuda).text : NULL));
+    json_object_set_new(result, "compatibility", json_text(compat_get_name(choice->fit.compat)));
+    json_object_set_new(result, "rejected", rejected);
+    return result;
+}

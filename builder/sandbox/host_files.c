@@ -1,0 +1,94 @@
+#include "builder/sandbox/host_files.h"
+
+#include "support/file.h"
+#include "support/size.h"
+#include "support/text.h"
+
+/* A copy, so that the command may write to it and any user may read it. */
+static bool lend_text(Launch *launch, const char *target, const char *text, GError **error)
+{
+    g_autofree char *name = g_path_get_basename(target);
+    g_autofree char *copy = g_build_filename(launch->folder, name, NULL);
+    launch_add_mount(launch, copy, target, true);
+    return file_write(AT_FDCWD, copy, text, strlen(text), 0644, error);
+}
+
+static bool lend_resolver(Launch *launch, GError **error)
+{
+    for (const char *const *path = STRINGS("/etc/resolv.conf", "/etc/hosts"); *path; path++) {
+        g_autofree char *text = file_read_text(AT_FDCWD, *path, 64 * MIB, NULL);
+        if (text && !lend_text(launch, *path, text, error))
+            return false;
+    }
+    return true;
+}
+
+static void lend_proxies(Launch *launch)
+{
+    for (const char *const *name =
+             STRINGS("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy");
+         *name; name++) {
+        /* Programs differ in which case they read. */
+        g_autofree char *upper = g_ascii_strup(*name, -1);
+        const char *value = g_getenv(*name) ?: g_getenv(upper);
+        if (!value)
+            continue;
+        launch->env = g_environ_setenv(launch->env, *name, value, FALSE);
+        launch->env = g_environ_setenv(launch->env, upper, value, FALSE);
+    }
+}
+
+static bool append_certificates(GString *bundle, const char *path, GError **error)
+{
+    g_autofree char *text = path ? file_read_text(AT_FDCWD, path, 64 * MIB, error) : g_strdup("");
+    if (text)
+        g_string_append_printf(bundle, "%s\n", text);
+    return text != NULL;
+}
+
+static bool lend_certificates(const Network *network, const Rootfs *rootfs, Launch *launch,
+                              GError **error)
+{
+    /* The image's own stay trusted, since the variables below take the place of its bundle. */
+    g_autofree char *own = rootfs_read_text(rootfs, "/etc/ssl/certs/ca-certificates.crt", NULL);
+    g_autoptr(GString) bundle = g_string_new(own);
+    if (!append_certificates(bundle, network_get_host_ca_bundle(), error) ||
+        !append_certificates(bundle, network->ca_file, error))
+        return false;
+    for (const char *const *name =
+             STRINGS("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE", "PIP_CERT",
+                     "CONDA_SSL_VERIFY", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS");
+         *name; name++)
+        launch->env = g_environ_setenv(launch->env, *name, SANDBOX_CA_BUNDLE, FALSE);
+    return lend_text(launch, SANDBOX_CA_BUNDLE, bundle->str, error);
+}
+
+static bool lend_secrets(const GPtrArray *secrets, Launch *launch, GError **error)
+{
+    g_autofree char *folder = g_build_filename(launch->folder, "secrets", NULL);
+    if (mkdir(folder, 0755) < 0 || chmod(folder, 0755) < 0)
+        return error_errno(error, "cannot create '%s'", folder);
+    for (guint i = 0; i < secrets->len; i++) {
+        const Secret *secret = secrets->pdata[i];
+        g_autofree char *path = g_build_filename(folder, secret->id, NULL);
+        if (!file_write(AT_FDCWD, path, g_bytes_get_data(secret->value, NULL),
+                        g_bytes_get_size(secret->value), 0444, error))
+            return false;
+    }
+    launch_add_mount(launch, folder, SANDBOX_SECRETS_DIR, false);
+    return true;
+}
+
+bool lend_host_settings(const Sandbox *sandbox, Launch *launch, GError **error)
+{
+    launch_add_mount(launch, NULL, SANDBOX_LENT_DIR, true);
+    if (!lend_resolver(launch, error))
+        return false;
+    if (sandbox->network) {
+        lend_proxies(launch);
+        if (!lend_certificates(sandbox->network, sandbox->rootfs, launch, error))
+            return false;
+    }
+    return !sandbox->secrets || !sandbox->secrets->len || sandbox->only_masks_secrets ||
+           lend_secrets(sandbox->secrets, launch, error);
+}

@@ -1,0 +1,145 @@
+#include "builder/smoke/report.h"
+
+#include "support/progress.h"
+#include "support/redact.h"
+#include "support/text.h"
+
+ProbeResult *probe_result_new(const char *kind, const char *name, const char *path)
+{
+    ProbeResult *result = g_new0(ProbeResult, 1);
+    *result = (ProbeResult){ .kind = kind, .name = g_strdup(name), .path = g_strdup(path) };
+    return result;
+}
+
+void probe_result_set(ProbeResult *result, TrialStatus status, const char *format, ...)
+{
+    char *reason = TEXT_FROM_VARARGS(format);
+    g_free(result->reason);
+    result->reason = reason;
+    result->status = status;
+}
+
+void probe_result_free(ProbeResult *result)
+{
+    if (!result)
+        return;
+    g_free(result->name);
+    g_free(result->path);
+    g_free(result->reason);
+    g_free(result->hint);
+    g_free(result->driver);
+    g_strfreev(result->devices);
+    g_free(result);
+}
+
+void trial_report_clear(TrialReport *report)
+{
+    g_clear_pointer(&report->reason, g_free);
+    g_clear_pointer(&report->probes, g_ptr_array_unref);
+}
+
+const char *trial_status_name(TrialStatus status)
+{
+    static const char *const names[] = {
+        [TRIAL_SKIPPED] = "skipped",
+        [TRIAL_PASSED] = "passed",
+        [TRIAL_WARNED] = "warned",
+        [TRIAL_FAILED] = "failed",
+    };
+    return names[status];
+}
+
+static guint count_probes(const TrialReport *report)
+{
+    return report->probes ? report->probes->len : 0;
+}
+
+/* The name and the first line of the reason. */
+static char *summarise(const ProbeResult *result)
+{
+    if (!result->reason)
+        return g_strdup(result->name);
+    return g_strdup_printf("%s: %.*s%s", result->name, (int)strcspn(result->reason, "\n"),
+                           result->reason, result->cached ? " (cached)" : "");
+}
+
+/* A test is named by its command, and its reason is what that wrote. */
+static void redact_field(char **field)
+{
+    g_autofree char *text = *field;
+    *field = text ? redact_message(text) : NULL;
+}
+
+void trial_report_take(TrialReport *report, ProbeResult *result)
+{
+    redact_field(&result->name);
+    redact_field(&result->reason);
+    if (!report->probes)
+        report->probes = g_ptr_array_new_with_free_func((GDestroyNotify)probe_result_free);
+    g_ptr_array_add(report->probes, result);
+    g_autofree char *summary = summarise(result);
+    progress_note("%-7s  %s", trial_status_name(result->status), summary);
+}
+
+const ProbeResult *trial_report_find(const TrialReport *report, const char *kind,
+                                     TrialStatus status)
+{
+    for (guint i = 0; i < count_probes(report); i++) {
+        const ProbeResult *result = report->probes->pdata[i];
+        if (result->status == status && (!kind || g_str_equal(result->kind, kind)))
+            return result;
+    }
+    return NULL;
+}
+
+bool trial_report_conclude(TrialReport *report, const char *title, GError **error)
+{
+    const ProbeResult *failure = trial_report_find(report, NULL, TRIAL_FAILED);
+    if (!failure) {
+        report->status =
+            trial_report_find(report, NULL, TRIAL_PASSED) ? TRIAL_PASSED : TRIAL_SKIPPED;
+        return true;
+    }
+    report->status = TRIAL_FAILED;
+    g_free(report->reason);
+    report->reason = summarise(failure);
+    error_set(error, ERROR_VERDICT, "%s failed: %s: %s", title, failure->name, failure->reason);
+    return failure->hint && error_hint(error, "%s", failure->hint);
+}
+
+static json_t *probe_result_to_json(const ProbeResult *result)
+{
+    return json_pack("{s:s, s:o, s:o, s:s, s:o, s:o, s:o, s:o, s:o, s:b}", "kind", result->kind,
+                     "name", json_text(result->name), "path", json_text(result->path), "status",
+                     trial_status_name(result->status), "reason", json_text(result->reason), "hint",
+                     json_text(result->hint), "cuda_error",
+                     result->cuda_error ? json_integer(result->cuda_error) : json_null(), "driver",
+                     json_text(result->driver), "devices",
+                     json_from_strv((const char *const *)result->devices), "cached",
+                     result->cached);
+}
+
+json_t *trial_report_to_json(const TrialReport *report)
+{
+    json_t *probes = json_array();
+    for (guint i = 0; i < count_probes(report); i++)
+        json_array_append_new(probes, probe_result_to_json(report->probes->pdata[i]));
+    return json_pack("{s:s, s:o, s:o}", "status", trial_status_name(report->status), "reason",
+                     json_text(report->reason), "probes", probes);
+}
+
+void trial_report_print(const TrialReport *report, const char *title, FILE *to)
+{
+    bool explained = report->reason && report->status != TRIAL_FAILED;
+    fprintf(to, "%s: %s%s%s\n", title, trial_status_name(report->status), explained ? ": " : "",
+            explained ? report->reason : "");
+    for (guint i = 0; i < count_probes(report); i++) {
+        const ProbeResult *result = report->probes->pdata[i];
+        g_autofree char *summary = summarise(result);
+        fprintf(to, "  %-7s  %s\n", trial_status_name(result->status), summary);
+        if (result->path)
+            fprintf(to, "           from %s\n", result->path);
+        for (char **device = result->devices; device && *device; device++)
+            fprintf(to, "           on %s\n", *device);
+    }
+}

@@ -1,0 +1,306 @@
+/* The half of builder/smoke/smoke.h that runs on the GPU. */
+#include "builder/smoke/probes.h"
+
+#include "builder/cuda/slim_label.h"
+#include "builder/pull/unpack.h"
+#include "builder/smoke/image_loader.h"
+#include "builder/smoke/unconfined.h"
+#include "image/config.h"
+#include "support/text.h"
+
+enum {
+    DEFAULT_TIMEOUT_S = 600,
+    LONGEST_TIMEOUT_S = 24 * 60 * 60,
+    ERROR_DRIVER_TOO_OLD = 35,
+};
+
+bool smoke_options_parse(const char *mode, const char *timeout, SmokeOptions *options,
+                         GError **error)
+{
+    static const char *const modes[] = {
+        [SMOKE_AUTO] = "auto", [SMOKE_REQUIRE] = "require", [SMOKE_OFF] = "off", NULL
+    };
+    guint64 seconds = DEFAULT_TIMEOUT_S;
+    if (timeout && !g_ascii_string_to_unsigned(timeout, 10, 1, LONGEST_TIMEOUT_S, &seconds, NULL))
+        return error_set(error, ERROR_USAGE, "--smoke-timeout is from 1 to %d seconds, not '%s'",
+                         LONGEST_TIMEOUT_S, timeout);
+    for (SmokeMode candidate = 0; modes[candidate]; candidate++) {
+        if (g_ascii_strcasecmp(mode ?: modes[SMOKE_AUTO], modes[candidate]) == 0) {
+            *options = (SmokeOptions){ .mode = candidate, .timeout_s = seconds };
+            return true;
+        }
+    }
+    error_set(error, ERROR_USAGE, "--smoke is auto, require or off, not '%s'", mode);
+    const char *nearest = text_nearest(mode, modes);
+    return nearest && error_hint(error, "did you mean '%s'?", nearest);
+}
+
+void smoke_record_commands(json_t *config, const char *const *commands)
+{
+    if (!commands || !*commands) {
+        json_object_del(config_get(config, "Labels"), SMOKE_LABEL);
+        return;
+    }
+    json_auto_t *list = json_from_strv(commands);
+    g_autofree char *text = json_dumps(list, JSON_COMPACT);
+    config_set_label(config, SMOKE_LABEL, text);
+}
+
+GStrv smoke_read_commands(const json_t *config, GError **error)
+{
+    const char *label = config_get_label(config, SMOKE_LABEL) ?: "[]";
+    json_auto_t *list = json_parse(label, strlen(label), NULL);
+    g_auto(GStrv) commands = json_to_strv(list);
+    if (json_is_array(list) && g_strv_length(commands) == json_array_size(list))
+        return g_steal_pointer(&commands);
+    error_set(error, ERROR_USAGE, "the label " SMOKE_LABEL " is not a JSON array of strings");
+    error_hint(error, "write it as [\"python /app/selftest.py\"]");
+    return NULL;
+}
+
+/* Leaves out copies, and the runtimes that a toolkit carries to cross-compile with. */
+static GPtrArray *list_distinct_runtimes(const Inventory *inventory)
+{
+    g_autoptr(GPtrArray) runtimes = inventory_list_libraries(inventory, "cudart");
+    GPtrArray *distinct = g_ptr_array_new();
+    for (guint i = 0; i < runtimes->len; i++) {
+        const CudaLibrary *runtime = runtimes->pdata[i];
+        bool repeated = false;
+        for (guint j = 0; j < distinct->len; j++) {
+            const CudaLibrary *kept = distinct->pdata[j];
+            repeated |= kept->file->size == runtime->file->size &&
+                        version_compare(kept->version, runtime->version) == 0;
+        }
+        if (!repeated && runtime->file->binary->machine == GLIBC_MACHINE)
+            g_ptr_array_add(distinct, runtimes->pdata[i]);
+    }
+    return distinct;
+}
+
+static ProbeResult *kernel_result_new(const CudaLibrary *runtime)
+{
+    if (!runtime)
+        return probe_result_new(PROBE_KERNEL, "driver API", NULL);
+    g_autofree char *name =
+        g_strconcat(runtime->title, " ", version_format(runtime->version).text, NULL);
+    return probe_result_new(PROBE_KERNEL, g_strchomp(name), runtime->file->path);
+}
+
+/* Without a rig, on the host. */
+static bool launch_kernels(const Trial *trial, const HostGpu *gpu, const Rig *rig,
+                           TrialReport *report, GError **error)
+{
+    g_autoptr(GPtrArray) runtimes = list_distinct_runtimes(trial->inventory);
+    if (!runtimes->len)
+        g_ptr_array_add(runtimes, NULL);
+    for (guint i = 0; i < runtimes->len; i++) {
+        g_autoptr(ProbeResult) result = kernel_result_new(runtimes->pdata[i]);
+        if (rig ? !rig_launch_kernel(rig, result, error)
+                : !unconfined_launch_kernel(trial->site->store, trial->rootfs, trial->config, gpu,
+                                            result, error))
+            return error_wrap(error, "cannot run the probe");
+        trial_report_take(report, g_steal_pointer(&result));
+    }
+    return true;
+}
+
+/* A base's toolkit that is too new for the driver is harmless if frameworks bring their own. */
+static void excuse_unused_runtimes(TrialReport *report)
+{
+    if (!trial_report_find(report, PROBE_FRAMEWORK, TRIAL_PASSED) ||
+        trial_report_find(report, PROBE_FRAMEWORK, TRIAL_FAILED))
+        return;
+    for (guint i = 0; i < report->probes->len; i++) {
+        ProbeResult *result = report->probes->pdata[i];
+        if (result->status == TRIAL_FAILED && result->cuda_error == ERROR_DRIVER_TOO_OLD)
+            probe_result_set(result, TRIAL_WARNED, "the frameworks do not use it, but %s",
+                             result->reason);
+    }
+}
+
+static void skip_all_but_kernels(const Trial *trial, const char *const *commands,
+                                 const char *reason, TrialReport *report)
+{
+    g_autoptr(GPtrArray) results = g_ptr_array_new();
+    for (guint i = 0; i < trial->inventory->frameworks->len; i++)
+        g_ptr_array_add(results,
+                        trial_framework_result_new(trial->inventory->frameworks->pdata[i]));
+    for (; *commands; commands++)
+        g_ptr_array_add(results, probe_result_new(PROBE_COMMAND, *commands, NULL));
+    for (guint i = 0; i < results->len; i++) {
+        probe_result_set(results->pdata[i], TRIAL_SKIPPED, "%s", reason);
+        trial_report_take(report, results->pdata[i]);
+    }
+}
+
+static bool smoke_unconfined(const Trial *trial, const HostGpu *gpu, const char *const *commands,
+                             TrialReport *report, GError **error)
+{
+    if (!launch_kernels(trial, gpu, NULL, report, error))
+        return false;
+    skip_all_but_kernels(trial, commands, "this host forbids the sandbox", report);
+    text_assign(&report->reason, "only the kernel ran, outside a sandbox and without the image's "
+                                 "ld.so.conf or user");
+    return true;
+}
+
+static bool smoke_on_gpu(const Trial *trial, const HostGpu *gpu, SmokeOptions options,
+                         TrialReport *report, GError **error)
+{
+    g_auto(GStrv) listed = smoke_read_commands(trial->config, error);
+    if (!listed)
+        return false;
+    strv_extend(&listed, options.commands);
+    const char *const *commands = (const char *const *)listed;
+    g_autoptr(GError) refusal = NULL;
+    const Store *store = trial->site->store;
+    g_autoptr(Rig) rig = trial->in_place
+                             ? rig_new_in_place(store, &refusal)
+                             : rig_new(store, trial->rootfs, trial->config, gpu, &refusal);
+    if (error_is(refusal, ERROR_DENIED)) {
+        progress_warn("%s; the image's libraries will run unconfined", refusal->message);
+        return smoke_unconfined(trial, gpu, commands, report, error);
+    }
+    if (!rig) {
+        g_propagate_error(error, g_steal_pointer(&refusal));
+        return error_wrap(error, "cannot lend the driver to the image");
+    }
+
+    rig->command.timeout_s = options.timeout_s;
+    if (!launch_kernels(trial, gpu, rig, report, error))
+        return false;
+    bool needs_cuda = options.mode == SMOKE_REQUIRE || trial_has_target(trial->config);
+    if (!trial_try_frameworks(trial, rig, needs_cuda, report, error))
+        return false;
+    excuse_unused_runtimes(report);
+    return trial_run_commands(trial, rig, commands, report, error);
+}
+
+/* An image that was never meant for a GPU, such as BusyBox, must still build on a host with one. */
+static bool smoke_without_glibc(const Trial *trial, SmokeOptions options, TrialReport *report,
+                                GError **error)
+{
+    static const char reason[] = "the image has no " GLIBC_LOADER ", and the driver needs glibc";
+    if (options.mode == SMOKE_AUTO && !trial->inventory->libraries->len)
+        return trial_skip(report, reason);
+    ProbeResult *result = kernel_result_new(NULL);
+    probe_result_set(result, TRIAL_FAILED, "%s", reason);
+    text_assign(&result->hint, "use a base with glibc, such as Debian, rather than musl or none");
+    trial_report_take(report, result);
+    return trial_report_conclude(report, "the smoke test", error);
+}
+
+static bool smoke(const Trial *trial, const HostGpu *gpu, SmokeOptions options, TrialReport *report,
+                  GError **error)
+{
+    progress_step("smoke test");
+    progress_note("the driver is %s, from %s", gpu->libcuda, gpu->spec ?: "the host's loader");
+    if (!rootfs_exists(trial->rootfs, GLIBC_LOADER))
+        return smoke_without_glibc(trial, options, report, error);
+    if (!smoke_on_gpu(trial, gpu, options, report, error))
+        return trial_abandon(report, error);
+    return trial_report_conclude(report, "the smoke test", error);
+}
+
+/* Leaves `*gpu` NULL, and the report complete, if there is to be no smoke test. */
+static bool find_gpu(const Site *site, const json_t *config, SmokeMode mode, HostGpu **gpu,
+                     TrialReport *report, GError **error)
+{
+    if (mode == SMOKE_OFF)
+        return trial_skip(report, "--smoke is off");
+    g_autoptr(GError) absence = NULL;
+    g_autofree char *foreign = trial_describe_foreign_platform(config);
+    if (foreign)
+        error_set(&absence, ERROR_NO_GPU, "%s", foreign);
+    else if ((*gpu = host_gpu_find(site->store, &absence)))
+        return true;
+
+    bool lacking = error_is(absence, ERROR_NO_GPU);
+    report->status = lacking ? TRIAL_SKIPPED : TRIAL_FAILED;
+    text_assign(&report->reason, absence->message);
+    if (lacking && mode == SMOKE_AUTO)
+        return true;
+    g_propagate_error(error, g_steal_pointer(&absence));
+    return error_wrap(error, "cannot run the smoke test");
+}
+
+/* The first of the host's GPUs whose code slimming may have removed, or NULL. */
+static const char *find_unserved_device(const HostGpu *gpu, const json_t *config)
+{
+    json_auto_t *slimming = slim_label_read(config);
+    for (char **device = gpu->devices; *device; device++)
+        if (!slim_label_serves(slimming, host_gpu_get_capability(*device)))
+            return *device;
+    return NULL;
+}
+
+/* A failure on the build host would say nothing about the target. */
+static bool skip_unserved_device(const char *device, SmokeMode mode, TrialReport *report,
+                                 GError **error)
+{
+    g_autofree char *reason =
+        g_strdup_printf("the image is slimmed for other GPUs than this host's %s", device);
+    trial_skip(report, reason);
+    if (mode == SMOKE_AUTO)
+        return true;
+    error_set(error, ERROR_NO_GPU, "cannot run the smoke test: %s", reason);
+    return error_hint(error, "add it to the target, or hide it with CUDA_VISIBLE_DEVICES");
+}
+
+bool trial_smoke(Evaluation *evaluation, const CheckPolicy *policy, SmokeOptions options,
+                 TrialReport *report, GError **error)
+{
+    g_autoptr(HostGpu) gpu = NULL;
+    if (!find_gpu(evaluation->site, evaluation->config, options.mode, &gpu, report, error))
+        return false;
+    if (!gpu)
+        return true;
+    const char *unserved = find_unserved_device(gpu, evaluation->config);
+    if (unserved)
+        return skip_unserved_device(unserved, options.mode, report, error);
+
+    const Rootfs *rootfs = evaluation_get_rootfs(evaluation, error);
+    const Inventory *inventory = rootfs ? evaluation_get_inventory(evaluation, error) : NULL;
+    if (!inventory)
+        return trial_abandon(report, error);
+    Trial trial = { evaluation->site, rootfs, evaluation->config, inventory, policy };
+    return smoke(&trial, gpu, options, report, error);
+}
+
+bool trial_smoke_image(const Site *site, const Image *image, const CheckPolicy *policy,
+                       SmokeOptions options, TrialReport *report, GError **error)
+{
+    g_autoptr(HostGpu) gpu = NULL;
+    if (!find_gpu(site, image->config, options.mode, &gpu, report, error))
+        return false;
+    if (!gpu)
+        return true;
+
+    g_autoptr(Rootfs) rootfs = unpack_to_run(site, image, error);
+    g_autoptr(Inventory) inventory =
+        rootfs ? inventory_of_rootfs(site->store, site->jobs, rootfs, 0, error) : NULL;
+    if (!inventory)
+        return trial_abandon(report, error);
+    Trial trial = { site, rootfs, image->config, inventory, policy };
+    return smoke(&trial, gpu, options, report, error);
+}
+
+bool trial_smoke_in_place(const Site *site, const CheckPolicy *policy, SmokeOptions options,
+                          TrialReport *report, GError **error)
+{
+    Platform platform = platform_of_host();
+    json_auto_t *config = config_new(&platform);
+    g_autoptr(HostGpu) gpu = NULL;
+    if (!find_gpu(site, config, options.mode, &gpu, report, error))
+        return false;
+    if (!gpu)
+        return true;
+
+    g_autoptr(Tree) root = tree_wrap("/", error);
+    g_autoptr(Inventory) inventory = root ? inventory_of_live_root(root, site->jobs, error) : NULL;
+    if (!inventory)
+        return trial_abandon(report, error);
+    g_autoptr(Rootfs) rootfs = rootfs_of_tree(root);
+    Trial trial = { site, rootfs, config, inventory, policy, .in_place = true };
+    return smoke(&trial, gpu, options, report, error);
+}

@@ -1,0 +1,60 @@
+/*
+ * Tries an image out by running things in it: the tests, which need no GPU, and the smoke test.
+ *
+ * Each call announces itself as a step of progress, and fills in its report whether it succeeds or
+ * fails. Nothing that runs changes the image.
+ */
+#pragma once
+
+#include "builder/check/policy.h"
+#include "builder/smoke/report.h"
+#include "builder/steps/working_image.h"
+
+/* The recipe's `smoke` commands, as a JSON array of strings. */
+#define SMOKE_LABEL "io.cukiln.smoke"
+
+/*
+ * Imports each framework and confirms that it is a CUDA build, then runs the recipe's `test`
+ * commands (may be NULL). Fails with ERROR_VERDICT if any of that does. Unpacks the image only if
+ * something has to run.
+ *
+ * The evaluation's config is final: with the user, TARGET_LABEL and SMOKE_LABEL. `policy` may be
+ * NULL; its waiver of a CPU build holds here too.
+ */
+bool trial_test(Evaluation *evaluation, const CheckPolicy *policy, const char *const *commands,
+                TrialReport *report, GError **error);
+
+typedef enum {
+    SMOKE_AUTO,
+    SMOKE_REQUIRE,
+    SMOKE_OFF,
+} SmokeMode;
+
+typedef struct {
+    SmokeMode mode;
+    unsigned timeout_s;          /* for each framework and command */
+    const char *const *commands; /* run after those in SMOKE_LABEL; may be NULL */
+} SmokeOptions;
+
+/* Reads --smoke and --smoke-timeout. Either may be NULL, for its default. */
+bool smoke_options_parse(const char *mode, const char *timeout, SmokeOptions *options,
+                         GError **error);
+
+/* Sets SMOKE_LABEL, or removes the base's if there are no commands. */
+void smoke_record_commands(json_t *config, const char *const *commands);
+/* Empty without the label. Fails with ERROR_USAGE if it is malformed. */
+GStrv smoke_read_commands(const json_t *config, GError **error);
+
+/*
+ * Launches a kernel, computes with each framework, then runs the commands in SMOKE_LABEL. Fails
+ * with ERROR_VERDICT if any of that does. Without a usable GPU the report says `skipped` and why,
+ * which under SMOKE_REQUIRE is ERROR_NO_GPU. The image is unpacked only if there is a GPU.
+ */
+bool trial_smoke(Evaluation *evaluation, const CheckPolicy *policy, SmokeOptions options,
+                 TrialReport *report, GError **error);
+/* The same for a finished image. */
+bool trial_smoke_image(const Site *site, const Image *image, const CheckPolicy *policy,
+                       SmokeOptions options, TrialReport *report, GError **error);
+/* The same for the container that cukiln itself is in, as its user and with its variables. */
+bool trial_smoke_in_place(const Site *site, const CheckPolicy *policy, SmokeOptions options,
+                          TrialReport *report, GError **error);

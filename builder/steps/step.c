@@ -1,0 +1,299 @@
+#include "builder/steps/step.h"
+
+#include "builder/cuda/target.h"
+#include "builder/install/conda/steer.h"
+#include "builder/install/pins.h"
+#include "builder/recipe/variables.h"
+#include "builder/steps/any_uid.h"
+#include "builder/steps/configure.h"
+#include "builder/steps/copy.h"
+#include "builder/steps/install_step.h"
+#include "builder/steps/run_mounts.h"
+#include "builder/steps/secrets.h"
+#include "image/config.h"
+#include "support/text.h"
+
+/* An operation, with its variables expanded for the image that it meets. */
+typedef struct {
+    const Evaluator *evaluator;
+    Evaluation *evaluation;
+    const Operation *operation;
+    GStrv env;
+    char *user;
+    char *workdir;
+    GPtrArray *secrets;
+    InstallStep install; /* less its sandbox */
+    json_t *planned;     /* as in InstallContext; NULL in a build */
+    const Supply *supply;
+    bool must_run; /* even if only pins are wanted */
+    RunMounts *mounts;
+} Step;
+
+static void step_clear(Step *step)
+{
+    g_strfreev(step->env);
+    g_free(step->user);
+    g_free(step->workdir);
+    run_mounts_free(step->mounts);
+    g_clear_pointer(&step->secrets, g_ptr_array_unref);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Step, step_clear)
+
+static bool may_compile(const Operation *operation)
+{
+    return operation->kind == OPERATION_EXEC ||
+           (operation->kind == OPERATION_INSTALL && operation->install.installer != &apt_installer);
+}
+
+/* A base's own architecture list names every GPU, so the target's replaces it. */
+static void steer_compilers(Step *step)
+{
+    const json_t *config = step->evaluation->config, *base = step->evaluation->base->config;
+    Version toolkit = version_scan(config_get_env(config, "CUDA_VERSION"));
+    g_auto(GStrv) settings = target_dup_compiler_env(step->evaluator->plan->target, toolkit);
+    for (char **setting = settings; *setting; setting++) {
+        g_autofree char *name = g_strndup(*setting, strcspn(*setting, "="));
+        if (g_strcmp0(config_get_env(config, name), config_get_env(base, name)) == 0)
+            env_overlay(&step->env, STRINGS(*setting));
+    }
+}
+
+/* With no GPU in sight, conda would choose CPU builds. A conda step steers its own solver. */
+static void steer_conda(Step *step)
+{
+    const Target *target = step->evaluator->plan->target;
+    Version base = version_scan(config_get_env(step->evaluation->config, "CUDA_VERSION"));
+    Version cuda = conda_steering_for(target, base).driver;
+    if (!target_is_empty(target) && cuda.count)
+        step->env =
+            g_environ_setenv(step->env, "CONDA_OVERRIDE_CUDA", version_format(cuda).text, FALSE);
+}
+
+static bool expand_own_settings(Step *step, GError **error)
+{
+    const Operation *operation = step->operation;
+    if (operation->is_literal) {
+        env_overlay(&step->env, (const char *const *)operation->env);
+        step->user = g_strdup(operation->user);
+        return true;
+    }
+    return variables_assign(&step->env, operation->env, error) &&
+           (!operation->user || (step->user = variables_expand(operation->user, step->env, error)));
+}
+
+static bool step_prepare(Step *step, GError **error)
+{
+    const Operation *operation = step->operation;
+    const json_t *config = step->evaluation->config;
+    step->env = config_dup_env(config);
+    if (may_compile(operation))
+        steer_compilers(step);
+    if (operation->kind == OPERATION_EXEC)
+        steer_conda(step);
+    if (!expand_own_settings(step, error))
+        return false;
+    g_auto(GStrv) base_env = config_dup_env(step->evaluation->base->config);
+    suspects_add_variables(step->evaluation->suspects, step->env, base_env);
+    step->workdir = configure_resolve_path(config, operation->workdir ?: ".", step->env, error);
+    return step->workdir &&
+           (step->secrets = secrets_select(step->evaluator->secrets, operation->secrets, error));
+}
+
+static Sandbox sandbox_of(const Step *step, const Rootfs *below, Tree *draft)
+{
+    return (Sandbox){
+        .store = step->evaluator->site->store,
+        .rootfs = below,
+        .draft = draft,
+        .env = (const char *const *)step->env,
+        .user = step->user,
+        .workdir = step->workdir,
+        .network = step->evaluator->site->network,
+        .secrets = step->secrets,
+    };
+}
+
+/* A secret's name is an input, but never its value. */
+static json_t *common_inputs(const Step *step)
+{
+    return json_pack("{s:o, s:o, s:o, s:o}", "env", json_from_strv((const char *const *)step->env),
+                     "user", json_text(step->user), "workdir", json_text(step->workdir), "secrets",
+                     json_from_strv((const char *const *)step->operation->secrets));
+}
+
+static Credentials credentials_of(const Evaluator *evaluator)
+{
+    return (Credentials){ evaluator->secrets, evaluator->ssh_agents };
+}
+
+static bool run_exec(const Rootfs *below, Tree *draft, void *context, GError **error)
+{
+    const Step *step = context;
+    g_auto(GStrv) env = g_strdupv(step->evaluator->plan->proxies);
+    env_overlay(&env, (const char *const *)step->env);
+    Command command = { .argv = (const char *const *)step->operation->argv,
+                        .env = (const char *const *)env,
+                        .offline = step->operation->offline || step->evaluator->offline };
+    return run_mounts_run(step->mounts, sandbox_of(step, below, draft), command, error);
+}
+
+static bool apply_exec(Step *step, GError **error)
+{
+    const Operation *operation = step->operation;
+    suspects_add_command(step->evaluation->suspects, operation->argv);
+    json_auto_t *inputs = common_inputs(step);
+    json_object_update_new(
+        inputs,
+        json_pack("{s:o, s:b, s:[]}", "exec", json_from_strv((const char *const *)operation->argv),
+                  "offline", operation->offline || step->evaluator->offline, "mounts"));
+    step->mounts =
+        run_mounts_gather(operation->mounts, step->supply, credentials_of(step->evaluator),
+                          json_object_get(inputs, "mounts"), error);
+    return step->mounts &&
+           evaluation_apply(step->evaluation, operation->title, inputs, run_exec, step, error);
+}
+
+static InstallStep install_step_of(const Step *step)
+{
+    InstallStep install = step->install;
+    install.sandbox = sandbox_of(step, NULL, NULL);
+    return install;
+}
+
+static bool apply_install(const Step *step, GError **error)
+{
+    InstallStep install = install_step_of(step);
+    json_auto_t *inputs = common_inputs(step);
+    return install_step_apply(&install, inputs, error);
+}
+
+static bool apply_step(Step *step, GError **error)
+{
+    const Operation *operation = step->operation;
+    if (operation->kind == OPERATION_COPY) {
+        CopyStep copy = { &operation->copy, step->supply, operation->is_literal ? NULL : step->env,
+                          step->workdir, step->user };
+        return copy_apply(step->evaluation, &copy, operation->title, error);
+    }
+    return operation->kind == OPERATION_EXEC ? apply_exec(step, error) : apply_install(step, error);
+}
+
+static bool lock_step(Step *step, GError **error)
+{
+    bool installs = step->operation->kind == OPERATION_INSTALL;
+    InstallStep install = install_step_of(step);
+    if (installs && !install_step_renew_pins(&install, error))
+        return false;
+    if (step->must_run) {
+        progress_note("carrying it out, because a later step's solver may need the result");
+        return apply_step(step, error);
+    }
+    if (installs)
+        pins_file_by_installer(step->planned, install.locked->pins,
+                               step->operation->install.installer->name);
+    else
+        progress_note("not needed for the lock");
+    return true;
+}
+
+static bool apply_settings(const Step *step, GError **error)
+{
+    GStrv writable = step->operation->settings.any_uid;
+    return writable ? any_uid_apply(step->evaluation, writable, error)
+                    : configure_apply(step->evaluation, step->operation, error);
+}
+
+static bool take_step(Step *step, GError **error)
+{
+    if (step->operation->kind == OPERATION_CONFIGURE)
+        return (step->planned && !step->must_run) || apply_settings(step, error);
+    return step_prepare(step, error) &&
+           (step->planned ? lock_step(step, error) : apply_step(step, error));
+}
+
+bool evaluate_look_ahead(const Evaluator *evaluator, const Stage *stage, const Evaluation *base,
+                         GError **error)
+{
+    for (guint i = 0; i < stage->operations->len; i++) {
+        const Operation *operation = stage->operations->pdata[i];
+        bool runs = operation->kind == OPERATION_EXEC || operation->kind == OPERATION_INSTALL;
+        g_autoptr(GPtrArray) secrets =
+            secrets_select(evaluator->secrets, operation->secrets, error);
+        if (!secrets || (runs && !evaluation_require_native(base, error)) ||
+            (operation->kind == OPERATION_EXEC &&
+             !run_mounts_check(operation->mounts, credentials_of(evaluator), error)))
+            return plan_blame(evaluator->plan, operation->position, operation->title, error);
+    }
+    return true;
+}
+
+static bool changes_files(const Operation *operation)
+{
+    return operation->kind != OPERATION_CONFIGURE || operation->settings.makes_workdir;
+}
+
+static void announce_step(const StageWork *work, guint index)
+{
+    const GPtrArray *operations = work->stage->operations;
+    const Operation *operation = operations->pdata[index];
+    if (!changes_files(operation))
+        return;
+    guint number = 0, count = 0;
+    for (guint i = 0; i < operations->len; i++) {
+        count += changes_files(operations->pdata[i]);
+        number = i == index ? count : number;
+    }
+    const char *name = work->has_company ? work->stage->name : NULL;
+    progress_step("[%s%s%s%u/%u] %s", name && g_ascii_isdigit(*name) ? "stage " : "", name ?: "",
+                  name ? " " : "", number, count, operation->title);
+}
+
+/* So that a shell in what is left meets what the step met. */
+static void leave_for_inspection(const Step *step)
+{
+    json_t *config = step->evaluation->config;
+    if (step->workdir) {
+        config_take(config, "Env", json_from_strv((const char *const *)step->env));
+        config_take(config, "WorkingDir", json_text(step->workdir));
+    }
+    config_take(config, "User", step->user ? json_text(step->user) : NULL);
+    config_take(config, "Entrypoint", NULL);
+    config_take(config, "Cmd", json_from_strv(STRINGS("/bin/sh")));
+}
+
+bool evaluate_stage(const Evaluator *evaluator, const StageWork *work, GError **error)
+{
+    Evaluation *evaluation = g_hash_table_lookup(work->evaluations, work->stage);
+    const Supply supply = { evaluator->site, evaluator->plan, work->evaluations, evaluation };
+    json_auto_t *planned = work->only_pins ? json_object() : NULL;
+    g_autoptr(GArray) unpinned_trees = g_array_new(FALSE, FALSE, sizeof(Digest));
+    for (guint i = 0; i < work->stage->operations->len; i++) {
+        const Operation *operation = work->stage->operations->pdata[i];
+        announce_step(work, i);
+        guint snapshots = evaluation->snapshots->len;
+        g_auto(Step) step = {
+            .evaluator = evaluator,
+            .evaluation = evaluation,
+            .operation = operation,
+            .install = { .evaluator = evaluator,
+                         .evaluation = evaluation,
+                         .operation = operation,
+                         .pinning = work->pinning,
+                         .index = i,
+                         .locked = pinning_reach_step(work->pinning, i),
+                         .planned = planned,
+                         .unpinned_trees = unpinned_trees },
+            .planned = planned,
+            .supply = &supply,
+            .must_run = work->is_read || pinning_must_run(work->pinning, i),
+        };
+        if (!take_step(&step, error)) {
+            leave_for_inspection(&step);
+            return plan_blame(evaluator->plan, operation->position, operation->title, error);
+        }
+        if (operation->kind != OPERATION_INSTALL && snapshots < evaluation->snapshots->len)
+            g_array_append_val(unpinned_trees,
+                               ((Snapshot *)evaluation->snapshots->pdata[snapshots])->id);
+    }
+    return true;
+}
