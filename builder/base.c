@@ -8,59 +8,59 @@
 #include "image/config.h"
 
 typedef struct {
-    const Evaluator *evaluator;
+    const BuildOptions *options;
     const Stage *stage;
     Pinning *pinning;
     Target target; /* the plan's, with the stage's platform; borrows its nodes */
     bool is_images_own;
 } Opening;
 
-static Evaluation *start_with(const Opening *opening, Image *image)
+static WorkingImage *start_with(const Opening *opening, Image *image)
 {
-    const Evaluator *evaluator = opening->evaluator;
-    return image ? evaluation_new(evaluator->site, image, evaluator->no_cache) : NULL;
+    const BuildOptions *options = opening->options;
+    return image ? working_image_new(options->host, image, options->no_cache) : NULL;
 }
 
-static Evaluation *start_from_nothing(const Opening *opening, GError **error)
+static WorkingImage *start_from_nothing(const Opening *opening, GError **error)
 {
     Platform host = platform_of_host();
     json_auto_t *config = config_new(target_get_platform(&opening->target) ?: &host);
     g_autoptr(GPtrArray) no_layers = g_ptr_array_new();
-    BlobSource *blobs = store_blob_source_new(opening->evaluator->site->store);
+    BlobSource *blobs = store_blob_source_new(opening->options->host->store);
     return start_with(opening, image_assemble(config, no_layers, NULL, blobs, error));
 }
 
-static Evaluation *start_from_packages(const Opening *opening, GError **error)
+static WorkingImage *start_from_packages(const Opening *opening, GError **error)
 {
-    g_autoptr(Evaluation) evaluation = start_from_nothing(opening, error);
-    if (!evaluation || !evaluation_require_native(evaluation, error) ||
-        !bootstrap_apply(evaluation, &opening->stage->base, opening->evaluator->secrets, error))
+    g_autoptr(WorkingImage) working = start_from_nothing(opening, error);
+    if (!working || !working_image_require_native(working, error) ||
+        !bootstrap_apply(working, &opening->stage->base, opening->options->secrets, error))
         return NULL;
-    return g_steal_pointer(&evaluation);
+    return g_steal_pointer(&working);
 }
 
-static Evaluation *start_from_disk(const Opening *opening, GError **error)
+static WorkingImage *start_from_disk(const Opening *opening, GError **error)
 {
     const Address *address = opening->stage->base.address;
-    Image *image = locate_image(opening->evaluator->site, address,
-                                target_get_platform(&opening->target), error);
-    Evaluation *evaluation = start_with(opening, image);
+    Image *image =
+        locate_image(opening->options->host, address, target_get_platform(&opening->target), error);
+    WorkingImage *working = start_with(opening, image);
     if (!image || address->kind == ADDRESS_ROOTFS)
-        return evaluation;
+        return working;
     const Digest *digest = &image->manifest->digest;
     pinning_set_base(opening->pinning, NULL, digest);
     /* No name, since a path would tie the image's digest to this host. */
-    json_object_set_new(evaluation->annotations, ANNOTATION_BASE_DIGEST, json_string(digest->text));
-    return evaluation;
+    json_object_set_new(working->annotations, ANNOTATION_BASE_DIGEST, json_string(digest->text));
+    return working;
 }
 
 /* The lock's image, unless that has stopped suiting and the recipe leaves a choice. */
 static bool resolve_pinned(const Opening *opening, const BaseNeeds *needs, ResolvedBase *base,
                            GError **error)
 {
-    const Site *site = opening->evaluator->site;
+    const Host *host = opening->options->host;
     const BasePin *pin = pinning_get_base(opening->pinning);
-    if (!resolve_base(site, needs, pin, base, error))
+    if (!resolve_base(host, needs, pin, base, error))
         return pin &&
                error_hint(error, "if the pinned image is gone, run 'cukiln lock --update base'");
     if (!pin || base->choice.fit.suits || base_query_is_exact(needs->query))
@@ -68,7 +68,7 @@ static bool resolve_pinned(const Opening *opening, const BaseNeeds *needs, Resol
     progress_note("the locked base no longer suits: %s", base->choice.fit.reason);
     resolved_base_clear(base);
     *base = (ResolvedBase){ 0 };
-    return resolve_base(site, needs, NULL, base, error);
+    return resolve_base(host, needs, NULL, base, error);
 }
 
 /* What is compiled in one stage must find the same CUDA libraries in the image. */
@@ -80,46 +80,46 @@ static bool match_cuda(const Opening *opening, Version cuda, BaseNeeds *needs, G
     return version_range_parse(version_format(version_cut(cuda, 2)).text, &needs->cuda, error);
 }
 
-static Evaluation *start_from_registry(const Opening *opening, Version *cuda, GError **error)
+static WorkingImage *start_from_registry(const Opening *opening, Version *cuda, GError **error)
 {
-    const Evaluator *evaluator = opening->evaluator;
-    BaseNeeds needs = base_needs_of_stage(evaluator->plan, opening->stage);
+    const BuildOptions *options = opening->options;
+    BaseNeeds needs = base_needs_of_stage(options->plan, opening->stage);
     needs.target = &opening->target;
-    needs.pull = evaluator->pull;
+    needs.pull = options->pull;
     g_auto(ResolvedBase) base = { 0 };
     if (!match_cuda(opening, *cuda, &needs, error) ||
         !resolve_pinned(opening, &needs, &base, error) ||
-        (opening->is_images_own && evaluator->refuses_misfit &&
-         !resolved_base_require_fit(evaluator->site, &needs, &base, error)))
+        (opening->is_images_own && options->refuses_misfit &&
+         !resolved_base_require_fit(options->host, &needs, &base, error)))
         return NULL;
     pinning_set_base(opening->pinning, base.choice.tag, &base.digest);
     resolved_base_announce(&base);
     if (opening->is_images_own)
         *cuda = base.choice.cuda;
 
-    Evaluation *evaluation = start_with(opening, g_steal_pointer(&base.image));
+    WorkingImage *working = start_with(opening, g_steal_pointer(&base.image));
     g_autofree char *name = g_strndup(base.reference, strcspn(base.reference, "@"));
-    json_object_update_new(evaluation->annotations,
+    json_object_update_new(working->annotations,
                            json_pack("{s:s, s:s}", ANNOTATION_BASE_NAME, name,
                                      ANNOTATION_BASE_DIGEST, base.digest.text));
-    return evaluation;
+    return working;
 }
 
-Evaluation *base_open(const Evaluator *evaluator, const Stage *stage, Pinning *pinning,
-                      Version *cuda, GError **error)
+WorkingImage *base_open(const BuildOptions *options, const Stage *stage, Pinning *pinning,
+                        Version *cuda, GError **error)
 {
-    const Plan *plan = evaluator->plan;
-    Opening opening = { evaluator, stage, pinning, *plan->target,
+    const Plan *plan = options->plan;
+    Opening opening = { options, stage, pinning, *plan->target,
                         stage == stage_get_root(plan->goal) };
     if (*stage->base.platform.os)
         opening.target.platform = stage->base.platform;
     if (stage->base.kind == BASE_REGISTRY)
         return start_from_registry(&opening, cuda, error);
-    Evaluation *evaluation = stage->base.kind == BASE_SCRATCH ? start_from_nothing(&opening, error)
-                             : stage->base.kind == BASE_BOOTSTRAP
-                                 ? start_from_packages(&opening, error)
-                                 : start_from_disk(&opening, error);
-    if (evaluation && opening.is_images_own)
-        *cuda = version_scan(config_get_env(evaluation->config, "CUDA_VERSION"));
-    return evaluation;
+    WorkingImage *working = stage->base.kind == BASE_SCRATCH ? start_from_nothing(&opening, error)
+                            : stage->base.kind == BASE_BOOTSTRAP
+                                ? start_from_packages(&opening, error)
+                                : start_from_disk(&opening, error);
+    if (working && opening.is_images_own)
+        *cuda = version_scan(config_get_env(working->config, "CUDA_VERSION"));
+    return working;
 }

@@ -7,5 +7,5 @@
  * `pinning` is the stage's own. The image's base, which is opened first, sets `*cuda`. Where a
  * later one leaves a choice among tags, it gets that CUDA version.
  */
-Evaluation *base_open(const Evaluator *evaluator, const Stage *stage, Pinning *pinning,
-                      Version *cuda, GError **error);
+WorkingImage *base_open(const BuildOptions *options, const Stage *stage, Pinning *pinning,
+                        Version *cuda, GError **error);

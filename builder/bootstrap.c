@@ -9,7 +9,7 @@
 #include "support/text.h"
 
 typedef struct {
-    const Site *site;
+    const Host *host;
     const Base *base;
     const GPtrArray *secrets;
 } Bootstrap;
@@ -36,11 +36,11 @@ static const char reveal_mirror[] =
 
 static bool use_mirror(const Bootstrap *bootstrap, Mirror *mirror, GStrv *env, GError **error)
 {
-    const char *written = network_get_mirrors(bootstrap->site->network, "apt")[0];
+    const char *written = network_get_mirrors(bootstrap->host->network, "apt")[0];
     if (!written)
         return true;
     if (!(mirror->private =
-              private_expand(&(Sandbox){ .secrets = bootstrap->secrets }, written, error)))
+              index_auth_expand(&(Sandbox){ .secrets = bootstrap->secrets }, written, error)))
         return false;
     g_autofree char *bare = url_without_credentials(written);
     mirror->public = redact_path_tokens(bare);
@@ -92,7 +92,7 @@ static bool run_mmdebstrap(G_GNUC_UNUSED const Rootfs *below, Tree *draft, void 
                            GError **error)
 {
     const Bootstrap *bootstrap = context;
-    const Network *network = bootstrap->site->network;
+    const Network *network = bootstrap->host->network;
     g_autofree char *program = g_find_program_in_path("mmdebstrap");
     if (!program) {
         error_set(error, ERROR_FAILED, "bootstrapping needs mmdebstrap, which is not on PATH");
@@ -127,17 +127,17 @@ static bool run_mmdebstrap(G_GNUC_UNUSED const Rootfs *below, Tree *draft, void 
            forget_host(draft, &mirror, error) && empty_dev(draft, error);
 }
 
-bool bootstrap_apply(Evaluation *evaluation, const Base *base, const GPtrArray *secrets,
+bool bootstrap_apply(WorkingImage *working, const Base *base, const GPtrArray *secrets,
                      GError **error)
 {
-    const Site *site = evaluation->site;
+    const Host *host = working->host;
     json_auto_t *inputs = json_pack("[s, s, s, s, o]", "bootstrap", base->distribution, base->suite,
-                                    json_get_text(evaluation->config, "architecture"),
-                                    json_text(network_get_mirrors(site->network, "apt")[0]));
-    Bootstrap bootstrap = { site, base, secrets };
-    if (!evaluation_apply(evaluation, base->text, inputs, run_mmdebstrap, &bootstrap, error))
+                                    json_get_text(working->config, "architecture"),
+                                    json_text(network_get_mirrors(host->network, "apt")[0]));
+    Bootstrap bootstrap = { host, base, secrets };
+    if (!working_image_apply(working, base->text, inputs, run_mmdebstrap, &bootstrap, error))
         return false;
-    evaluation->base_tree_count++;
-    config_take(evaluation->config, "Cmd", json_pack("[s]", "bash"));
+    working->base_tree_count++;
+    config_take(working->config, "Cmd", json_pack("[s]", "bash"));
     return true;
 }

@@ -4,6 +4,6 @@
 #include "builder/recipe/plan.h"
 #include "builder/steps/working_image.h"
 
-/* Runs the host's mmdebstrap as the first step of an evaluation that began from nothing. */
-bool bootstrap_apply(Evaluation *evaluation, const Base *base, const GPtrArray *secrets,
+/* Runs the host's mmdebstrap as the first step of a working image that began from nothing. */
+bool bootstrap_apply(WorkingImage *working, const Base *base, const GPtrArray *secrets,
                      GError **error);

@@ -19,8 +19,8 @@
 void build_result_clear(BuildResult *result)
 {
     report_free(result->check);
-    trial_report_clear(&result->test);
-    trial_report_clear(&result->smoke);
+    smoke_report_clear(&result->test);
+    smoke_report_clear(&result->smoke);
     json_decref(result->slim);
     image_free(result->image);
     g_bytes_unref(result->sbom);
@@ -38,7 +38,7 @@ static void finish_recipe_config(const Plan *plan, json_t *config)
 
 static void finish_config(const BuildRequest *request, json_t *config)
 {
-    const Plan *plan = request->evaluator.plan;
+    const Plan *plan = request->options.plan;
     /* A Dockerfile's image gets what any other builder would give it. */
     if (!plan->dockerfile)
         finish_recipe_config(plan, config);
@@ -47,34 +47,32 @@ static void finish_config(const BuildRequest *request, json_t *config)
 }
 
 /* Each overrides those before it. */
-static void finish_annotations(const BuildRequest *request, const Evaluation *evaluation)
+static void finish_annotations(const BuildRequest *request, const WorkingImage *working)
 {
-    json_object_update(evaluation->annotations, request->from_git);
-    annotations_follow_labels(evaluation->annotations, evaluation->config,
-                              evaluation->base->config);
-    annotations_set(evaluation->annotations, request->evaluator.plan->annotations);
-    annotations_set(evaluation->annotations, request->annotations);
+    json_object_update(working->annotations, request->from_git);
+    annotations_follow_labels(working->annotations, working->config, working->base->config);
+    annotations_set(working->annotations, request->options.plan->annotations);
+    annotations_set(working->annotations, request->annotations);
 }
 
-static void record_slimming(const Evaluation *evaluation)
+static void record_slimming(const WorkingImage *working)
 {
-    if (evaluation->slim)
-        slim_tally_record(evaluation->slimmed, evaluation->slim, evaluation->base->config,
-                          evaluation->config);
+    if (working->slim)
+        slim_tally_record(working->slimmed, working->slim, working->base->config, working->config);
 }
 
-static bool check_trees(const Plan *plan, Evaluation *evaluation, BuildResult *result,
+static bool check_trees(const Plan *plan, WorkingImage *working, BuildResult *result,
                         GError **error)
 {
     progress_step("check");
     g_autoptr(GTimer) timer = g_timer_new();
-    const Inventory *inventory = evaluation_get_inventory(evaluation, error);
+    const Inventory *inventory = working_image_get_inventory(working, error);
     if (!inventory)
         return false;
     result->check = check_inventory(&(CheckRequest){
         .inventory = inventory,
-        .config = evaluation->config,
-        .base_config = evaluation->base->config,
+        .config = working->config,
+        .base_config = working->base->config,
         .target = plan->target,
         .policy = plan->check,
     });
@@ -86,24 +84,24 @@ static bool check_trees(const Plan *plan, Evaluation *evaluation, BuildResult *r
 }
 
 /* The steps' files were judged as they were written. */
-static bool gate_config(const Plan *plan, const Evaluation *evaluation, GError **error)
+static bool gate_config(const Plan *plan, const WorkingImage *working, GError **error)
 {
-    json_auto_t *leaks = leaks_in_config(evaluation->suspects, evaluation->config,
-                                         evaluation->base->config, evaluation->annotations);
+    json_auto_t *leaks = leaks_in_config(working->suspects, working->config, working->base->config,
+                                         working->annotations);
     return leaks_refuse(leaks, plan->check, error);
 }
 
-static bool gate_trees(const BuildRequest *request, Evaluation *evaluation, BuildResult *result,
+static bool gate_trees(const BuildRequest *request, WorkingImage *working, BuildResult *result,
                        GError **error)
 {
-    const Plan *plan = request->evaluator.plan;
+    const Plan *plan = request->options.plan;
     const char *const *tests = (const char *const *)plan->test;
-    if (request->check && !check_trees(plan, evaluation, result, error))
+    if (request->check && !check_trees(plan, working, result, error))
         return false;
     if ((request->check || *tests) &&
-        !trial_test(evaluation, plan->check, tests, &result->test, error))
+        !smoke_run_tests(working, plan->check, tests, &result->test, error))
         return false;
-    return trial_smoke(evaluation, plan->check, request->smoke, &result->smoke, error);
+    return smoke_run(working, plan->check, request->smoke, &result->smoke, error);
 }
 
 static bool gate_sizes(const Plan *plan, BuildResult *result, GError **error)
@@ -113,13 +111,13 @@ static bool gate_sizes(const Plan *plan, BuildResult *result, GError **error)
     return check_enforce(result->check, plan->check, error);
 }
 
-static bool make_sbom(Evaluation *evaluation, BuildResult *result, GError **error)
+static bool make_sbom(WorkingImage *working, BuildResult *result, GError **error)
 {
-    const Inventory *inventory = evaluation_get_inventory(evaluation, error);
+    const Inventory *inventory = working_image_get_inventory(working, error);
     if (!inventory)
         return false;
     result->sbom = spdx_describe(result->image, inventory);
-    return store_write_sbom(evaluation->site->store, &result->image->manifest->digest, result->sbom,
+    return store_write_sbom(working->host->store, &result->image->manifest->digest, result->sbom,
                             error);
 }
 
@@ -140,7 +138,7 @@ static GStrv list_pushed_repositories(const BuildRequest *request, const char *h
 static bool keep_image(const BuildRequest *request, const Image *base, const Image *image,
                        GError **error)
 {
-    const Store *store = request->evaluator.site->store;
+    const Store *store = request->options.host->store;
     g_auto(GStrv) pushed_to = list_pushed_repositories(request, NULL);
     if (!store_keep_layers(store, base, (const char *const *)pushed_to, error) ||
         !store_keep_layers(store, image, (const char *const *)pushed_to, error) ||
@@ -157,14 +155,14 @@ static bool keep_image(const BuildRequest *request, const Image *base, const Ima
 }
 
 /* Only in the store. The build's own error stands, so this one is a warning. Returns false. */
-static bool keep_failure(const BuildRequest *request, Evaluation *evaluation, int64_t date)
+static bool keep_failure(const BuildRequest *request, WorkingImage *working, int64_t date)
 {
-    if (!request->failure_name || !evaluation)
+    if (!request->failure_name || !working)
         return false;
     progress_step("keep what was built as %s", request->failure_name->text);
-    record_slimming(evaluation);
+    record_slimming(working);
     g_autoptr(GError) problem = NULL;
-    if (!evaluation_keep_failed_step(evaluation, &problem)) {
+    if (!working_image_keep_failed_step(working, &problem)) {
         progress_warn("cannot keep the failed step's own files: %s", problem->message);
         g_clear_error(&problem);
     }
@@ -173,11 +171,11 @@ static bool keep_failure(const BuildRequest *request, Evaluation *evaluation, in
     g_ptr_array_add(addresses, (Address *)request->failure_name);
     BuildRequest renamed = *request;
     renamed.names = addresses;
-    g_autoptr(Publisher) publisher = publisher_new(evaluation->site, nowhere, &problem);
+    g_autoptr(Publisher) publisher = publisher_new(working->host, nowhere, &problem);
     ExportOptions options = { request->compression, .created = date };
     g_autoptr(Image) image =
-        publisher ? export_image(evaluation, &options, publisher, &problem) : NULL;
-    if (image && keep_image(&renamed, evaluation->base, image, &problem))
+        publisher ? export_image(working, &options, publisher, &problem) : NULL;
+    if (image && keep_image(&renamed, working->base, image, &problem))
         progress_note("look inside with: cukiln run -it %s", request->failure_name->text);
     else
         progress_warn("cannot keep it: %s", problem->message);
@@ -185,8 +183,8 @@ static bool keep_failure(const BuildRequest *request, Evaluation *evaluation, in
 }
 
 /* The image is published by now, and that is what the exit status must tell. */
-static void save_cache(const BuildRequest *request, const Evaluation *evaluation,
-                       const Image *image, Publisher *publisher)
+static void save_cache(const BuildRequest *request, const WorkingImage *working, const Image *image,
+                       Publisher *publisher)
 {
     const Reference *cache = request->cache_to->reference;
     progress_step("write the cache %s", request->cache_to->text);
@@ -194,7 +192,7 @@ static void save_cache(const BuildRequest *request, const Evaluation *evaluation
     g_autoptr(GError) error = NULL;
     /* The tag may have been given to an image while the steps ran. */
     if (!publisher_check_tags(publisher, true, &error) ||
-        !cache_write(evaluation, image, holders[0], publisher, &error))
+        !registry_cache_write(working, image, holders[0], publisher, &error))
         progress_warn("the cache was not saved: %s", error->message);
 }
 
@@ -202,37 +200,37 @@ static bool attempt_build(const BuildRequest *request, int64_t date, Publisher *
                           BuildResult *result, GError **error)
 {
     /* Declared first, so that it outlives the uploads, which may read from its base. */
-    g_autoptr(Evaluation) evaluation = NULL;
+    g_autoptr(WorkingImage) working = NULL;
     g_autoptr(Publisher) publisher =
-        publisher_new(request->evaluator.site, request->destinations, error);
+        publisher_new(request->options.host, request->destinations, error);
     if (!publisher || (!request->replaces_cache && !publisher_check_tags(publisher, false, error)))
         return false;
-    g_autoptr(Evaluation) wreck = NULL;
-    if (!(evaluation = stages_build(&request->evaluator, &wreck, error)))
-        return keep_failure(request, wreck, date);
+    g_autoptr(WorkingImage) failed = NULL;
+    if (!(working = stages_build(&request->options, &failed, error)))
+        return keep_failure(request, failed, date);
     publisher_set_name(publisher, ((Address *)request->names->pdata[0])->reference);
-    finish_config(request, evaluation->config);
-    finish_annotations(request, evaluation);
-    if (!gate_config(request->evaluator.plan, evaluation, error))
+    finish_config(request, working->config);
+    finish_annotations(request, working);
+    if (!gate_config(request->options.plan, working, error))
         return false;
-    record_slimming(evaluation);
-    if (evaluation->slim)
-        result->slim = slim_tally_report(evaluation->slimmed, evaluation->slim);
-    if (!gate_trees(request, evaluation, result, error))
-        return keep_failure(request, evaluation, date);
+    record_slimming(working);
+    if (working->slim)
+        result->slim = slim_tally_report(working->slimmed, working->slim);
+    if (!gate_trees(request, working, result, error))
+        return keep_failure(request, working, date);
 
     progress_step(request->destinations->len ? "write and publish layers" : "write layers");
-    ExportOptions options = { request->compression, request->evaluator.plan->check->max_layer_size,
+    ExportOptions options = { request->compression, request->options.plan->check->max_layer_size,
                               date };
-    result->image = export_image(evaluation, &options, publisher, error);
-    if (!result->image || (request->check && !gate_sizes(request->evaluator.plan, result, error)) ||
-        (request->sbom && !make_sbom(evaluation, result, error)) ||
-        !keep_image(request, evaluation->base, result->image, error) ||
+    result->image = export_image(working, &options, publisher, error);
+    if (!result->image || (request->check && !gate_sizes(request->options.plan, result, error)) ||
+        (request->sbom && !make_sbom(working, result, error)) ||
+        !keep_image(request, working->base, result->image, error) ||
         !publisher_finish(publisher, result->image, &result->pushed_bytes, error) ||
         (request->sbom && !sbom_publish(publisher, result->image, result->sbom, error)))
         return false;
     if (cache)
-        save_cache(request, evaluation, result->image, cache);
+        save_cache(request, working, result->image, cache);
     return true;
 }
 
@@ -240,7 +238,7 @@ static Publisher *open_cache_to(const BuildRequest *request, GError **error)
 {
     g_autoptr(GPtrArray) destinations = g_ptr_array_new();
     g_ptr_array_add(destinations, request->cache_to);
-    g_autoptr(Publisher) publisher = publisher_new(request->evaluator.site, destinations, error);
+    g_autoptr(Publisher) publisher = publisher_new(request->options.host, destinations, error);
     if (publisher && publisher_check_tags(publisher, true, error))
         return g_steal_pointer(&publisher);
     error_wrap(error, "--cache-to");
@@ -255,7 +253,7 @@ bool build_check_files(const BuildRequest *request, GError **error)
         if (!address->reference)
             g_ptr_array_add(files, address);
     }
-    g_autoptr(Publisher) publisher = publisher_new(request->evaluator.site, files, error);
+    g_autoptr(Publisher) publisher = publisher_new(request->options.host, files, error);
     if (!publisher || (!request->replaces_cache && !publisher_check_tags(publisher, false, error)))
         return false;
     if (!request->cache_to || request->cache_to->reference)
@@ -272,18 +270,18 @@ static unsigned count_losses(const Store *store)
 
 bool build_image(const BuildRequest *request, BuildResult *result, GError **error)
 {
-    const Site *site = request->evaluator.site;
+    const Host *host = request->options.host;
     int64_t date = request->date;
     g_autoptr(Publisher) cache = NULL;
     if (request->cache_to && !(cache = open_cache_to(request, error)))
         return false;
-    for (guint i = 0; !request->evaluator.no_cache && i < request->caches_from->len; i++)
-        cache_read(site, request->caches_from->pdata[i]);
+    for (guint i = 0; !request->options.no_cache && i < request->caches_from->len; i++)
+        registry_cache_read(host, request->caches_from->pdata[i]);
 
     for (unsigned lost = 0; !attempt_build(request, date, cache, result, error);) {
-        if (count_losses(site->store) == lost)
+        if (count_losses(host->store) == lost)
             return false;
-        lost = count_losses(site->store);
+        lost = count_losses(host->store);
         g_clear_error(error);
         build_result_clear(result);
         *result = (BuildResult){ 0 };

@@ -11,7 +11,7 @@
 
 /* All borrowed. */
 typedef struct {
-    Evaluator evaluator;
+    BuildOptions options;
     const GPtrArray *names;        /* of Address: the image's tags in the store; at least one */
     const GPtrArray *destinations; /* of Address */
     const GPtrArray *caches_from;  /* of Address */
@@ -31,8 +31,8 @@ typedef struct {
 /* Filled in as far as the build gets. */
 typedef struct {
     Report *check;
-    TrialReport test;
-    TrialReport smoke;
+    SmokeReport test;
+    SmokeReport smoke;
     json_t *slim; /* NULL without --slim */
     Image *image;
     GBytes *sbom;

@@ -166,7 +166,7 @@ static void add_check(json_t *checks, const char *name, const char *finding, con
                                     json_text(error ? error_get_hint(error) : NULL)));
 }
 
-static void examine_host(const Site *site, json_t *checks)
+static void examine_host(const Host *host, json_t *checks)
 {
     static const struct {
         const char *name;
@@ -187,10 +187,10 @@ static void examine_host(const Site *site, json_t *checks)
         { "driver", examine_driver, true },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
-        if (!site && parts[i].needs_store)
+        if (!host && parts[i].needs_store)
             continue;
         g_autoptr(GError) error = NULL;
-        g_autofree char *finding = parts[i].examine(site ? site->store : NULL, &error);
+        g_autofree char *finding = parts[i].examine(host ? host->store : NULL, &error);
         add_check(checks, parts[i].name, finding, error, parts[i].is_vital);
     }
 }
@@ -218,19 +218,19 @@ static const char *find_worst(const json_t *checks)
     return worst;
 }
 
-json_t *doctor_examine(const Site *site, const GError *site_error, const char *const *registries)
+json_t *doctor_examine(const Host *host, const GError *host_error, const char *const *registries)
 {
     json_t *checks = json_array();
-    examine_host(site, checks);
+    examine_host(host, checks);
     for (; *registries; registries++) {
         g_autoptr(GError) error = NULL;
         g_autofree char *finding = examine_login(*registries, &error);
         add_check(checks, "credentials", finding, error, false);
     }
-    if (site)
-        examine_sandbox(site->store, checks);
+    if (host)
+        examine_sandbox(host->store, checks);
     else
-        add_check(checks, "store", NULL, site_error, true);
+        add_check(checks, "store", NULL, host_error, true);
     return json_pack("{s:s, s:o, s:o}", "verdict", find_worst(checks), "sandbox",
                      sandbox_mode_describe(), "checks", checks);
 }

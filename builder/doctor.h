@@ -5,7 +5,7 @@
 
 /*
  * Gives {verdict, sandbox, checks[] {name, status, message, fix}}. A status is "warn" where cukiln
- * can do without, and "fail" where no step can run. `site` is NULL if `site_error` kept it closed.
+ * can do without, and "fail" where no step can run. `host` is NULL if `host_error` kept it closed.
  * `registries` are hosts to look for logins to.
  */
-json_t *doctor_examine(const Site *site, const GError *site_error, const char *const *registries);
+json_t *doctor_examine(const Host *host, const GError *host_error, const char *const *registries);

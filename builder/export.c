@@ -36,7 +36,7 @@ typedef struct {
 } Task;
 
 typedef struct {
-    Evaluation *evaluation;
+    WorkingImage *working;
     const Store *store;
     Publisher *publisher;
     GPtrArray *outputs;
@@ -63,7 +63,7 @@ static const Part *part_of(const Task *task)
 static bool plan_packing(Export *export, Output *output, SplitLimits limits, GError **error)
 {
     if (!snapshot_open(output->snapshot, export->store) &&
-        !evaluation_get_rootfs(export->evaluation, error))
+        !working_image_get_rootfs(export->working, error))
         return false;
     const Tree *tree = output->snapshot->tree;
     if (!(output->entries = tree_scan(tree, error)) ||
@@ -83,11 +83,11 @@ static bool plan_packing(Export *export, Output *output, SplitLimits limits, GEr
 static bool plan_outputs(Export *export, const ExportOptions *options, int most_layers,
                          GError **error)
 {
-    const Evaluation *evaluation = export->evaluation;
-    const GPtrArray *snapshots = evaluation->snapshots;
+    const WorkingImage *working = export->working;
+    const GPtrArray *snapshots = working->snapshots;
     g_autofree char *format = compression_to_key(options->compression);
     /* Beyond the one layer that each step is sure of. */
-    int spare = most_layers - (int)evaluation->base->layers->len - (int)snapshots->len;
+    int spare = most_layers - (int)working->base->layers->len - (int)snapshots->len;
     for (guint i = 0; i < snapshots->len; i++) {
         Output *output = g_new0(Output, 1);
         g_ptr_array_add(export->outputs, output);
@@ -110,7 +110,7 @@ static bool plan_outputs(Export *export, const ExportOptions *options, int most_
 
 static guint count_layers(const Export *export)
 {
-    guint count = export->evaluation->base->layers->len;
+    guint count = export->working->base->layers->len;
     for (guint i = 0; i < export->outputs->len; i++)
         count += ((Output *)export->outputs->pdata[i])->layers->len;
     return count;
@@ -137,7 +137,7 @@ static bool plan_runnable_image(Export *export, const ExportOptions *options, GE
 
 static bool publish_ready_layers(const Export *export, GError **error)
 {
-    const Image *base = export->evaluation->base;
+    const Image *base = export->working->base;
     for (guint i = 0; i < base->layers->len; i++) {
         if (!publisher_add_blob(export->publisher, base->layers->pdata[i], base->blobs, error))
             return false;
@@ -201,7 +201,7 @@ static bool pack_parts(Export *export, unsigned jobs, GError **error)
 /* Two steps may write the same files, but GKE's image streaming refuses a repeated layer. */
 static bool pad_repeated_layers(const Export *export, GError **error)
 {
-    const GArray *of_base = export->evaluation->base->diff_ids;
+    const GArray *of_base = export->working->base->diff_ids;
     g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     for (guint i = 0; i < of_base->len; i++)
         g_hash_table_add(seen, g_strdup(g_array_index(of_base, Digest, i).text));
@@ -251,7 +251,7 @@ static void add_history(json_t *history, const Output *output, const char *date)
 
 static Image *assemble(const Export *export, int64_t created, GError **error)
 {
-    const Image *base = export->evaluation->base;
+    const Image *base = export->working->base;
     g_autoptr(GDateTime) moment = g_date_time_new_from_unix_utc(created);
     g_autofree char *date = g_date_time_format_iso8601(moment);
     g_autoptr(GPtrArray) blobs = g_ptr_array_new();
@@ -264,7 +264,7 @@ static Image *assemble(const Export *export, int64_t created, GError **error)
     for (guint i = 0; i < export->outputs->len; i++) {
         const Output *output = export->outputs->pdata[i];
         add_history(history, output, date);
-        if (base->layers->len + i < export->evaluation->base_tree_count)
+        if (base->layers->len + i < export->working->base_tree_count)
             base_layers += output->layers->len;
         for (guint j = 0; j < output->layers->len; j++) {
             const Layer *layer = output->layers->pdata[j];
@@ -273,13 +273,13 @@ static Image *assemble(const Export *export, int64_t created, GError **error)
         }
     }
 
-    json_object_set_new(export->evaluation->annotations, ANNOTATION_BASE_LAYERS,
+    json_object_set_new(export->working->annotations, ANNOTATION_BASE_LAYERS,
                         json_sprintf("%u", base_layers));
-    json_auto_t *config = json_deep_copy(export->evaluation->config);
+    json_auto_t *config = json_deep_copy(export->working->config);
     json_object_update_new(config,
                            json_pack("{s:s, s:o, s:{s:s, s:o}}", "created", date, "history",
                                      history, "rootfs", "type", "layers", "diff_ids", diff_ids));
-    return image_assemble(config, blobs, export->evaluation->annotations,
+    return image_assemble(config, blobs, export->working->annotations,
                           store_blob_source_new(export->store), error);
 }
 
@@ -291,21 +291,21 @@ static bool record_steps(const Export *export, const Image *image, GError **erro
         if (!snapshot_is_empty(snapshot))
             strv_append(&ids, snapshot->id.text);
     }
-    return unpack_record_steps(export->store, image, export->evaluation->base->layers->len,
+    return unpack_record_steps(export->store, image, export->working->base->layers->len,
                                (const char *const *)ids, error);
 }
 
-Image *export_image(Evaluation *evaluation, const ExportOptions *options, Publisher *publisher,
+Image *export_image(WorkingImage *working, const ExportOptions *options, Publisher *publisher,
                     GError **error)
 {
-    const Site *site = evaluation->site;
+    const Host *host = working->host;
     g_autoptr(GPtrArray) outputs = g_ptr_array_new_with_free_func(output_free);
     g_autoptr(GArray) tasks = g_array_new(FALSE, FALSE, sizeof(Task));
-    g_autoptr(Compressor) compressor = compressor_new(options->compression, site->jobs);
+    g_autoptr(Compressor) compressor = compressor_new(options->compression, host->jobs);
     g_autoptr(Meter) meter = meter_new("packed", 0);
-    Export export = { evaluation, site->store, publisher, outputs, tasks, compressor, meter };
+    Export export = { working, host->store, publisher, outputs, tasks, compressor, meter };
     if (!plan_runnable_image(&export, options, error) || !publish_ready_layers(&export, error) ||
-        !pack_parts(&export, site->jobs, error) || !pad_repeated_layers(&export, error))
+        !pack_parts(&export, host->jobs, error) || !pad_repeated_layers(&export, error))
         return NULL;
     g_autoptr(Image) image = assemble(&export, options->created, error);
     return image && record_steps(&export, image, error) ? g_steal_pointer(&image) : NULL;

@@ -15,5 +15,5 @@ typedef struct {
 } ExportOptions;
 
 /* Returns the image, with the base's layers first. No layer that it adds repeats an earlier one. */
-Image *export_image(Evaluation *evaluation, const ExportOptions *options, Publisher *publisher,
+Image *export_image(WorkingImage *working, const ExportOptions *options, Publisher *publisher,
                     GError **error);

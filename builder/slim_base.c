@@ -25,7 +25,7 @@ static bool differs(const Tree *draft, const Tree *original, GHashTable *rewritt
     return false;
 }
 
-static json_t *pack_again(const Site *site, const Tree *draft, const Descriptor *old,
+static json_t *pack_again(const Host *host, const Tree *draft, const Descriptor *old,
                           GError **error)
 {
     Compression compression;
@@ -33,9 +33,9 @@ static json_t *pack_again(const Site *site, const Tree *draft, const Descriptor 
     g_autoptr(GPtrArray) entries = tree_scan(draft, error);
     if (!entries || !compression_parse(format, &compression, error))
         return NULL;
-    g_autoptr(Compressor) compressor = compressor_new(compression, site->jobs);
+    g_autoptr(Compressor) compressor = compressor_new(compression, host->jobs);
     g_autoptr(Meter) meter = meter_new("packed", 0);
-    g_autoptr(Layer) layer = layer_pack(site->store, draft, entries, compressor, meter, error);
+    g_autoptr(Layer) layer = layer_pack(host->store, draft, entries, compressor, meter, error);
     if (!layer)
         return NULL;
     const char *packages = json_get_text(old->annotations, PACKAGES_ANNOTATION);
@@ -45,27 +45,27 @@ static json_t *pack_again(const Site *site, const Tree *draft, const Descriptor 
 }
 
 /* Gives the record, and leaves a draft for each layer in `drafts`. */
-static json_t *slim_layers(Evaluation *evaluation, Rootfs *drafts, GError **error)
+static json_t *slim_layers(WorkingImage *working, Rootfs *drafts, GError **error)
 {
-    const Site *site = evaluation->site;
-    const Rootfs *originals = evaluation_get_rootfs(evaluation, error);
+    const Host *host = working->host;
+    const Rootfs *originals = working_image_get_rootfs(working, error);
     if (!originals)
         return NULL;
     json_auto_t *tally = slim_tally_new();
     json_auto_t *layers = json_array();
     g_autoptr(GHashTable) rewritten = rewritten_files_new();
     Slimming slimming = {
-        site->store,   site->jobs, evaluation->no_cache, evaluation->slim, .rewritten = rewritten,
+        host->store,   host->jobs, working->no_cache, working->slim, .rewritten = rewritten,
         .tally = tally
     };
-    for (guint i = 0; i < evaluation->base->layers->len; i++) {
+    for (guint i = 0; i < working->base->layers->len; i++) {
         Tree *original = originals->trees->pdata[i];
-        g_autoptr(Tree) draft = tree_draft_new(site->store, error);
+        g_autoptr(Tree) draft = tree_draft_new(host->store, error);
         json_t *layer = NULL;
         if (draft && tree_merge_under(draft, original, error) &&
             slim_draft(&slimming, draft, drafts, error))
             layer = differs(draft, original, rewritten)
-                        ? pack_again(site, draft, evaluation->base->layers->pdata[i], error)
+                        ? pack_again(host, draft, working->base->layers->pdata[i], error)
                         : json_null();
         if (!layer) {
             error_wrap(error, "cannot slim layer %u of the base", i + 1);
@@ -103,15 +103,14 @@ static Image *assemble_base(const Store *store, const Image *old, const json_t *
     return image_assemble(config, blobs, NULL, source, error);
 }
 
-static Image *slim_afresh(Evaluation *evaluation, const Digest *key, json_t **record,
-                          GError **error)
+static Image *slim_afresh(WorkingImage *working, const Digest *key, json_t **record, GError **error)
 {
-    const Store *store = evaluation->site->store;
+    const Store *store = working->host->store;
     g_autoptr(Rootfs) drafts = rootfs_new();
     json_decref(*record);
-    if (!(*record = slim_layers(evaluation, drafts, error)))
+    if (!(*record = slim_layers(working, drafts, error)))
         return NULL;
-    g_autoptr(Image) base = assemble_base(store, evaluation->base, *record, error);
+    g_autoptr(Image) base = assemble_base(store, working->base, *record, error);
     for (guint i = 0; base && i < drafts->trees->len; i++) {
         Digest id = image_chain_id(base, i + 1);
         if (!unpack_adopt_draft(store, drafts->trees->pdata[i], &id, error))
@@ -122,33 +121,33 @@ static Image *slim_afresh(Evaluation *evaluation, const Digest *key, json_t **re
                : NULL;
 }
 
-bool slim_base(Evaluation *evaluation, GError **error)
+bool slim_base(WorkingImage *working, GError **error)
 {
-    const Store *store = evaluation->site->store;
-    const Image *old = evaluation->base;
+    const Store *store = working->host->store;
+    const Image *old = working->base;
     if (!old->layers->len)
         return true;
     progress_step("slim the base");
     g_autofree char *packing = compression_to_key((Compression){ COMPRESSION_GZIP });
     json_auto_t *inputs = json_pack("[s, s, b, o]", packing, old->manifest->digest.text,
-                                    idmap_is_single(), slim_options_to_key(evaluation->slim));
+                                    idmap_is_single(), slim_options_to_key(working->slim));
     Digest key = digest_of_json(inputs);
     auto_fd int lock = store_lock_key(store, &key, error);
     if (lock < 0)
         return false;
 
-    json_auto_t *record = evaluation->no_cache ? NULL : store_read_record(store, RECORD_KIND, &key);
+    json_auto_t *record = working->no_cache ? NULL : store_read_record(store, RECORD_KIND, &key);
     g_autoptr(Image) base = assemble_base(store, old, record, NULL);
     if (base)
         progress_note("cached");
-    else if (!(base = slim_afresh(evaluation, &key, &record, error)))
+    else if (!(base = slim_afresh(working, &key, &record, error)))
         return false;
-    slim_tally_merge(evaluation->slimmed, json_object_get(record, "tally"));
-    if (slim_tally_is_empty(evaluation->slimmed))
+    slim_tally_merge(working->slimmed, json_object_get(record, "tally"));
+    if (slim_tally_is_empty(working->slimmed))
         return true;
     /* The new base reads its layers through the store. */
     if (!store_keep_layers(store, old, NULL, error))
         return false;
-    evaluation_replace_base(evaluation, g_steal_pointer(&base));
+    working_image_replace_base(working, g_steal_pointer(&base));
     return true;
 }

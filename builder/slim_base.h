@@ -1,5 +1,5 @@
 /*
- * --slim=all: gives an evaluation a slimmed copy of its base.
+ * --slim=all: gives a working image a slimmed copy of its base.
  *
  * A layer with nothing to remove keeps its blob. The others are packed again in their places, so
  * that the history still fits.
@@ -8,5 +8,5 @@
 
 #include "builder/steps/working_image.h"
 
-/* Before any step, and once the evaluation's `slim` is set. */
-bool slim_base(Evaluation *evaluation, GError **error);
+/* Before any step, and once the working image's `slim` is set. */
+bool slim_base(WorkingImage *working, GError **error);

@@ -6,16 +6,16 @@
 #include "builder/slim_base.h"
 
 typedef struct {
-    const Evaluator *evaluator;
-    GHashTable *evaluations; /* Stage -> Evaluation */
-    GPtrArray *order;        /* of StageWork */
-    Version cuda;            /* of the image's own base */
+    const BuildOptions *options;
+    GHashTable *working_images; /* Stage -> WorkingImage */
+    GPtrArray *order;           /* of StageWork */
+    Version cuda;               /* of the image's own base */
     Suspects *suspects;
 } Stages;
 
 static void stages_clear(Stages *stages)
 {
-    g_clear_pointer(&stages->evaluations, g_hash_table_unref);
+    g_clear_pointer(&stages->working_images, g_hash_table_unref);
     g_clear_pointer(&stages->order, g_ptr_array_unref);
     suspects_unref(stages->suspects);
 }
@@ -24,17 +24,17 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Stages, stages_clear)
 static const json_t *open_base(const Stage *stage, void *context, GError **error)
 {
     Stages *stages = context;
-    const Evaluator *evaluator = stages->evaluator;
-    g_autofree char *title = stage_dup_title(evaluator->plan, stage);
+    const BuildOptions *options = stages->options;
+    g_autofree char *title = stage_dup_title(options->plan, stage);
     progress_step("%s", title);
-    Pinning *pinning = pinning_enter_stage(evaluator->pinning, stage, error);
-    Evaluation *evaluation =
-        pinning ? base_open(evaluator, stage, pinning, &stages->cuda, error) : NULL;
-    if (!evaluation)
+    Pinning *pinning = pinning_enter_stage(options->pinning, stage, error);
+    WorkingImage *working =
+        pinning ? base_open(options, stage, pinning, &stages->cuda, error) : NULL;
+    if (!working)
         return NULL;
-    evaluation->suspects = suspects_ref(stages->suspects);
-    g_hash_table_insert(stages->evaluations, (Stage *)stage, evaluation);
-    return evaluation->config;
+    working->suspects = suspects_ref(stages->suspects);
+    g_hash_table_insert(stages->working_images, (Stage *)stage, working);
+    return working->config;
 }
 
 static bool may_add_layer(const Operation *operation)
@@ -52,7 +52,7 @@ static guint count_step_layers(const Stage *stage)
 }
 
 /* An image that is only copied from may have any number. */
-static bool check_layer_count(const Plan *plan, const Stage *stage, const Evaluation *base,
+static bool check_layer_count(const Plan *plan, const Stage *stage, const WorkingImage *base,
                               GError **error)
 {
     guint of_steps = count_step_layers(stage);
@@ -67,26 +67,27 @@ static bool check_layer_count(const Plan *plan, const Stage *stage, const Evalua
     return error_wrap(error, "%s", title);
 }
 
-static bool stages_prepare(Stages *stages, const Evaluator *evaluator, GError **error)
+static bool stages_prepare(Stages *stages, const BuildOptions *options, GError **error)
 {
     *stages = (Stages){
-        evaluator,
-        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)evaluation_free),
+        options,
+        g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)working_image_free),
         g_ptr_array_new_with_free_func(g_free),
-        .suspects = suspects_new(evaluator->site->store, evaluator->secrets),
+        .suspects = suspects_new(options->host->store, options->secrets),
     };
-    suspects_add_variables(stages->suspects, evaluator->plan->arguments, NULL);
-    g_autoptr(GPtrArray) needed = plan_schedule(evaluator->plan, open_base, stages, error);
+    suspects_add_variables(stages->suspects, options->plan->arguments, NULL);
+    g_autoptr(GPtrArray) needed = plan_schedule(options->plan, open_base, stages, error);
     for (guint i = 0; needed && i < needed->len; i++) {
         const Stage *stage = needed->pdata[i];
         StageWork *work = g_new0(StageWork, 1);
-        *work = (StageWork){ stage, pinning_enter_stage(evaluator->pinning, stage, error),
-                             stages->evaluations, .has_company = needed->len > 1 };
+        *work = (StageWork){ stage, pinning_enter_stage(options->pinning, stage, error),
+                             stages->working_images, .has_company = needed->len > 1 };
         g_ptr_array_add(stages->order, work);
-        const Evaluation *base = g_hash_table_lookup(stages->evaluations, stage_get_root(stage));
-        if (!work->pinning || !check_layer_count(evaluator->plan, stage, base, error) ||
-            !pinning_survey(work->pinning, evaluator->site->store, base->config, error) ||
-            !evaluate_look_ahead(evaluator, stage, base, error))
+        const WorkingImage *base =
+            g_hash_table_lookup(stages->working_images, stage_get_root(stage));
+        if (!work->pinning || !check_layer_count(options->plan, stage, base, error) ||
+            !pinning_survey(work->pinning, options->host->store, base->config, error) ||
+            !steps_look_ahead(options, stage, base, error))
             return false;
     }
     return needed != NULL;
@@ -96,9 +97,9 @@ static bool continue_from_parent(const Stages *stages, const Stage *stage, GErro
 {
     if (!stage->base.stage)
         return true;
-    Evaluation *fork =
-        evaluation_fork(g_hash_table_lookup(stages->evaluations, stage->base.stage), error);
-    g_hash_table_insert(stages->evaluations, (Stage *)stage, fork);
+    WorkingImage *fork =
+        working_image_fork(g_hash_table_lookup(stages->working_images, stage->base.stage), error);
+    g_hash_table_insert(stages->working_images, (Stage *)stage, fork);
     return fork != NULL;
 }
 
@@ -110,45 +111,45 @@ static bool descends_from(const Stage *stage, const Stage *ancestor)
 /* A stage that is only copied from stays whole, since the step that copies slims what it adds. */
 static bool start_slimming(const Stages *stages, const Stage *stage, GError **error)
 {
-    const Plan *plan = stages->evaluator->plan;
+    const Plan *plan = stages->options->plan;
     if (plan->slim->mode == SLIM_OFF || !descends_from(plan->goal, stage))
         return true;
-    Evaluation *evaluation = g_hash_table_lookup(stages->evaluations, stage);
-    evaluation->slim = plan->slim;
-    return plan->slim->mode != SLIM_ALL || stage->base.stage || slim_base(evaluation, error);
+    WorkingImage *working = g_hash_table_lookup(stages->working_images, stage);
+    working->slim = plan->slim;
+    return plan->slim->mode != SLIM_ALL || stage->base.stage || slim_base(working, error);
 }
 
 /* A stage that is only copied from may hold credentials, since it has no layers. */
 static bool build_stage(const Stages *stages, const StageWork *work, GError **error)
 {
-    const Plan *plan = stages->evaluator->plan;
-    Evaluation *evaluation = g_hash_table_lookup(stages->evaluations, work->stage);
-    evaluation->leak_policy = descends_from(plan->goal, work->stage) ? plan->check : NULL;
-    return evaluate_stage(stages->evaluator, work, error);
+    const Plan *plan = stages->options->plan;
+    WorkingImage *working = g_hash_table_lookup(stages->working_images, work->stage);
+    working->leak_policy = descends_from(plan->goal, work->stage) ? plan->check : NULL;
+    return steps_run_stage(stages->options, work, error);
 }
 
-static Evaluation *steal_evaluation(const Stages *stages, const Stage *stage)
+static WorkingImage *steal_working_image(const Stages *stages, const Stage *stage)
 {
-    Evaluation *evaluation = g_hash_table_lookup(stages->evaluations, stage);
-    g_hash_table_steal(stages->evaluations, stage);
-    return evaluation;
+    WorkingImage *working = g_hash_table_lookup(stages->working_images, stage);
+    g_hash_table_steal(stages->working_images, stage);
+    return working;
 }
 
-Evaluation *stages_build(const Evaluator *evaluator, Evaluation **wreck, GError **error)
+WorkingImage *stages_build(const BuildOptions *options, WorkingImage **failed, GError **error)
 {
     g_auto(Stages) stages = { 0 };
-    if (!store_require_writable(evaluator->site->store, error) ||
-        !stages_prepare(&stages, evaluator, error))
+    if (!store_require_writable(options->host->store, error) ||
+        !stages_prepare(&stages, options, error))
         return NULL;
     for (guint i = 0; i < stages.order->len; i++) {
         const StageWork *work = stages.order->pdata[i];
         if (!continue_from_parent(&stages, work->stage, error) ||
             !start_slimming(&stages, work->stage, error) || !build_stage(&stages, work, error)) {
-            *wreck = steal_evaluation(&stages, work->stage);
+            *failed = steal_working_image(&stages, work->stage);
             return NULL;
         }
     }
-    return steal_evaluation(&stages, evaluator->plan->goal);
+    return steal_working_image(&stages, options->plan->goal);
 }
 
 /* From the goal back: a stage is carried out whole if a step that must run reads its files. */
@@ -170,35 +171,35 @@ static void mark_stages_to_run(const Stages *stages)
 /* So that the lock serves every --target. One of them may well be for another platform only. */
 static void pin_spare_stages(Stages *stages)
 {
-    const Evaluator *evaluator = stages->evaluator;
-    for (guint i = 0; i < evaluator->plan->stages->len; i++) {
-        const Stage *stage = evaluator->plan->stages->pdata[i];
+    const BuildOptions *options = stages->options;
+    for (guint i = 0; i < options->plan->stages->len; i++) {
+        const Stage *stage = options->plan->stages->pdata[i];
         bool has_digest = stage->base.kind == BASE_REGISTRY || stage->base.kind == BASE_LOCAL;
         g_autoptr(GError) problem = NULL;
-        if (stage->base.mistake || g_hash_table_contains(stages->evaluations, stage))
+        if (stage->base.mistake || g_hash_table_contains(stages->working_images, stage))
             continue;
         if (has_digest)
             open_base(stage, stages, &problem);
         else
-            pinning_enter_stage(evaluator->pinning, stage, &problem);
+            pinning_enter_stage(options->pinning, stage, &problem);
         if (problem)
             progress_warn("the unused stage '%s' is not pinned: %s", stage->name, problem->message);
     }
 }
 
-bool stages_pin(const Evaluator *evaluator, GError **error)
+bool stages_pin(const BuildOptions *options, GError **error)
 {
     g_auto(Stages) stages = { 0 };
-    if (!stages_prepare(&stages, evaluator, error))
+    if (!stages_prepare(&stages, options, error))
         return false;
     /* A Dockerfile has no steps that a solver could pin. */
-    if (evaluator->plan->dockerfile) {
+    if (options->plan->dockerfile) {
         pin_spare_stages(&stages);
         return true;
     }
     mark_stages_to_run(&stages);
     for (guint i = 0; i < stages.order->len; i++) {
-        if (!evaluate_stage(evaluator, stages.order->pdata[i], error))
+        if (!steps_run_stage(options, stages.order->pdata[i], error))
             return false;
     }
     return true;

@@ -4,9 +4,9 @@
 #include "builder/steps/step.h"
 
 /*
- * Gives the goal's evaluation. If a step fails, `*wreck` receives its stage as that step found it,
- * with the step's variables, user and folder in the config.
+ * Gives the goal's working image. If a step fails, `*failed` receives its stage as that step found
+ * it, with the step's variables, user and folder in the config.
  */
-Evaluation *stages_build(const Evaluator *evaluator, Evaluation **wreck, GError **error);
+WorkingImage *stages_build(const BuildOptions *options, WorkingImage **failed, GError **error);
 /* Solves the steps whose pins do not hold, into the pinning. Carries out only what that needs. */
-bool stages_pin(const Evaluator *evaluator, GError **error);
+bool stages_pin(const BuildOptions *options, GError **error);

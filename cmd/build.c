@@ -216,14 +216,14 @@ static bool choose_caches(const BuildFlags *flags, const BuildRequest *request, 
                           Address **to, GError **error)
 {
     for (char **text = flags->caches_from; text && *text; text++) {
-        g_autoptr(Address) address = cache_address_parse(*text, error);
+        g_autoptr(Address) address = registry_cache_address_parse(*text, error);
         if (!address || !destination_check(address, true, error))
             return error_wrap(error, "--cache-from");
         g_ptr_array_add(from, g_steal_pointer(&address));
     }
     if (!flags->cache_to)
         return true;
-    if (!(*to = cache_address_parse(flags->cache_to, error)) ||
+    if (!(*to = registry_cache_address_parse(flags->cache_to, error)) ||
         !destination_check(*to, shares_owner(*to, request->names), error))
         return error_wrap(error, "--cache-to");
     return check_cache_to(*to, request->names, error) &&
@@ -297,7 +297,7 @@ static json_t *describe_gates(const BuildResult *result)
 {
     return json_pack(
         "{s:o?, s:o, s:o}", "check", result->check ? report_to_json(result->check) : NULL, "test",
-        trial_report_to_json(&result->test), "smoke", trial_report_to_json(&result->smoke));
+        smoke_report_to_json(&result->test), "smoke", smoke_report_to_json(&result->smoke));
 }
 
 static json_t *describe_image(const BuildRequest *request, const BuildResult *result,
@@ -328,7 +328,7 @@ static void summarise(const BuildRequest *request, const BuildResult *result, co
     if (sandbox)
         progress_note("sandbox %s", sandbox);
     progress_note("check   %s", json_get_text(json_object_get(facts, "check"), "verdict") ?: "off");
-    progress_note("smoke   %s%s%s", trial_status_name(result->smoke.status),
+    progress_note("smoke   %s%s%s", smoke_status_name(result->smoke.status),
                   result->smoke.reason ? ": " : "", result->smoke.reason ?: "");
     for (guint i = 0; i < request->destinations->len; i++)
         progress_note("sent to %s", ((Address *)request->destinations->pdata[i])->text);
@@ -379,7 +379,7 @@ bool cmd_build(Cli *cli, GError **error)
     json_auto_t *from_git =
         flags.no_git || flags.dry_run ? NULL : annotations_from_git(cli->arguments[0] ?: ".");
     g_autoptr(GPtrArray) secrets = secrets_load(flags.secrets, error);
-    if (!secrets || !cli_open_site(cli, flags.dry_run ? SITE_BLOBS : SITE_TREES, error))
+    if (!secrets || !cli_open_host(cli, flags.dry_run ? HOST_BLOBS : HOST_TREES, error))
         return false;
     g_autoptr(Plan) plan = plan_flags_load(&flags.plan, cli, error);
     if (!plan || !check_flags_apply(&flags.check, plan->check, error) ||
@@ -400,10 +400,10 @@ bool cmd_build(Cli *cli, GError **error)
     g_autoptr(GPtrArray) caches = g_ptr_array_new_with_free_func((GDestroyNotify)address_free);
     g_autoptr(Address) cache_to = NULL;
     BuildRequest request = {
-        .evaluator = { &cli->site, plan, secrets, flags.micromamba, flags.no_cache, pinning,
-                       flags.ssh_agents, flags.pull,
-                       .refuses_misfit = plan->dockerfile && !flags.no_check,
-                       .offline = g_strcmp0(flags.network, "none") == 0 },
+        .options = { &cli->host, plan, secrets, flags.micromamba, flags.no_cache, pinning,
+                     flags.ssh_agents, flags.pull,
+                     .refuses_misfit = plan->dockerfile && !flags.no_check,
+                     .offline = g_strcmp0(flags.network, "none") == 0 },
         .names = names,
         .destinations = destinations,
         .caches_from = caches,

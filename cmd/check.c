@@ -56,32 +56,32 @@ static bool parse_options(Cli *cli, CheckOptions *options, GError **error)
     return true;
 }
 
-static Image *find_image(const Site *site, const char *text, const Platform *platform,
+static Image *find_image(const Host *host, const char *text, const Platform *platform,
                          GError **error)
 {
     g_autoptr(Address) address = address_parse(text, NULL, error);
-    return address ? locate_image(site, address, platform, error) : NULL;
+    return address ? locate_image(host, address, platform, error) : NULL;
 }
 
-static bool compare_with_baseline(const Site *site, const CheckOptions *options, const Image *image,
+static bool compare_with_baseline(const Host *host, const CheckOptions *options, const Image *image,
                                   const CheckPolicy *policy, Report *report, GError **error)
 {
     Platform platform = platform_from_json(image->config);
-    g_autoptr(Image) baseline = find_image(site, options->baseline, &platform, error);
+    g_autoptr(Image) baseline = find_image(host, options->baseline, &platform, error);
     if (!baseline)
         return error_wrap(error, "--baseline");
     check_growth(report, options->baseline, image_get_size(baseline), &options->growth, policy);
     return true;
 }
 
-static Report *judge(const Site *site, const char *name, CheckOptions *options,
+static Report *judge(const Host *host, const char *name, CheckOptions *options,
                      const CheckPolicy *policy, GError **error)
 {
     /* The flags alone tell which entry of an index is meant; the image then adds its own target. */
     g_autoptr(Target) given = target_new();
     if (!target_flags_apply(&options->target, given, error))
         return NULL;
-    g_autoptr(Image) image = find_image(site, name, target_get_platform(given), error);
+    g_autoptr(Image) image = find_image(host, name, target_get_platform(given), error);
     if (!image)
         return NULL;
     g_autoptr(Target) target = target_from_config(image->config);
@@ -89,7 +89,7 @@ static Report *judge(const Site *site, const char *name, CheckOptions *options,
         return NULL;
 
     g_autoptr(Inventory) inventory = NULL;
-    if (!options->quick && !(inventory = inventory_of_image(site->store, site->jobs, image, error)))
+    if (!options->quick && !(inventory = inventory_of_image(host->store, host->jobs, image, error)))
         return NULL;
     g_autoptr(Report) report = check_inventory(&(CheckRequest){
         .inventory = inventory,
@@ -101,7 +101,7 @@ static Report *judge(const Site *site, const char *name, CheckOptions *options,
     json_object_set_new(report->facts, "image", json_text(name));
     json_object_set_new(report->facts, "digest", json_text(image->manifest->digest.text));
     check_sizes(report, image->layers, policy);
-    if (options->baseline && !compare_with_baseline(site, options, image, policy, report, error))
+    if (options->baseline && !compare_with_baseline(host, options, image, policy, report, error))
         return NULL;
     return g_steal_pointer(&report);
 }
@@ -123,9 +123,9 @@ bool cmd_check(Cli *cli, GError **error)
     g_autoptr(CheckPolicy) policy = check_policy_new();
     if (!parse_options(cli, &options, error) ||
         !check_flags_apply(&options.limits, policy, error) ||
-        !cli_open_site(cli, SITE_BLOBS, error))
+        !cli_open_host(cli, HOST_BLOBS, error))
         return false;
-    g_autoptr(Report) report = judge(&cli->site, cli->arguments[0], &options, policy, error);
+    g_autoptr(Report) report = judge(&cli->host, cli->arguments[0], &options, policy, error);
     if (!report)
         return false;
 

@@ -20,8 +20,8 @@ void cli_init(Cli *cli, const Subcommand *command, char **arguments)
 
 void cli_clear(Cli *cli)
 {
-    site_clear(&cli->site);
-    site_settings_clear(&cli->settings);
+    host_clear(&cli->host);
+    host_settings_clear(&cli->settings);
     g_clear_pointer(&cli->options, g_option_context_free);
     g_clear_pointer(&cli->flags, g_array_unref);
     g_strfreev(cli->arguments);
@@ -54,20 +54,20 @@ void cli_add_sandbox_flags(Cli *cli)
 
 static void add_common_flags(Cli *cli)
 {
-    SiteSettings *site = &cli->settings;
+    HostSettings *host = &cli->settings;
     cli_add_flags(
         cli,
         FLAGS(FLAG_SWITCH("json", 0, &cli->json, "Print the result as one JSON value"),
               FLAG_SWITCH("quiet", 'q', &cli->quiet, "Show no progress"),
               FLAG_VALUE("progress", 0, &cli->progress, "MODE",
                          "Style of progress: auto, plain or tty"),
-              FLAG_VALUE("store", 0, &site->store_dir, "DIR", "Keep images and cache here"),
-              FLAG_VALUE("work-dir", 0, &site->work_dir, "DIR", "Keep unpacked trees here"),
-              FLAG_SWITCH("offline", 0, &site->offline, "Take what a name means from the store"),
-              FLAG_VALUE("ca-file", 0, &site->ca_file, "FILE", "Also trust these CAs"),
-              FLAG_LIST("insecure-registry", 0, &site->insecure_hosts, "HOST",
+              FLAG_VALUE("store", 0, &host->store_dir, "DIR", "Keep images and cache here"),
+              FLAG_VALUE("work-dir", 0, &host->work_dir, "DIR", "Keep unpacked trees here"),
+              FLAG_SWITCH("offline", 0, &host->offline, "Take what a name means from the store"),
+              FLAG_VALUE("ca-file", 0, &host->ca_file, "FILE", "Also trust these CAs"),
+              FLAG_LIST("insecure-registry", 0, &host->insecure_hosts, "HOST",
                         "Let this registry speak plain HTTP"),
-              { "jobs", 'j', 0, G_OPTION_ARG_INT, &site->jobs, "Use N cores", "N" }));
+              { "jobs", 'j', 0, G_OPTION_ARG_INT, &host->jobs, "Use N cores", "N" }));
 }
 
 static bool start_progress(const Cli *cli, GError **error)
@@ -120,8 +120,8 @@ static bool parse_flags(Cli *cli, guint fewest_arguments, guint most_arguments, 
     if (cli->argument_count > most_arguments)
         return error_set(error, ERROR_USAGE, "unexpected argument '%s'",
                          cli->arguments[most_arguments]);
-    if (cli->settings.jobs < 0 || cli->settings.jobs > SITE_MOST_JOBS)
-        return error_set(error, ERROR_USAGE, "--jobs is from 1 to %d", SITE_MOST_JOBS);
+    if (cli->settings.jobs < 0 || cli->settings.jobs > HOST_MOST_JOBS)
+        return error_set(error, ERROR_USAGE, "--jobs is from 1 to %d", HOST_MOST_JOBS);
     return sandbox_mode_request(cli->isolation, cli->snapshotter, error) &&
            start_progress(cli, error);
 }
@@ -137,14 +137,14 @@ bool cli_parse(Cli *cli, guint fewest_arguments, guint most_arguments, GError **
     return error_hint(error, "see '%s --help'", g_get_prgname());
 }
 
-bool cli_open_site(Cli *cli, SiteUse use, GError **error)
+bool cli_open_host(Cli *cli, HostUse use, GError **error)
 {
-    return site_open(&cli->site, &cli->settings, use, error);
+    return host_open(&cli->host, &cli->settings, use, error);
 }
 
 bool cli_open_network(Cli *cli, GError **error)
 {
-    return site_open_network(&cli->site, &cli->settings, error);
+    return host_open_network(&cli->host, &cli->settings, error);
 }
 
 bool cli_prints_colour(void)

@@ -1,5 +1,5 @@
 /*
- * What every command shares: the common flags, the site, and the result for --json.
+ * What every command shares: the common flags, the host, and the result for --json.
  *
  * A command adds its flags, calls cli_parse(), opens the site if it needs one, and works. It prints
  * its result unless cli->json is set, and leaves the same in cli->result, also when it then fails.
@@ -15,12 +15,12 @@ typedef struct {
     guint argument_count;
     json_t *result;
     int exit_status; /* on success; only `run` sets it */
-    Site site;
+    Host host;
 
     /* The rest is private to cli.c. */
     GOptionContext *options;
     GArray *flags; /* of GOptionEntry */
-    SiteSettings settings;
+    HostSettings settings;
     char *progress, *isolation, *snapshotter;
     gboolean quiet;
 } Cli;
@@ -54,7 +54,7 @@ void cli_add_sandbox_flags(Cli *cli);
 bool cli_parse(Cli *cli, guint fewest_arguments, guint most_arguments, GError **error);
 
 /* Fills in cli->site. Must come before any thread starts. */
-bool cli_open_site(Cli *cli, SiteUse use, GError **error);
+bool cli_open_host(Cli *cli, HostUse use, GError **error);
 /* Fills in only cli->site.network. */
 bool cli_open_network(Cli *cli, GError **error);
 

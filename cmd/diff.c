@@ -9,16 +9,16 @@ bool cmd_diff(Cli *cli, GError **error)
         return false;
     g_autoptr(Address) from = address_parse(cli->arguments[0], NULL, error);
     g_autoptr(Address) to = from ? address_parse(cli->arguments[1], NULL, error) : NULL;
-    if (!to || !open_site_for_source(cli, to->kind == ADDRESS_ROOTFS ? to : from, error))
+    if (!to || !open_host_for_source(cli, to->kind == ADDRESS_ROOTFS ? to : from, error))
         return false;
 
     /* Both are found before either is read, so that a misspelt name costs no download. */
-    const Site *site = &cli->site;
-    g_autoptr(Image) old = locate_for_platform(site, from, flags.platform, error);
-    g_autoptr(Image) new = old ? locate_for_platform(site, to, flags.platform, error) : NULL;
-    json_auto_t *after = new ? inspect_flags_describe(&flags, site, to->text, new, error) : NULL;
+    const Host *host = &cli->host;
+    g_autoptr(Image) old = locate_for_platform(host, from, flags.platform, error);
+    g_autoptr(Image) new = old ? locate_for_platform(host, to, flags.platform, error) : NULL;
+    json_auto_t *after = new ? inspect_flags_describe(&flags, host, to->text, new, error) : NULL;
     json_auto_t *before =
-        after ? inspect_flags_describe(&flags, site, from->text, old, error) : NULL;
+        after ? inspect_flags_describe(&flags, host, from->text, old, error) : NULL;
     if (!before)
         return false;
     cli->result = inspect_compare(before, after);

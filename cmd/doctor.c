@@ -41,14 +41,14 @@ bool cmd_doctor(Cli *cli, GError **error)
     if (!cli_parse(cli, 0, G_MAXUINT, error) || !(registries = choose_registries(cli, error)))
         return false;
     g_autoptr(GError) closed = NULL;
-    bool is_open = cli_open_site(cli, SITE_TREES, &closed);
+    bool is_open = cli_open_host(cli, HOST_TREES, &closed);
     /* A mistake in the settings, found before the user namespace that the probes need. */
     if (error_is(closed, ERROR_USAGE)) {
         g_propagate_error(error, g_steal_pointer(&closed));
         return false;
     }
     cli->result =
-        doctor_examine(is_open ? &cli->site : NULL, closed, (const char *const *)registries);
+        doctor_examine(is_open ? &cli->host : NULL, closed, (const char *const *)registries);
     progress_clear();
     if (!cli->json)
         print_checks(json_object_get(cli->result, "checks"));

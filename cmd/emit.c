@@ -38,7 +38,7 @@ bool cmd_emit(Cli *cli, GError **error)
     const EmitKind *kind = emit_kind_find(cli->arguments[0], error);
     g_autoptr(Address) address = kind ? address_parse(cli->arguments[1], NULL, error) : NULL;
     EmitRequest request = { kind, address, &options, (const char *const *)cli->arguments + 2 };
-    if (!address || !emit_check_request(&request, error) || !cli_open_site(cli, SITE_BLOBS, error))
+    if (!address || !emit_check_request(&request, error) || !cli_open_host(cli, HOST_BLOBS, error))
         return false;
 
     /* The flags alone tell which entry of an index is meant; the image then adds its own target. */
@@ -46,13 +46,13 @@ bool cmd_emit(Cli *cli, GError **error)
     g_autoptr(Image) image = NULL;
     if (!target_flags_apply(&target_flags, given, error) ||
         (emit_kind_runs_image(kind) &&
-         !(image = locate_image(&cli->site, address, target_get_platform(given), error))))
+         !(image = locate_image(&cli->host, address, target_get_platform(given), error))))
         return false;
     g_autoptr(Target) target = target_from_config(image ? image->config : NULL);
     request.image = image;
     request.target = target;
     if (!target_flags_apply(&target_flags, target, error) ||
-        !(cli->result = emit(&cli->site, &request, error)))
+        !(cli->result = emit(&cli->host, &request, error)))
         return false;
 
     progress_clear();

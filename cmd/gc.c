@@ -74,8 +74,8 @@ bool cmd_gc(Cli *cli, GError **error)
 {
     GcLimits limits;
     GcResult result;
-    if (!parse_limits(cli, &limits, error) || !cli_open_site(cli, SITE_ALONE, error) ||
-        !gc_collect(cli->site.store, &limits, &result, error))
+    if (!parse_limits(cli, &limits, error) || !cli_open_host(cli, HOST_ALONE, error) ||
+        !gc_collect(cli->host.store, &limits, &result, error))
         return false;
 
     cli->result = describe_collection(&result, limits.dry_run);

@@ -31,9 +31,9 @@ static void print_images(const json_t *images)
 
 bool cmd_images(Cli *cli, GError **error)
 {
-    if (!cli_parse(cli, 0, 0, error) || !cli_open_site(cli, SITE_BLOBS, error))
+    if (!cli_parse(cli, 0, 0, error) || !cli_open_host(cli, HOST_BLOBS, error))
         return false;
-    g_autoptr(GPtrArray) names = tag_list(cli->site.store, error);
+    g_autoptr(GPtrArray) names = tag_list(cli->host.store, error);
     if (!names)
         return false;
 
@@ -41,7 +41,7 @@ bool cmd_images(Cli *cli, GError **error)
     cli->result = json_pack("{s:o}", "images", images);
     for (guint i = 0; i < names->len; i++) {
         g_autoptr(GError) damage = NULL;
-        json_t *summary = summarize_stored(cli->site.store, names->pdata[i], &damage);
+        json_t *summary = summarize_stored(cli->host.store, names->pdata[i], &damage);
         if (summary)
             json_array_append_new(images, summary);
         else

@@ -47,20 +47,20 @@ bool cmd_init(Cli *cli, GError **error)
     if (!cli_parse(cli, 0, 1, error) ||
         (!file && !force && !check_hides_nothing(cli->arguments[0], error)))
         return false;
-    g_autoptr(SiteConfig) site = site_config_load(error);
+    g_autoptr(HostConfig) host = host_config_load(error);
     g_autoptr(Target) target = target_new();
-    if (!site || !site_tables_load(site->tables_dir, error) ||
+    if (!host || !host_tables_load(host->tables_dir, error) ||
         !target_flags_apply(&target_flags, target, error))
         return false;
 
     const char *folder = cli->arguments[0];
     g_autofree char *text =
-        starter_compose(&(StarterRequest){ folder ?: ".", (const char *const *)sources, base,
-                                           (const char *const *)tags, target },
-                        error);
+        init_compose(&(InitRequest){ folder ?: ".", (const char *const *)sources, base,
+                                     (const char *const *)tags, target },
+                     error);
     bool only_prints = g_strcmp0(file, "-") == 0;
     g_autofree char *path = only_prints ? NULL : file ? g_strdup(file) : choose_path(folder);
-    if (!text || (path && !starter_save(path, text, force, error)))
+    if (!text || (path && !init_save(path, text, force, error)))
         return false;
 
     cli->result = json_pack("{s:o, s:o}", "file", json_text(path), "text", json_text(text));

@@ -8,7 +8,7 @@
 /* Byte for byte, so that its digest is the attached one's. */
 static bool print_sbom(Cli *cli, const Address *address, const Image *image, GError **error)
 {
-    g_autoptr(GBytes) sbom = sbom_find_or_make(&cli->site, address, image, error);
+    g_autoptr(GBytes) sbom = sbom_find_or_make(&cli->host, address, image, error);
     if (!sbom || !(cli->result = json_parse_bytes(sbom, error)))
         return false;
     progress_clear();
@@ -28,15 +28,15 @@ bool cmd_inspect(Cli *cli, GError **error)
         return error_set(error, ERROR_USAGE, "--sbom and --%s exclude each other",
                          flags.quick ? "quick" : "format");
     g_autoptr(Address) address = address_parse(cli->arguments[0], NULL, error);
-    if (!address || !open_site_for_source(cli, address, error))
+    if (!address || !open_host_for_source(cli, address, error))
         return false;
-    g_autoptr(Image) image = locate_for_platform(&cli->site, address, flags.platform, error);
+    g_autoptr(Image) image = locate_for_platform(&cli->host, address, flags.platform, error);
     if (!image)
         return false;
     if (sbom)
         return print_sbom(cli, address, image, error);
 
-    if (!(cli->result = inspect_flags_describe(&flags, &cli->site, address->text, image, error)))
+    if (!(cli->result = inspect_flags_describe(&flags, &cli->host, address->text, image, error)))
         return false;
     inspect_flags_print(&flags, cli, inspect_lay_out_image);
     return true;

@@ -70,7 +70,7 @@ bool cmd_lock(Cli *cli, GError **error)
     if (!cli_parse(cli, 0, 1, error))
         return false;
     g_autoptr(GPtrArray) secrets = secrets_load(secret_flags, error);
-    if (!secrets || !cli_open_site(cli, SITE_TREES, error))
+    if (!secrets || !cli_open_host(cli, HOST_TREES, error))
         return false;
     g_autoptr(Plan) plan = plan_flags_load(&flags, cli, error);
     if (!plan)
@@ -80,9 +80,8 @@ bool cmd_lock(Cli *cli, GError **error)
 
     g_autoptr(Pinning) pinning =
         pinning_open(plan, PINNING_RENEW, (const char *const *)update, error);
-    const Evaluator evaluator = { &cli->site, plan, secrets, micromamba, .pinning = pinning };
-    json_t *changes =
-        pinning && stages_pin(&evaluator, error) ? pinning_save(pinning, error) : NULL;
+    const BuildOptions options = { &cli->host, plan, secrets, micromamba, .pinning = pinning };
+    json_t *changes = pinning && stages_pin(&options, error) ? pinning_save(pinning, error) : NULL;
     if (!changes)
         return false;
     cli->result =

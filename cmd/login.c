@@ -156,7 +156,7 @@ static bool try_saved_login(Cli *cli, const char *host, GError **error)
     g_autofree char *source = g_strdup(saved->source);
     progress_note("trying the credentials from %s", source);
     bool was_asked;
-    if (login_try(host, g_steal_pointer(&saved), cli->site.network, &was_asked, error))
+    if (login_try(host, g_steal_pointer(&saved), cli->host.network, &was_asked, error))
         report_login(cli, host, user, source, was_asked);
     else if (error_is(*error, ERROR_DENIED) && isatty(STDIN_FILENO))
         g_clear_error(error);
@@ -175,7 +175,7 @@ static bool log_in(Cli *cli, const Login *login, GError **error)
     bool was_asked;
     LoginKeeper keeper;
     if (!login_try(login->host, credentials_new(login->user, login->password, "the user"),
-                   cli->site.network, &was_asked, error))
+                   cli->host.network, &was_asked, error))
         return error_wrap(error, "cannot log in to %s", login->host);
     if (!login_save(login->host, login->user, login->password, &keeper, error))
         return error_wrap(error, "cannot save the login");

@@ -40,18 +40,18 @@ bool cmd_pull(Cli *cli, GError **error)
         return false;
     g_autoptr(Address) address = address_parse(cli->arguments[0], NULL, error);
     g_autofree char *name = address ? choose_name(address, tag, error) : NULL;
-    if (!name || !open_site_for_source(cli, address, error))
+    if (!name || !open_host_for_source(cli, address, error))
         return false;
 
     if (address->kind == ADDRESS_REFERENCE)
         address->kind = ADDRESS_REGISTRY;
     progress_step("pull %s", address->text);
-    g_autoptr(Image) image = locate_for_platform(&cli->site, address, platform, error);
+    g_autoptr(Image) image = locate_for_platform(&cli->host, address, platform, error);
     if (!image)
         return false;
     Tag stored = describe_tag(name, address, image, platform != NULL);
-    if (!store_add_image(cli->site.store, image, error) ||
-        !tag_write(cli->site.store, name, &stored, error))
+    if (!store_add_image(cli->host.store, image, error) ||
+        !tag_write(cli->host.store, name, &stored, error))
         return error_wrap(error, "cannot pull '%s'", address->text);
     report_transfer(cli, name, image, address->reference, &image->pin);
     return true;

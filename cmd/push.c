@@ -52,15 +52,15 @@ static bool goes_to_own_name(const Push *push)
 
 /* What was pulled or pushed before may fill a tag that is gone, but not turn back one that moved.
  */
-static bool choose_between_store_and_registry(Site *site, Push *push, const Tag *tag,
+static bool choose_between_store_and_registry(Host *host, Push *push, const Tag *tag,
                                               GError **error)
 {
     push->source->kind = ADDRESS_REGISTRY;
     g_autoptr(GError) failure = NULL;
-    g_autoptr(Image) now = locate_image(site, push->source, PLATFORM_ANY, &failure);
+    g_autoptr(Image) now = locate_image(host, push->source, PLATFORM_ANY, &failure);
     if (error_is(failure, ERROR_NOT_FOUND) || error_is(failure, ERROR_DENIED)) {
         push->source->kind = ADDRESS_REFERENCE;
-        site->offline = true;
+        host->offline = true;
         return true;
     }
     if (!now) {
@@ -88,19 +88,19 @@ static bool refuse_to_drop_platforms(const Push *push, const char *reason, GErro
 
 static bool find_source(Cli *cli, Push *push, GError **error)
 {
-    Site *site = &cli->site;
+    Host *host = &cli->host;
     Tag tag = { 0 };
     /* With no destination, only an image in the store has anywhere to go. */
     bool is_stored =
-        load_source_tag(site->store, push, &tag, cli->argument_count == 1 ? error : NULL);
+        load_source_tag(host->store, push, &tag, cli->argument_count == 1 ? error : NULL);
     if (!is_stored && cli->argument_count == 1)
         return false;
     if (is_stored && goes_to_own_name(push) &&
-        !name_is_local(site->store, push->source->reference, &tag) &&
-        !choose_between_store_and_registry(site, push, &tag, error))
+        !name_is_local(host->store, push->source->reference, &tag) &&
+        !choose_between_store_and_registry(host, push, &tag, error))
         return false;
-    push->found = push->platform ? locate_for_platform(site, push->source, push->platform, error)
-                                 : locate_image(site, push->source, PLATFORM_ANY, error);
+    push->found = push->platform ? locate_for_platform(host, push->source, push->platform, error)
+                                 : locate_image(host, push->source, PLATFORM_ANY, error);
     if (!push->found || push->platform || locate_get_repository(push->found))
         return push->found != NULL;
     return !tag.is_partial || refuse_to_drop_platforms(push, "the store has only one", error);
@@ -136,14 +136,14 @@ static Image *load_from_graph(const Push *push, const GraphManifest *manifest, G
 }
 
 /* Gives an image its SBOM, unless one came along with it. `digest` stays empty if it has none. */
-static bool send_sbom(const Site *site, const Push *push, const Image *image, Digest *digest,
+static bool send_sbom(const Host *host, const Push *push, const Image *image, Digest *digest,
                       GError **error)
 {
     const Digest *carried =
         attachments_get_file(push->attachments, &image->manifest->digest, MEDIA_SPDX);
-    g_autoptr(GBytes) sbom = push->sbom ? sbom_find_or_make(site, push->source, image, error)
+    g_autoptr(GBytes) sbom = push->sbom ? sbom_find_or_make(host, push->source, image, error)
                              : carried  ? NULL
-                                        : sbom_find_nearby(site, push->source, image);
+                                        : sbom_find_nearby(host, push->source, image);
     *digest = sbom ? digest_of_bytes(sbom) : carried ? *carried : (Digest){ "" };
     if (!sbom)
         return !push->sbom;
@@ -162,7 +162,7 @@ static bool send_sboms(Cli *cli, const Push *push, const Image *shown, GError **
             continue;
         g_autoptr(Image) image = load_from_graph(push, manifest, error);
         Digest sbom;
-        if (!image || !send_sbom(&cli->site, push, image, &sbom, error))
+        if (!image || !send_sbom(&cli->host, push, image, &sbom, error))
             return false;
         Platform platform = platform_from_json(image->config);
         g_autofree char *text = platform_to_text(&platform);
@@ -178,10 +178,10 @@ static bool send_all(Cli *cli, Push *push, GError **error)
     g_autoptr(GPtrArray) destinations = g_ptr_array_new();
     g_ptr_array_add(destinations, push->destination);
     /* The config of a rootfs: exists only in memory. */
-    if (!store_add_bytes(cli->site.store, push->found->config_bytes, error))
+    if (!store_add_bytes(cli->host.store, push->found->config_bytes, error))
         return false;
     g_autoptr(Image) image = load_from_graph(push, graph_get_root(push->graph), error);
-    if (!image || !(push->publisher = publisher_new(&cli->site, destinations, error)))
+    if (!image || !(push->publisher = publisher_new(&cli->host, destinations, error)))
         return false;
     if (!g_str_has_prefix(push->source->text, "sha256:"))
         publisher_set_name(push->publisher, push->source->reference);
@@ -213,7 +213,7 @@ bool cmd_push(Cli *cli, GError **error)
         !(push.source = address_parse(cli->arguments[0], NULL, error)) ||
         !(push.destination = address_parse(cli->arguments[cli->argument_count - 1], NULL, error)) ||
         (cli->argument_count == 2 && !destination_check(push.destination, true, error)) ||
-        !open_site_for_source(cli, push.source, error))
+        !open_host_for_source(cli, push.source, error))
         return false;
 
     progress_step("push %s", push.destination->text);

@@ -62,8 +62,8 @@ static void print_base(const ResolvedBase *base, const Target *target)
 static bool resolve_and_print(Cli *cli, const BaseNeeds *needs, GError **error)
 {
     g_auto(ResolvedBase) base = { 0 };
-    bool suits = resolve_base(&cli->site, needs, NULL, &base, error) &&
-                 resolved_base_require_fit(&cli->site, needs, &base, error);
+    bool suits = resolve_base(&cli->host, needs, NULL, &base, error) &&
+                 resolved_base_require_fit(&cli->host, needs, &base, error);
     if (!base.choice.rejected)
         return false;
     cli->result = resolved_base_to_json(&base);
@@ -112,7 +112,7 @@ bool cmd_resolve(Cli *cli, GError **error)
                    FLAG_VALUE("cuda", 0, &range, "RANGE", "Allow only these CUDA versions"),
                    FLAG_VALUE("family", 0, &family, "NAME", "Read the tags as this publisher's")));
     target_flags_add(&flags, cli);
-    if (!cli_parse(cli, 0, 1, error) || !cli_open_site(cli, SITE_BLOBS, error))
+    if (!cli_parse(cli, 0, 1, error) || !cli_open_host(cli, HOST_BLOBS, error))
         return false;
 
     g_auto(Base) named = { 0 };
@@ -128,7 +128,7 @@ bool cmd_resolve(Cli *cli, GError **error)
         if (!(plan = plan_load(folder, file, error)) ||
             !needs_of_recipe(plan, query, &needs, error))
             return false;
-        network_add_mirrors(cli->site.network, plan->mirrors);
+        network_add_mirrors(cli->host.network, plan->mirrors);
     }
 
     if (range && !version_range_parse(range, &needs.cuda, error))

@@ -15,7 +15,7 @@ static GStrv find_names(const Cli *cli, GError **error)
             return NULL;
         g_autofree char *name = reference_to_text(reference);
         Digest manifest;
-        if (!tag_read(cli->site.store, name, &manifest, error))
+        if (!tag_read(cli->host.store, name, &manifest, error))
             return NULL;
         if (!g_strv_contains((const char *const *)names, name))
             strv_append(&names, name);
@@ -25,7 +25,7 @@ static GStrv find_names(const Cli *cli, GError **error)
 
 bool cmd_rm(Cli *cli, GError **error)
 {
-    if (!cli_parse(cli, 1, G_MAXUINT, error) || !cli_open_site(cli, SITE_NAMES, error))
+    if (!cli_parse(cli, 1, G_MAXUINT, error) || !cli_open_host(cli, HOST_NAMES, error))
         return false;
     g_auto(GStrv) names = find_names(cli, error);
     if (!names)
@@ -34,7 +34,7 @@ bool cmd_rm(Cli *cli, GError **error)
     json_t *removed = json_array();
     cli->result = json_pack("{s:o}", "removed", removed);
     for (char **name = names; *name; name++) {
-        if (!tag_remove(cli->site.store, *name, error))
+        if (!tag_remove(cli->host.store, *name, error))
             return false;
         json_array_append_new(removed, json_text(*name));
         if (!cli->json)

@@ -96,7 +96,7 @@ static GStrv choose_argv(const RunFlags *flags, const json_t *config, char **com
     return NULL;
 }
 
-static GStrv choose_env(const RunFlags *flags, const GpuLoan *loan)
+static GStrv choose_env(const RunFlags *flags, const DriverInjection *loan)
 {
     GStrv env = loan ? g_strdupv(loan->env) : NULL;
     if (flags->tty)
@@ -112,14 +112,14 @@ static GStrv choose_env(const RunFlags *flags, const GpuLoan *loan)
 static bool run_image(Cli *cli, const RunFlags *flags, const Image *image, GArray *mounts,
                       GError **error)
 {
-    const Store *store = cli->site.store;
+    const Store *store = cli->host.store;
     g_auto(GStrv) argv = choose_argv(flags, image->config, cli->arguments + 1, error);
     g_autoptr(HostGpu) gpu = NULL;
     if (!argv || (flags->gpus && !(gpu = host_gpu_find(store, error))))
         return false;
-    g_autoptr(Rootfs) rootfs = unpack_to_run(&cli->site, image, error);
-    g_autoptr(GpuLoan) loan = NULL;
-    if (!rootfs || (gpu && !(loan = gpu_loan_new(gpu, store, rootfs, error))))
+    g_autoptr(Rootfs) rootfs = unpack_to_run(&cli->host, image, error);
+    g_autoptr(DriverInjection) loan = NULL;
+    if (!rootfs || (gpu && !(loan = driver_injection_new(gpu, store, rootfs, error))))
         return false;
     for (const Mount *mount = loan ? loan->mounts : NULL; mount && mount->target; mount++)
         g_array_append_val(mounts, *mount);
@@ -159,9 +159,9 @@ bool cmd_run(Cli *cli, GError **error)
     if (!parse_flags(&flags, cli, error) || !add_volumes(mounts, flags.volumes, error))
         return false;
     g_autoptr(Address) address = address_parse(cli->arguments[0], NULL, error);
-    if (!address || !cli_open_site(cli, SITE_TREES, error))
+    if (!address || !cli_open_host(cli, HOST_TREES, error))
         return false;
-    g_autoptr(Image) image = locate_image(&cli->site, address, NULL, error);
+    g_autoptr(Image) image = locate_image(&cli->host, address, NULL, error);
     return image && config_require_native(image->config, error) &&
            run_image(cli, &flags, image, mounts, error);
 }

@@ -3,15 +3,15 @@
 #include "cmd/commands.h"
 
 static bool smoke_address(Cli *cli, const Address *address, const CheckPolicy *policy,
-                          SmokeOptions options, TrialReport *report, GError **error)
+                          SmokeOptions options, SmokeReport *report, GError **error)
 {
     if (address->kind == ADDRESS_ROOTFS && g_str_equal(address->path, "/"))
-        return cli_open_site(cli, SITE_BLOBS, error) &&
-               trial_smoke_in_place(&cli->site, policy, options, report, error);
-    if (!cli_open_site(cli, SITE_TREES, error))
+        return cli_open_host(cli, HOST_BLOBS, error) &&
+               smoke_run_in_place(&cli->host, policy, options, report, error);
+    if (!cli_open_host(cli, HOST_TREES, error))
         return false;
-    g_autoptr(Image) image = locate_image(&cli->site, address, NULL, error);
-    return image && trial_smoke_image(&cli->site, image, policy, options, report, error);
+    g_autoptr(Image) image = locate_image(&cli->host, address, NULL, error);
+    return image && smoke_run_image(&cli->host, image, policy, options, report, error);
 }
 
 bool cmd_smoke(Cli *cli, GError **error)
@@ -41,13 +41,13 @@ bool cmd_smoke(Cli *cli, GError **error)
     if (!address)
         return false;
     options.commands = (const char *const *)commands;
-    g_auto(TrialReport) report = { 0 };
+    g_auto(SmokeReport) report = { 0 };
     bool succeeded = smoke_address(cli, address, policy, options, &report, error);
     if (!succeeded && !report.reason && !report.probes)
         return false;
-    cli->result = trial_report_to_json(&report);
+    cli->result = smoke_report_to_json(&report);
     progress_clear();
     if (!cli->json)
-        trial_report_print(&report, "smoke test", stdout);
+        smoke_report_print(&report, "smoke test", stdout);
     return succeeded;
 }

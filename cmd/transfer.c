@@ -10,18 +10,18 @@ static char *dup_platform_of(const Image *image)
     return platform_to_text(&platform);
 }
 
-bool open_site_for_source(Cli *cli, const Address *source, GError **error)
+bool open_host_for_source(Cli *cli, const Address *source, GError **error)
 {
-    return cli_open_site(cli, source->kind == ADDRESS_ROOTFS ? SITE_TREES : SITE_BLOBS, error);
+    return cli_open_host(cli, source->kind == ADDRESS_ROOTFS ? HOST_TREES : HOST_BLOBS, error);
 }
 
-Image *locate_for_platform(const Site *site, const Address *source, const char *platform,
+Image *locate_for_platform(const Host *host, const Address *source, const char *platform,
                            GError **error)
 {
     Platform wanted;
     if (platform && !platform_parse(platform, &wanted, error))
         return NULL;
-    g_autoptr(Image) image = locate_image(site, source, platform ? &wanted : NULL, error);
+    g_autoptr(Image) image = locate_image(host, source, platform ? &wanted : NULL, error);
     if (!image || !platform)
         return g_steal_pointer(&image);
 

@@ -9,9 +9,9 @@
 #define REPLACE_CACHE_FLAG(gboolean_slot)                                                          \
     FLAG_SWITCH("replace-cache", 0, gboolean_slot, "Let the image take a tag that holds a cache")
 
-bool open_site_for_source(Cli *cli, const Address *source, GError **error);
+bool open_host_for_source(Cli *cli, const Address *source, GError **error);
 /* Refuses an image that is not for `platform`, unless that is NULL. */
-Image *locate_for_platform(const Site *site, const Address *source, const char *platform,
+Image *locate_for_platform(const Host *host, const Address *source, const char *platform,
                            GError **error);
 
 /* {name, digest, size, platform} */

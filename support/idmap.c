@@ -229,7 +229,7 @@ bool idmap_is_single(void)
     return map == MAP_SINGLE;
 }
 
-bool idmap_is_stranger(uid_t uid)
+bool idmap_is_unmapped(uid_t uid)
 {
     enum {
         OVERFLOW_UID = 65534

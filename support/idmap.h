@@ -24,4 +24,4 @@ bool idmap_check_ranges(GError **error);
 /* Whether the user has no subordinate IDs, so that root is the only owner a file can have. */
 bool idmap_is_single(void);
 /* Whether `uid` is what the kernel shows for an owner from outside the namespace. */
-bool idmap_is_stranger(uid_t uid);
+bool idmap_is_unmapped(uid_t uid);

@@ -6,27 +6,27 @@
 
 Report *check_inventory(const CheckRequest *request)
 {
-    g_auto(Audit) audit = {
+    g_auto(Check) check = {
         .inventory = request->inventory,
         .config = request->config,
         .base_config = request->base_config,
         .target = request->target,
         .policy = request->policy,
     };
-    audit_begin(&audit);
-    judge_stack(&audit);
-    judge_driver(&audit);
-    judge_gpu_code(&audit);
-    judge_driver_copies(&audit);
-    judge_libraries(&audit);
-    judge_environment(&audit);
-    judge_any_uid(&audit);
-    audit_summarise(&audit);
-    if (audit.inventory)
+    check_begin(&check);
+    judge_stack(&check);
+    judge_driver(&check);
+    judge_gpu_code(&check);
+    judge_driver_copies(&check);
+    judge_libraries(&check);
+    judge_environment(&check);
+    judge_any_uid(&check);
+    check_summarise(&check);
+    if (check.inventory)
         json_object_set_new(
-            audit.report->facts, "inventory",
-            inventory_to_json(audit.inventory, audit.loader, request->every_binary));
-    return g_steal_pointer(&audit.report);
+            check.report->facts, "inventory",
+            inventory_to_json(check.inventory, check.loader, request->every_binary));
+    return g_steal_pointer(&check.report);
 }
 
 static void add_excess(Report *report, const CheckPolicy *policy, Rule rule, const char *path,

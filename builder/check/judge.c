@@ -4,120 +4,120 @@
 #include "builder/cuda/slim_label.h"
 #include "support/text.h"
 
-static void host_free(void *item)
+static void checked_node_free(void *item)
 {
-    Host *host = item;
-    g_free(host->name);
-    g_free(host);
+    CheckedNode *node = item;
+    g_free(node->name);
+    g_free(node);
 }
 
-static void add_host(Audit *audit, const Node *whole, const Gpu *gpu)
+static void add_node(Check *check, const Node *whole, const Gpu *gpu)
 {
-    Node *node = target_add_node(audit->single_gpu_nodes);
-    node->driver = whole->driver;
-    node->reported_cuda = whole->reported_cuda;
+    Node *hardware = target_add_node(check->single_gpu_nodes);
+    hardware->driver = whole->driver;
+    hardware->reported_cuda = whole->reported_cuda;
     if (gpu)
-        g_array_append_val(node->gpus, *gpu);
-    Host *host = g_new(Host, 1);
-    *host = (Host){
-        .index = audit->hosts->len,
-        .node = node,
+        g_array_append_val(hardware->gpus, *gpu);
+    CheckedNode *node = g_new(CheckedNode, 1);
+    *node = (CheckedNode){
+        .index = check->nodes->len,
+        .hardware = hardware,
         .gpu = gpu,
-        .name = gpu || node->driver.count ? node_describe(node) : NULL,
+        .name = gpu || hardware->driver.count ? node_describe(hardware) : NULL,
     };
-    g_ptr_array_add(audit->hosts, host);
+    g_ptr_array_add(check->nodes, node);
 }
 
-static void list_hosts(Audit *audit)
+static void list_nodes(Check *check)
 {
-    audit->single_gpu_nodes = target_new();
-    audit->hosts = g_ptr_array_new_with_free_func(host_free);
-    for (guint i = 0; i < audit->target->nodes->len; i++) {
-        const Node *node = audit->target->nodes->pdata[i];
+    check->single_gpu_nodes = target_new();
+    check->nodes = g_ptr_array_new_with_free_func(checked_node_free);
+    for (guint i = 0; i < check->target->nodes->len; i++) {
+        const Node *node = check->target->nodes->pdata[i];
         for (guint j = 0; j < node->gpus->len; j++)
-            add_host(audit, node, &g_array_index(node->gpus, Gpu, j));
+            add_node(check, node, &g_array_index(node->gpus, Gpu, j));
         if (!node->gpus->len && node->driver.count)
-            add_host(audit, node, NULL);
+            add_node(check, node, NULL);
     }
-    if (!audit->hosts->len)
-        add_host(audit, &(Node){ 0 }, NULL);
+    if (!check->nodes->len)
+        add_node(check, &(Node){ 0 }, NULL);
 }
 
-void audit_begin(Audit *audit)
+void check_begin(Check *check)
 {
-    audit->report = report_new();
-    audit->loader = audit->inventory ? loader_new(audit->inventory, audit->config) : NULL;
-    audit->interpreter_maps =
+    check->report = report_new();
+    check->loader = check->inventory ? loader_new(check->inventory, check->config) : NULL;
+    check->interpreter_maps =
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)link_map_free);
-    audit->slimming = slim_label_read(audit->config);
-    list_hosts(audit);
-    workloads_find(audit);
+    check->slimming = slim_label_read(check->config);
+    list_nodes(check);
+    workloads_find(check);
 }
 
-void audit_clear(Audit *audit)
+void check_clear(Check *check)
 {
-    g_ptr_array_unref(audit->workloads);
-    g_ptr_array_unref(audit->hosts);
-    g_hash_table_unref(audit->interpreter_maps);
-    target_free(audit->single_gpu_nodes);
-    json_decref(audit->slimming);
-    loader_free(audit->loader);
-    report_free(audit->report);
+    g_ptr_array_unref(check->workloads);
+    g_ptr_array_unref(check->nodes);
+    g_hash_table_unref(check->interpreter_maps);
+    target_free(check->single_gpu_nodes);
+    json_decref(check->slimming);
+    loader_free(check->loader);
+    report_free(check->report);
 }
 
-static void mark_stopped(Audit *audit, const Fault *fault, Support support)
+static void mark_stopped(Check *check, const Fault *fault, Support support)
 {
-    for (guint i = 0; i < audit->workloads->len; i++) {
-        Workload *workload = audit->workloads->pdata[i];
+    for (guint i = 0; i < check->workloads->len; i++) {
+        Workload *workload = check->workloads->pdata[i];
         /* A fatal fault in an extension is the loss of the stack that it extends. */
         if (fault->workload && fault->workload->is_main && fault->workload != workload)
             continue;
-        for (guint host = 0; host < audit->hosts->len; host++)
-            if (!fault->host || fault->host->index == host)
-                workload->support[host] = MAX(workload->support[host], support);
+        for (guint node = 0; node < check->nodes->len; node++)
+            if (!fault->node || fault->node->index == node)
+                workload->support[node] = MAX(workload->support[node], support);
     }
 }
 
-void audit_add(Audit *audit, const Fault *fault, const char *format, ...)
+void check_add(Check *check, const Fault *fault, const char *format, ...)
 {
     g_autofree char *message = TEXT_FROM_VARARGS(format);
-    int capability = fault->host && fault->host->gpu ? fault->host->gpu->capability : 0;
+    int capability = fault->node && fault->node->gpu ? fault->node->gpu->capability : 0;
     Finding finding = {
         .rule = fault->rule,
         .level = fault->fails ? VERDICT_FAIL : VERDICT_WARN,
         .path = fault->path,
-        .node = fault->host ? fault->host->name : NULL,
+        .node = fault->node ? fault->node->name : NULL,
         .message = message,
         .fix = fault->fix,
-        .waiver = check_policy_find_waiver(audit->policy, fault->rule, fault->path, capability),
+        .waiver = check_policy_find_waiver(check->policy, fault->rule, fault->path, capability),
     };
-    report_add(audit->report, &finding);
+    report_add(check->report, &finding);
     if (fault->fails && !fault->by_choice)
-        mark_stopped(audit, fault, finding.waiver ? SUPPORT_WAIVED : SUPPORT_NONE);
+        mark_stopped(check, fault, finding.waiver ? SUPPORT_WAIVED : SUPPORT_NONE);
 }
 
-bool audit_has_cuda(const Audit *audit)
+bool check_has_cuda(const Check *check)
 {
-    for (guint i = 0; i < audit->workloads->len; i++)
-        if (workload_is_for_cuda(audit->workloads->pdata[i]))
+    for (guint i = 0; i < check->workloads->len; i++)
+        if (workload_is_for_cuda(check->workloads->pdata[i]))
             return true;
     return false;
 }
 
-bool audit_has_cuda_framework(const Audit *audit)
+bool check_has_cuda_framework(const Check *check)
 {
-    for (guint i = 0; i < audit->workloads->len; i++) {
-        const Workload *workload = audit->workloads->pdata[i];
+    for (guint i = 0; i < check->workloads->len; i++) {
+        const Workload *workload = check->workloads->pdata[i];
         if (workload->framework && workload_is_for_cuda(workload))
             return true;
     }
     return false;
 }
 
-const Workload *audit_find_framework(const Audit *audit, FrameworkKind kind)
+const Workload *check_find_framework(const Check *check, FrameworkKind kind)
 {
-    for (guint i = 0; i < audit->workloads->len; i++) {
-        const Workload *workload = audit->workloads->pdata[i];
+    for (guint i = 0; i < check->workloads->len; i++) {
+        const Workload *workload = check->workloads->pdata[i];
         if (workload->framework && workload->framework->kind == kind &&
             workload_is_for_cuda(workload))
             return workload;
@@ -125,22 +125,22 @@ const Workload *audit_find_framework(const Audit *audit, FrameworkKind kind)
     return NULL;
 }
 
-Version audit_get_cuda(const Audit *audit)
+Version check_get_cuda(const Check *check)
 {
     Version newest = { 0 };
-    for (guint i = 0; i < audit->workloads->len; i++) {
-        const Workload *workload = audit->workloads->pdata[i];
+    for (guint i = 0; i < check->workloads->len; i++) {
+        const Workload *workload = check->workloads->pdata[i];
         if (workload->is_main && version_compare(workload->cuda, newest) > 0)
             newest = workload->cuda;
     }
     return newest;
 }
 
-bool audit_is_stopped_on(const Audit *audit, const Host *host)
+bool check_is_stopped_on(const Check *check, const CheckedNode *node)
 {
-    for (guint i = 0; i < audit->workloads->len; i++) {
-        const Workload *workload = audit->workloads->pdata[i];
-        if (workload->is_main && workload->support[host->index] == SUPPORT_NONE)
+    for (guint i = 0; i < check->workloads->len; i++) {
+        const Workload *workload = check->workloads->pdata[i];
+        if (workload->is_main && workload->support[node->index] == SUPPORT_NONE)
             return true;
     }
     return false;

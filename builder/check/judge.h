@@ -1,7 +1,7 @@
 /*
- * What the rules work on: one image, the hosts that it must run on, and its workloads.
+ * What the rules work on: one image, the nodes that it must run on, and its workloads.
  *
- * Each rules_*.c file has the rules of one subject, and tells audit_add() what it finds. A rule
+ * Each rules_*.c file has the rules of one subject, and tells check_add() what it finds. A rule
  * says `fail` only if the image will not run. Doubt, or a part that may never be used, is `warn`.
  */
 #pragma once
@@ -10,14 +10,14 @@
 #include "builder/cuda/compat.h"
 #include "builder/inventory/loader.h"
 
-/* One GPU on one driver. An empty target has a single host, with neither. */
+/* One GPU on one driver. An empty target has a single one, with neither. */
 typedef struct {
     guint index;
-    const Node *node; /* with at most one GPU; its driver may be unknown */
-    const Gpu *gpu;   /* may be NULL */
-    char *name;       /* NULL if the target is empty */
-    Compat compat;    /* the loosest that a main workload needs */
-} Host;
+    const Node *hardware; /* with at most one GPU; its driver may be unknown */
+    const Gpu *gpu;       /* may be NULL */
+    char *name;           /* NULL if the target is empty */
+    Compat compat;        /* the loosest that a main workload needs */
+} CheckedNode;
 
 /* From best to worst. */
 typedef enum {
@@ -39,7 +39,7 @@ typedef struct {
     const char *cuda_source;    /* the file or variable that shows `cuda` */
     LinkMap *map;               /* what it loads, beyond its framework if any; may be NULL */
     GPtrArray *kernels;         /* of InventoryFile, the one with most GPU code first */
-    Support *support;           /* one for each host */
+    Support *support;           /* one for each node */
 } Workload;
 
 typedef struct {
@@ -49,7 +49,7 @@ typedef struct {
     const json_t *base_config; /* may be NULL */
     const Target *target;
     const CheckPolicy *policy;
-    GPtrArray *hosts;                /* of Host */
+    GPtrArray *nodes;                /* of CheckedNode */
     GPtrArray *workloads;            /* of Workload, frameworks first */
     const InventoryFile *entrypoint; /* what a container starts, if that is an ELF file */
     json_t *slimming;                /* from slim_label_read(); may be NULL */
@@ -58,48 +58,48 @@ typedef struct {
     /* The rest is private. */
     Target *single_gpu_nodes;
     GHashTable *interpreter_maps;
-} Audit;
+} Check;
 
 /* Fills in all that follows from the inventory, the config and the target. */
-void audit_begin(Audit *audit);
-void audit_clear(Audit *audit);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Audit, audit_clear)
+void check_begin(Check *check);
+void check_clear(Check *check);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Check, check_clear)
 
 typedef struct {
     Rule rule;
     bool fails;
     bool by_choice; /* it breaks only what the user asked for, and would still run */
     const char *path;
-    const Host *host;         /* NULL for all */
+    const CheckedNode *node;  /* NULL for all */
     const Workload *workload; /* NULL for all */
     const char *fix;          /* as in a Finding */
 } Fault;
 
 /* Reports a fault with this message. One that fails also marks what will not run where. */
-void audit_add(Audit *audit, const Fault *fault, const char *format, ...) G_GNUC_PRINTF(3, 4);
+void check_add(Check *check, const Fault *fault, const char *format, ...) G_GNUC_PRINTF(3, 4);
 
 /* Whether anything in the image is built for CUDA, and whether a framework is. */
-bool audit_has_cuda(const Audit *audit);
-bool audit_has_cuda_framework(const Audit *audit);
+bool check_has_cuda(const Check *check);
+bool check_has_cuda_framework(const Check *check);
 /* The first framework of that kind that is built for CUDA, or NULL. */
-const Workload *audit_find_framework(const Audit *audit, FrameworkKind kind);
+const Workload *check_find_framework(const Check *check, FrameworkKind kind);
 /* The newest that a main workload needs; may be unknown. */
-Version audit_get_cuda(const Audit *audit);
+Version check_get_cuda(const Check *check);
 /* Whether a rule has found that a main workload will not run there. */
-bool audit_is_stopped_on(const Audit *audit, const Host *host);
+bool check_is_stopped_on(const Check *check, const CheckedNode *node);
 
 /* The subjects, in the order that they run: later ones keep quiet about what is lost already. */
-void judge_stack(Audit *audit);
-void judge_driver(Audit *audit);
-void judge_gpu_code(Audit *audit);
-void judge_driver_copies(Audit *audit);
-void judge_libraries(Audit *audit);
-void judge_environment(Audit *audit);
-void judge_any_uid(Audit *audit);
+void judge_stack(Check *check);
+void judge_driver(Check *check);
+void judge_gpu_code(Check *check);
+void judge_driver_copies(Check *check);
+void judge_libraries(Check *check);
+void judge_environment(Check *check);
+void judge_any_uid(Check *check);
 
 /* How the host's driver alone meets a CUDA version, whatever the target allows. */
-Compat host_fit_driver(const Host *host, Version cuda);
+Compat checked_node_fit_driver(const CheckedNode *node, Version cuda);
 /* The driver version of the image's forward-compatibility library that serves there, or unknown. */
-Version audit_get_compat_driver(const Audit *audit, const Host *host);
+Version check_get_compat_driver(const Check *check, const CheckedNode *node);
 /* What a GPU can make of a workload's kernels, or failing those of its toolkit, on any driver. */
 Support workload_get_support(const Workload *workload, int capability);

@@ -68,41 +68,41 @@ char *remedy_command_for_each(const char *advice, const char *command, const GPt
     return g_string_free(fix, FALSE);
 }
 
-char *remedy_set_variable(const Audit *audit, const char *advice, const char *name,
+char *remedy_set_variable(const Check *check, const char *advice, const char *name,
                           const char *value)
 {
     json_auto_t *string = json_text(value);
     g_autoptr(GBytes) bytes = json_to_bytes(string);
     g_autofree char *quoted = g_strndup(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes));
-    if (audit->base_config || config_get_label(audit->config, TARGET_LABEL))
+    if (check->base_config || config_get_label(check->config, TARGET_LABEL))
         return g_strdup_printf("%s:\nenv: {%s: %s}", advice, name, quoted);
     return g_strdup_printf("%s:\nENV %s=%s", advice, name, is_plain_word(value) ? value : quoted);
 }
 
-char *remedy_leave_library_path(const Audit *audit, const char *path)
+char *remedy_leave_library_path(const Check *check, const char *path)
 {
     g_autofree char *folder_path = g_path_get_dirname(path);
-    const InventoryFile *folder = inventory_find(audit->inventory, folder_path);
+    const InventoryFile *folder = inventory_find(check->inventory, folder_path);
     g_auto(GStrv) all =
-        g_strsplit_set(config_get_env(audit->config, "LD_LIBRARY_PATH") ?: "", ":;", -1);
+        g_strsplit_set(config_get_env(check->config, "LD_LIBRARY_PATH") ?: "", ":;", -1);
     g_autoptr(GPtrArray) kept = text_array_new();
     for (char **entry = all; *entry; entry++)
-        if (**entry && inventory_find(audit->inventory, *entry) != folder)
+        if (**entry && inventory_find(check->inventory, *entry) != folder)
             text_array_add_once(kept, *entry);
     g_autofree char *value = text_array_join(kept, ":");
-    return remedy_set_variable(audit, "take its folder off the search path", "LD_LIBRARY_PATH",
+    return remedy_set_variable(check, "take its folder off the search path", "LD_LIBRARY_PATH",
                                value);
 }
 
-char *remedy_enter_library_path(const Audit *audit, const char *folders)
+char *remedy_enter_library_path(const Check *check, const char *folders)
 {
-    const char *old = config_get_env(audit->config, "LD_LIBRARY_PATH");
+    const char *old = config_get_env(check->config, "LD_LIBRARY_PATH");
     g_autofree char *value = g_strjoin(":", folders, old && *old ? old : NULL, NULL);
-    return remedy_set_variable(audit, "the image has it; put its folder on the search path",
+    return remedy_set_variable(check, "the image has it; put its folder on the search path",
                                "LD_LIBRARY_PATH", value);
 }
 
-static Origin get_installer(const Workload *workload)
+static PackageOrigin get_installer(const Workload *workload)
 {
     return workload->file && workload->file->owner ? workload->file->owner->package->origin
                                                    : ORIGIN_OTHER;
@@ -122,22 +122,22 @@ static unsigned get_soname_number(const char *soname)
 }
 
 /* The major version of CUDA that a library is wanted for. */
-static unsigned choose_cuda_major(const Audit *audit, const Workload *workload, const char *soname)
+static unsigned choose_cuda_major(const Check *check, const Workload *workload, const char *soname)
 {
     bool soname_tells =
         g_str_has_prefix(soname, "libcudart") || g_str_has_prefix(soname, "libcublas");
     return (soname_tells ? get_soname_number(soname) : 0)
                ?: workload->cuda.field[0]
-               ?: audit_get_cuda(audit).field[0]
-               ?: cuda_newest_for(audit->target, COMPAT_MINOR).field[0];
+               ?: check_get_cuda(check).field[0]
+               ?: cuda_newest_for(check->target, COMPAT_MINOR).field[0];
 }
 
 /* What to ask the workload's installer for, quoted. */
-static char *name_requirement(const Audit *audit, const Workload *workload, const char *soname,
+static char *name_requirement(const Check *check, const Workload *workload, const char *soname,
                               Version from, Version until)
 {
     const ToolkitLibrary *library = find_toolkit_library(soname);
-    unsigned number = get_soname_number(soname), cuda = choose_cuda_major(audit, workload, soname);
+    unsigned number = get_soname_number(soname), cuda = choose_cuda_major(check, workload, soname);
     bool by_conda = get_installer(workload) == ORIGIN_CONDA;
     if (by_conda && cuda < 12 && !library->own_versions)
         return g_strdup_printf("cudatoolkit=%u", cuda);
@@ -152,7 +152,7 @@ static char *name_requirement(const Audit *audit, const Workload *workload, cons
 
 static char *advise_installing(const Workload *workload, const char *requirements)
 {
-    Origin installer = get_installer(workload);
+    PackageOrigin installer = get_installer(workload);
     const char *advice =
         installer == ORIGIN_PIP || installer == ORIGIN_CONDA
             ? "install a release that suits"
@@ -161,14 +161,14 @@ static char *advise_installing(const Workload *workload, const char *requirement
                            installer == ORIGIN_CONDA ? "conda" : "pip", requirements);
 }
 
-char *remedy_install_library(const Audit *audit, const Workload *workload, const char *soname,
+char *remedy_install_library(const Check *check, const Workload *workload, const char *soname,
                              Version from, Version until)
 {
-    g_autofree char *requirement = name_requirement(audit, workload, soname, from, until);
+    g_autofree char *requirement = name_requirement(check, workload, soname, from, until);
     return advise_installing(workload, requirement);
 }
 
-char *remedy_install_libraries(const Audit *audit, const Workload *workload,
+char *remedy_install_libraries(const Check *check, const Workload *workload,
                                const GPtrArray *sonames)
 {
     g_autoptr(GPtrArray) requirements = text_array_new();
@@ -177,7 +177,7 @@ char *remedy_install_libraries(const Audit *audit, const Workload *workload,
         bool is_cudnn = workload->framework && g_str_has_prefix(soname, "libcudnn");
         Version from = is_cudnn ? version_cut(workload->framework->cudnn, 2) : (Version){ 0 };
         g_autofree char *requirement =
-            name_requirement(audit, workload, soname, from, (Version){ 0 });
+            name_requirement(check, workload, soname, from, (Version){ 0 });
         text_array_add_once(requirements, requirement);
     }
     g_autofree char *all = text_array_join(requirements, " ");
@@ -327,28 +327,28 @@ static char *advise_on_build(const Target *target, const Workload *workload, con
     return g_strdup_printf("build on a base that suits %s, which this names:\n%s", whom, command);
 }
 
-char *remedy_reinstall(const Audit *audit, const Workload *workload, const Host *host)
+char *remedy_reinstall(const Check *check, const Workload *workload, const CheckedNode *node)
 {
-    char *fix = advise_on_build(audit->target, workload, "the target");
-    if (!fix && host && audit->hosts->len > 1) {
+    char *fix = advise_on_build(check->target, workload, "the target");
+    if (!fix && node && check->nodes->len > 1) {
         g_autoptr(GPtrArray) nodes = g_ptr_array_new();
-        g_ptr_array_add(nodes, (void *)host->node);
+        g_ptr_array_add(nodes, (void *)node->hardware);
         g_autofree char *whom =
-            g_strdup_printf("%s, in an image of its own, since none suits every node", host->name);
-        fix = advise_on_build(&(Target){ .nodes = nodes, .compat = audit->target->compat },
+            g_strdup_printf("%s, in an image of its own, since none suits every node", node->name);
+        fix = advise_on_build(&(Target){ .nodes = nodes, .compat = check->target->compat },
                               workload, whom);
     }
     if (fix)
         return fix;
-    g_autofree char *command = resolve_base_for(audit->target);
+    g_autofree char *command = resolve_base_for(check->target);
     return g_strdup_printf("build it from source, since no published build is known to suit; this "
                            "looks for a toolkit that does:\n%s",
                            command);
 }
 
-char *remedy_reinstall_in_range(const Audit *audit, const Workload *workload)
+char *remedy_reinstall_in_range(const Check *check, const Workload *workload)
 {
-    const char *range = audit->policy->cuda.text;
+    const char *range = check->policy->cuda.text;
     if (get_installer(workload) == ORIGIN_CONDA)
         return g_strdup_printf("pin the CUDA version:\nconda install 'cuda-version%s%s'",
                                g_ascii_isdigit(*range) ? "=" : "", range);
@@ -358,14 +358,14 @@ char *remedy_reinstall_in_range(const Audit *audit, const Workload *workload)
         version_format(workload->cuda).text);
 }
 
-char *remedy_recompile(const Audit *audit, const InventoryFile *file)
+char *remedy_recompile(const Check *check, const InventoryFile *file)
 {
     if (file->owner && file->owner->package->origin == ORIGIN_CONDA)
         return remedy_command(
             "if those nodes need it, install another of the builds that this lists", "conda search",
             file->owner->package->name);
     if (file->owner && file->owner->package->origin == ORIGIN_PIP) {
-        g_auto(GStrv) env = target_dup_compiler_env(audit->target, (Version){ 0 });
+        g_auto(GStrv) env = target_dup_compiler_env(check->target, (Version){ 0 });
         g_autofree char *command =
             g_strdup_printf("TORCH_CUDA_ARCH_LIST='%s' pip install --force-reinstall --no-deps "
                             "--no-build-isolation --no-binary :all:",
@@ -374,7 +374,7 @@ char *remedy_recompile(const Audit *audit, const InventoryFile *file)
                               file->owner->package->name);
     }
     GString *fix = g_string_new("compile it for the target's GPUs, with these flags for nvcc:");
-    g_autoptr(GArray) gpus = target_dup_gpus(audit->target);
+    g_autoptr(GArray) gpus = target_dup_gpus(check->target);
     for (guint i = 0; i < gpus->len; i++) {
         int capability = g_array_index(gpus, Gpu, i).capability;
         if (i == 0 || capability != g_array_index(gpus, Gpu, i - 1).capability)

@@ -30,45 +30,45 @@ static void driver_copy_clear(DriverCopy *copy)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(DriverCopy, driver_copy_clear)
 
-static const char *get_triplet(const Audit *audit)
+static const char *get_triplet(const Check *check)
 {
-    bool arm = g_str_equal(platform_from_json(audit->config).architecture, "arm64");
+    bool arm = g_str_equal(platform_from_json(check->config).architecture, "arm64");
     return arm ? "aarch64-linux-gnu" : "x86_64-linux-gnu";
 }
 
 /* Whether the host's driver is mounted in this folder, which may be NULL. */
-static bool receives_host_driver(const Audit *audit, const InventoryFile *folder)
+static bool receives_host_driver(const Check *check, const InventoryFile *folder)
 {
-    g_autofree char *multiarch = g_strconcat("/usr/lib/", get_triplet(audit), NULL);
-    return folder && folder == (inventory_find(audit->inventory, multiarch)
-                                    ?: inventory_find(audit->inventory, "/usr/lib64"));
+    g_autofree char *multiarch = g_strconcat("/usr/lib/", get_triplet(check), NULL);
+    return folder && folder == (inventory_find(check->inventory, multiarch)
+                                    ?: inventory_find(check->inventory, "/usr/lib64"));
 }
 
-static bool library_path_reaches_host_first(const Audit *audit, const Loaded *loaded)
+static bool library_path_reaches_host_first(const Check *check, const Loaded *loaded)
 {
     g_autofree char *own = g_path_get_dirname(loaded->path);
     g_auto(GStrv) entries =
-        g_strsplit_set(config_get_env(audit->config, "LD_LIBRARY_PATH"), ":;", -1);
+        g_strsplit_set(config_get_env(check->config, "LD_LIBRARY_PATH"), ":;", -1);
     for (char **entry = entries; *entry; entry++) {
-        const InventoryFile *folder = inventory_find(audit->inventory, *entry);
-        if (receives_host_driver(audit, folder))
+        const InventoryFile *folder = inventory_find(check->inventory, *entry);
+        if (receives_host_driver(check, folder))
             return true;
-        if (folder == inventory_find(audit->inventory, own))
+        if (folder == inventory_find(check->inventory, own))
             break;
     }
     return false;
 }
 
-static bool rank_by_search_path(const Audit *audit, DriverCopy *copy, const Loaded *loaded)
+static bool rank_by_search_path(const Check *check, DriverCopy *copy, const Loaded *loaded)
 {
     if (!loaded || loaded->file != copy->file || loaded->route >= FOUND_IN_CACHE)
         return false;
-    if (loaded->route == FOUND_IN_LIBRARY_PATH && library_path_reaches_host_first(audit, loaded))
+    if (loaded->route == FOUND_IN_LIBRARY_PATH && library_path_reaches_host_first(check, loaded))
         return false;
     copy->rank = RANK_FIRST;
     if (loaded->route == FOUND_IN_LIBRARY_PATH) {
         copy->cause = "LD_LIBRARY_PATH";
-        copy->fix = remedy_leave_library_path(audit, loaded->path);
+        copy->fix = remedy_leave_library_path(check, loaded->path);
     } else {
         copy->cause = route_get_name(loaded->route);
         copy->fix = remedy_command("remove it", "rm", loaded->path);
@@ -76,22 +76,22 @@ static bool rank_by_search_path(const Audit *audit, DriverCopy *copy, const Load
     return true;
 }
 
-static void rank_by_cache(const Audit *audit, DriverCopy *copy, const char *soname)
+static void rank_by_cache(const Check *check, DriverCopy *copy, const char *soname)
 {
     const InventoryFile *folder = copy->file->parent;
-    if (receives_host_driver(audit, folder)) {
+    if (receives_host_driver(check, folder)) {
         copy->rank = RANK_BESIDE_HOST;
         copy->cause = folder->path;
         return;
     }
-    const GPtrArray *configured = loader_get_configured_folders(audit->loader);
+    const GPtrArray *configured = loader_get_configured_folders(check->loader);
     for (guint i = 0; i < configured->len; i++) {
         const ConfiguredFolder *entry = configured->pdata[i];
-        const InventoryFile *listed = inventory_find(audit->inventory, entry->folder);
-        if (listed != folder && inventory_find_in(audit->inventory, listed, soname) != copy->file)
+        const InventoryFile *listed = inventory_find(check->inventory, entry->folder);
+        if (listed != folder && inventory_find_in(check->inventory, listed, soname) != copy->file)
             continue;
         /* ldconfig reads its files by name, and the host's driver goes in the triplet's folder. */
-        copy->rank = strcmp(entry->source->name, get_triplet(audit)) < 0 ? RANK_BEFORE_HOST
+        copy->rank = strcmp(entry->source->name, get_triplet(check)) < 0 ? RANK_BEFORE_HOST
                                                                          : RANK_AFTER_HOST;
         copy->cause = entry->source->path;
         g_autofree char *script = g_strdup_printf("\\|^%s/*$|d", entry->folder);
@@ -104,20 +104,20 @@ static void rank_by_cache(const Audit *audit, DriverCopy *copy, const char *sona
     }
 }
 
-static DriverCopy rank_copy(const Audit *audit, const CudaLibrary *library)
+static DriverCopy rank_copy(const Check *check, const CudaLibrary *library)
 {
     DriverCopy copy = { .file = library->file, .version = library->version };
     g_autofree char *soname = g_strdup_printf("lib%s.so.1", library->name);
-    g_autoptr(GPtrArray) candidates = loader_list_candidates(audit->loader, soname);
-    if (candidates->len && rank_by_search_path(audit, &copy, candidates->pdata[0]))
+    g_autoptr(GPtrArray) candidates = loader_list_candidates(check->loader, soname);
+    if (candidates->len && rank_by_search_path(check, &copy, candidates->pdata[0]))
         return copy;
-    for (guint i = 0; i < audit->workloads->len; i++) {
-        const Workload *workload = audit->workloads->pdata[i];
+    for (guint i = 0; i < check->workloads->len; i++) {
+        const Workload *workload = check->workloads->pdata[i];
         if (workload->is_main && workload->map &&
-            rank_by_search_path(audit, &copy, link_map_find(workload->map, soname)))
+            rank_by_search_path(check, &copy, link_map_find(workload->map, soname)))
             return copy;
     }
-    rank_by_cache(audit, &copy, soname);
+    rank_by_cache(check, &copy, soname);
     if (!copy.fix)
         copy.fix = remedy_command("remove it", "rm", copy.file->path);
     return copy;
@@ -129,37 +129,37 @@ static bool is_compat_library(const InventoryFile *file)
            (file->binary->compat_note || strstr(file->parent->path, "compat"));
 }
 
-static bool hook_turns_on(const Audit *audit, const DriverCopy *copy, const Host *host)
+static bool hook_turns_on(const Check *check, const DriverCopy *copy, const CheckedNode *node)
 {
-    g_autoptr(GPtrArray) found = inventory_glob(audit->inventory, COMPAT_LIBRARY_PATTERN);
+    g_autoptr(GPtrArray) found = inventory_glob(check->inventory, COMPAT_LIBRARY_PATTERN);
     return found->len == 1 && found->pdata[0] == copy->file &&
            compat_library_is_turned_on(copy->version, copy->file->binary->compat_note,
-                                       host->node->driver);
+                                       node->hardware->driver);
 }
 
-Version audit_get_compat_driver(const Audit *audit, const Host *host)
+Version check_get_compat_driver(const Check *check, const CheckedNode *node)
 {
-    if (host->gpu && !host->gpu->data_centre)
+    if (node->gpu && !node->gpu->data_centre)
         return (Version){ 0 };
-    if (!audit->inventory) {
+    if (!check->inventory) {
         /* NVIDIA's bases bring the library of the CUDA version that they declare. */
-        bool likely = config_get_env(audit->config, "NVIDIA_REQUIRE_CUDA") &&
-                      audit->target->compat == COMPAT_FORWARD;
-        return likely ? cuda_oldest_driver(audit_get_cuda(audit), COMPAT_NATIVE) : (Version){ 0 };
+        bool likely = config_get_env(check->config, "NVIDIA_REQUIRE_CUDA") &&
+                      check->target->compat == COMPAT_FORWARD;
+        return likely ? cuda_oldest_driver(check_get_cuda(check), COMPAT_NATIVE) : (Version){ 0 };
     }
-    g_autoptr(GPtrArray) drivers = inventory_list_libraries(audit->inventory, "cuda");
+    g_autoptr(GPtrArray) drivers = inventory_list_libraries(check->inventory, "cuda");
     for (guint i = 0; i < drivers->len; i++) {
-        g_auto(DriverCopy) copy = rank_copy(audit, drivers->pdata[i]);
+        g_auto(DriverCopy) copy = rank_copy(check, drivers->pdata[i]);
         if (is_compat_library(copy.file) &&
-            compat_library_accepts(copy.file->binary->compat_note, host->node->driver) &&
-            version_compare(copy.version, host->node->driver) > 0 &&
-            (copy.rank >= RANK_BEFORE_HOST || hook_turns_on(audit, &copy, host)))
+            compat_library_accepts(copy.file->binary->compat_note, node->hardware->driver) &&
+            version_compare(copy.version, node->hardware->driver) > 0 &&
+            (copy.rank >= RANK_BEFORE_HOST || hook_turns_on(check, &copy, node)))
             return copy.version;
     }
     return (Version){ 0 };
 }
 
-static void judge_stub(Audit *audit, const DriverCopy *copy)
+static void judge_stub(Check *check, const DriverCopy *copy)
 {
     /* TensorFlow's official image lists the stubs last, and relies on that. */
     if (copy->rank != RANK_FIRST && copy->rank != RANK_BEFORE_HOST)
@@ -167,14 +167,14 @@ static void judge_stub(Audit *audit, const DriverCopy *copy)
     bool is_cuda = g_str_has_prefix(copy->file->name, "libcuda");
     Fault fault = { RULE_STUB_DRIVER, .fails = copy->rank == RANK_FIRST && is_cuda,
                     .path = copy->file->path, .fix = copy->fix };
-    audit_add(audit, &fault, "through %s, a stub %s found before the host's driver, and %s",
+    check_add(check, &fault, "through %s, a stub %s found before the host's driver, and %s",
               copy->cause, copy->rank == RANK_FIRST ? "is" : "may be",
               is_cuda ? "every CUDA call then fails with error 34" : "NVML then sees no GPU");
 }
 
-static void judge_baked(Audit *audit, const DriverCopy *copy, const Host *host)
+static void judge_baked(Check *check, const DriverCopy *copy, const CheckedNode *node)
 {
-    Version driver = host->node->driver;
+    Version driver = node->hardware->driver;
     int order = version_compare(copy->version, driver);
     if (copy->rank == RANK_UNREACHABLE)
         return;
@@ -184,8 +184,8 @@ static void judge_baked(Audit *audit, const DriverCopy *copy, const Host *host)
     g_autofree char *fix =
         remedy_command("remove it, since the host lends its own", "rm", copy->file->path);
     Fault fault = { RULE_BAKED_DRIVER, .fails = wins && !matches, .path = copy->file->path,
-                    .host = host, .fix = fix };
-    audit_add(audit, &fault, "the image holds a driver of its own%s%s, which %s",
+                    .node = node, .fix = fix };
+    check_add(check, &fault, "the image holds a driver of its own%s%s, which %s",
               copy->version.count > 1 ? ", version " : "",
               copy->version.count > 1 ? version_format(copy->version).text : "",
               fault.fails ? "is found before the host's and does not match its kernel module "
@@ -194,63 +194,63 @@ static void judge_baked(Audit *audit, const DriverCopy *copy, const Host *host)
                             "differ");
 }
 
-static void judge_compat(Audit *audit, const DriverCopy *copy, const Host *host)
+static void judge_compat(Check *check, const DriverCopy *copy, const CheckedNode *node)
 {
-    Version driver = host->node->driver;
+    Version driver = node->hardware->driver;
     VersionText version = version_format(copy->version);
     int order = version_compare(copy->version, driver);
     bool always = copy->rank >= RANK_BEFORE_HOST;
-    Fault fault = { .fails = true, .path = copy->file->path, .host = host, .fix = copy->fix };
+    Fault fault = { .fails = true, .path = copy->file->path, .node = node, .fix = copy->fix };
 
     if (always && (!driver.count || order < 0)) {
         fault.rule = RULE_COMPAT_TOO_OLD;
         fault.fails = driver.count && copy->version.count > 1;
-        audit_add(audit, &fault,
+        check_add(check, &fault,
                   "%s always loads the forward-compatibility driver %s, which cannot serve a newer "
                   "host (error 803)",
                   copy->cause, version.text);
         return;
     }
-    if (order == 0 || !(always || hook_turns_on(audit, copy, host)))
+    if (order == 0 || !(always || hook_turns_on(check, copy, node)))
         return;
 
     g_autofree char *removal =
         remedy_command("remove it from images for these nodes", "rm -r", copy->file->parent->path);
     fault.rule = RULE_COMPAT_UNSUPPORTED;
     fault.fix = always ? copy->fix : removal;
-    if (host->gpu && !host->gpu->data_centre)
-        audit_add(audit, &fault,
+    if (node->gpu && !node->gpu->data_centre)
+        check_add(check, &fault,
                   "%s loads the forward-compatibility driver %s, which works only on data-centre "
                   "GPUs (error 804)",
                   always ? copy->cause : "on an older host, NVIDIA's runtime", version.text);
     else if (!compat_library_accepts(copy->file->binary->compat_note, driver))
-        audit_add(audit, &fault,
+        check_add(check, &fault,
                   "%s loads the forward-compatibility driver %s, which does not accept hosts on "
                   "branch %u (error 803)",
                   copy->cause, version.text, driver.field[0]);
 }
 
-static void judge_copy(Audit *audit, const CudaLibrary *library)
+static void judge_copy(Check *check, const CudaLibrary *library)
 {
-    g_auto(DriverCopy) copy = rank_copy(audit, library);
+    g_auto(DriverCopy) copy = rank_copy(check, library);
     if (copy.file->binary->is_stub) {
-        judge_stub(audit, &copy);
+        judge_stub(check, &copy);
         return;
     }
-    for (guint i = 0; i < audit->hosts->len; i++) {
+    for (guint i = 0; i < check->nodes->len; i++) {
         if (is_compat_library(copy.file))
-            judge_compat(audit, &copy, audit->hosts->pdata[i]);
+            judge_compat(check, &copy, check->nodes->pdata[i]);
         else
-            judge_baked(audit, &copy, audit->hosts->pdata[i]);
+            judge_baked(check, &copy, check->nodes->pdata[i]);
     }
 }
 
-void judge_driver_copies(Audit *audit)
+void judge_driver_copies(Check *check)
 {
-    for (guint i = 0; audit->inventory && i < audit->inventory->libraries->len; i++) {
-        const CudaLibrary *library = audit->inventory->libraries->pdata[i];
+    for (guint i = 0; check->inventory && i < check->inventory->libraries->len; i++) {
+        const CudaLibrary *library = check->inventory->libraries->pdata[i];
         if (g_strv_contains(STRINGS("cuda", "nvidia-ml"), library->name) &&
-            loader_accepts(audit->loader, library->file->binary))
-            judge_copy(audit, library);
+            loader_accepts(check->loader, library->file->binary))
+            judge_copy(check, library);
     }
 }

@@ -5,14 +5,14 @@
 #include "support/text.h"
 
 /* A file of that name anywhere in the image, whether or not the loader would find it. */
-static const InventoryFile *find_anywhere(const Audit *audit, const char *soname)
+static const InventoryFile *find_anywhere(const Check *check, const char *soname)
 {
-    for (guint i = 0; i < audit->inventory->binaries->len; i++) {
-        const InventoryFile *file = audit->inventory->binaries->pdata[i];
+    for (guint i = 0; i < check->inventory->binaries->len; i++) {
+        const InventoryFile *file = check->inventory->binaries->pdata[i];
         bool named =
             g_str_equal(file->name, soname) || g_strcmp0(file->binary->soname, soname) == 0;
         if (named && !file_is_dormant(file) && !g_str_equal(file->parent->name, "stubs") &&
-            loader_accepts(audit->loader, file->binary))
+            loader_accepts(check->loader, file->binary))
             return file;
     }
     return NULL;
@@ -37,21 +37,21 @@ static bool is_one_of_many_builds(const InventoryFile *file)
     return g_regex_match_simple("[_-]cu(da)?1[0-9]", file->name, 0, 0);
 }
 
-static Verdict weigh_missing(const Audit *audit, const Workload *workload, const Loaded *missing)
+static Verdict weigh_missing(const Check *check, const Workload *workload, const Loaded *missing)
 {
     /* The loader itself is in every process, wherever the image keeps it. */
     if (g_str_has_prefix(missing->name, "ld-linux"))
         return VERDICT_PASS;
     const InventoryFile *file = workload->file;
-    if (workload->framework || file == audit->entrypoint)
+    if (workload->framework || file == check->entrypoint)
         return missing->need == LOAD_REQUIRED ? VERDICT_FAIL : VERDICT_WARN;
     /* Whoever opens a library may well load first what it needs, from wherever that is. */
     bool is_program = file->binary->interpreter && !file->binary->soname;
     if (!is_program && (is_optional_library(missing->name) || is_one_of_many_builds(file) ||
-                        find_anywhere(audit, missing->name)))
+                        find_anywhere(check, missing->name)))
         return VERDICT_PASS;
     bool certain = library_is_from_toolkit(missing->name) && missing->need == LOAD_REQUIRED &&
-                   !audit_has_cuda_framework(audit) && (!is_program || workload->is_main);
+                   !check_has_cuda_framework(check) && (!is_program || workload->is_main);
     return certain ? VERDICT_FAIL : VERDICT_WARN;
 }
 
@@ -64,48 +64,48 @@ typedef enum {
     ABSENCE_COUNT,
 } Absence;
 
-static Absence explain_missing(const Audit *audit, const char *soname)
+static Absence explain_missing(const Check *check, const char *soname)
 {
-    const InventoryFile *file = find_anywhere(audit, soname);
+    const InventoryFile *file = find_anywhere(check, soname);
     if (!file)
         return library_is_from_toolkit(soname) ? ABSENT_FROM_TOOLKIT : ABSENT_OTHERWISE;
-    return inventory_find_in(audit->inventory, file->parent, soname) ? ABSENT_FROM_SEARCH_PATH
+    return inventory_find_in(check->inventory, file->parent, soname) ? ABSENT_FROM_SEARCH_PATH
                                                                      : ABSENT_LINK;
 }
 
 /* The folders where the image has these libraries. */
-static GPtrArray *list_folders_of(const Audit *audit, const GPtrArray *sonames)
+static GPtrArray *list_folders_of(const Check *check, const GPtrArray *sonames)
 {
     GPtrArray *folders = text_array_new();
     for (guint i = 0; i < sonames->len; i++)
-        text_array_add_once(folders, find_anywhere(audit, sonames->pdata[i])->parent->path);
+        text_array_add_once(folders, find_anywhere(check, sonames->pdata[i])->parent->path);
     return folders;
 }
 
-static char *advise_on_missing(const Audit *audit, const Workload *workload, Absence cause,
+static char *advise_on_missing(const Check *check, const Workload *workload, Absence cause,
                                const GPtrArray *sonames)
 {
     if (cause == ABSENT_FROM_TOOLKIT)
-        return remedy_install_libraries(audit, workload, sonames);
+        return remedy_install_libraries(check, workload, sonames);
     if (cause == ABSENT_OTHERWISE)
         return remedy_command_for_each("install the package that has it, which this finds",
                                        "apt-file search", sonames);
-    g_autoptr(GPtrArray) folders = list_folders_of(audit, sonames);
+    g_autoptr(GPtrArray) folders = list_folders_of(check, sonames);
     if (cause == ABSENT_LINK)
         return remedy_command_for_each("the image has it under another name; make its link",
                                        "ldconfig -n", folders);
     g_autofree char *search_path = text_array_join(folders, ":");
-    return remedy_enter_library_path(audit, search_path);
+    return remedy_enter_library_path(check, search_path);
 }
 
-static void judge_absence(Audit *audit, const Workload *workload, Verdict level, Absence cause)
+static void judge_absence(Check *check, const Workload *workload, Verdict level, Absence cause)
 {
     g_autoptr(GPtrArray) names = text_array_new();
     const Loaded *first = NULL;
     for (guint i = 0; i < workload->map->loaded->len; i++) {
         const Loaded *loaded = workload->map->loaded->pdata[i];
-        if (loaded->route == FOUND_NOWHERE && weigh_missing(audit, workload, loaded) == level &&
-            explain_missing(audit, loaded->name) == cause) {
+        if (loaded->route == FOUND_NOWHERE && weigh_missing(check, workload, loaded) == level &&
+            explain_missing(check, loaded->name) == cause) {
             text_array_add_once(names, loaded->name);
             first = first ?: loaded;
         }
@@ -114,13 +114,13 @@ static void judge_absence(Audit *audit, const Workload *workload, Verdict level,
         return;
 
     const InventoryFile *needer = first->needed_by ? first->needed_by->file : NULL;
-    g_autofree char *fix = advise_on_missing(audit, workload, cause, names);
+    g_autofree char *fix = advise_on_missing(check, workload, cause, names);
     g_autofree char *list = text_array_join(names, ", ");
-    bool in_doubt = cause == ABSENT_FROM_SEARCH_PATH && workload->file != audit->entrypoint &&
-                    startup_may_set_variables(audit->inventory, audit->config);
+    bool in_doubt = cause == ABSENT_FROM_SEARCH_PATH && workload->file != check->entrypoint &&
+                    startup_may_set_variables(check->inventory, check->config);
     Fault fault = { RULE_MISSING_LIBRARY, .fails = level == VERDICT_FAIL && !in_doubt,
                     .path = (needer ?: workload->file)->path, .workload = workload, .fix = fix };
-    audit_add(audit, &fault, "%s %s %s%s, which the loader cannot find%s", workload->title,
+    check_add(check, &fault, "%s %s %s%s, which the loader cannot find%s", workload->title,
               first->dlopened ? "opens" : "needs", list,
               first->need == LOAD_ON_DEMAND ? " for some operations"
               : first->dlopened             ? " at run time"
@@ -128,17 +128,17 @@ static void judge_absence(Audit *audit, const Workload *workload, Verdict level,
               in_doubt ? " unless the entrypoint sets LD_LIBRARY_PATH" : "");
 }
 
-static void judge_missing(Audit *audit, const Workload *workload, Verdict level)
+static void judge_missing(Check *check, const Workload *workload, Verdict level)
 {
     for (Absence cause = 0; cause < ABSENCE_COUNT; cause++)
-        judge_absence(audit, workload, level, cause);
+        judge_absence(check, workload, level, cause);
 }
 
-static char *advise_on_shadow(const Audit *audit, const Loaded *library)
+static char *advise_on_shadow(const Check *check, const Loaded *library)
 {
     if (library->route == FOUND_IN_LIBRARY_PATH)
-        return remedy_leave_library_path(audit, library->path);
-    return remedy_enter_library_path(audit, library->shadowed->parent->path);
+        return remedy_leave_library_path(check, library->path);
+    return remedy_enter_library_path(check, library->shadowed->parent->path);
 }
 
 static bool offers(const InventoryFile *file, const Unmet *unmet)
@@ -149,14 +149,14 @@ static bool offers(const InventoryFile *file, const Unmet *unmet)
                                                       unmet->name, g_str_equal, NULL);
 }
 
-static char *advise_on_old_library(const Audit *audit, const Workload *workload, const Unmet *unmet)
+static char *advise_on_old_library(const Check *check, const Workload *workload, const Unmet *unmet)
 {
     const InventoryFile *library = unmet->library->file, *user = unmet->user->file;
     if (library_is_from_toolkit(unmet->library->name)) {
-        const CudaLibrary *known = inventory_get_library(audit->inventory, library);
+        const CudaLibrary *known = inventory_get_library(check->inventory, library);
         Version next = known ? VERSION_OF(known->version.field[0], known->version.field[1] + 1)
                              : (Version){ 0 };
-        return remedy_install_library(audit, workload, unmet->library->name, next, (Version){ 0 });
+        return remedy_install_library(check, workload, unmet->library->name, next, (Version){ 0 });
     }
     if (library->owner && library->owner->package->origin == ORIGIN_CONDA)
         return remedy_command("update it", "conda update", library->owner->package->name);
@@ -182,7 +182,7 @@ static bool is_outranked(const GArray *all, const Unmet *unmet)
     return false;
 }
 
-static void judge_unmet(Audit *audit, const Workload *workload, bool vital)
+static void judge_unmet(Check *check, const Workload *workload, bool vital)
 {
     const LinkMap *map = workload->map;
     for (guint i = 0; i < map->unmet->len; i++) {
@@ -191,18 +191,18 @@ static void judge_unmet(Audit *audit, const Workload *workload, bool vital)
         if (is_outranked(map->unmet, unmet) || library->file->binary->defect)
             continue;
         bool shadows = offers(library->shadowed, unmet);
-        g_autofree char *fix = shadows ? advise_on_shadow(audit, library)
-                                       : advise_on_old_library(audit, workload, unmet);
+        g_autofree char *fix = shadows ? advise_on_shadow(check, library)
+                                       : advise_on_old_library(check, workload, unmet);
         Fault fault = { shadows ? RULE_SHADOWED_LIBRARY : RULE_LIBRARY_TOO_OLD,
                         .fails = vital && unmet->user->need == LOAD_REQUIRED,
                         .path = shadows ? library->file->path : unmet->user->file->path,
                         .workload = workload, .fix = fix };
         if (shadows)
-            audit_add(audit, &fault, "an older %s, which lacks %s, is found through %s before %s",
+            check_add(check, &fault, "an older %s, which lacks %s, is found through %s before %s",
                       library->name, unmet->name, route_get_name(library->route),
                       library->shadowed->path);
         else
-            audit_add(audit, &fault, "%s needs %s, and %s is too old to have it", workload->title,
+            check_add(check, &fault, "%s needs %s, and %s is too old to have it", workload->title,
                       unmet->name, library->file->path);
     }
 }
@@ -215,21 +215,21 @@ static bool lacks_anything(const LinkMap *map, const Loaded *library)
     return false;
 }
 
-static Version get_library_version(const Audit *audit, const InventoryFile *file)
+static Version get_library_version(const Check *check, const InventoryFile *file)
 {
-    const CudaLibrary *library = file ? inventory_get_library(audit->inventory, file) : NULL;
+    const CudaLibrary *library = file ? inventory_get_library(check->inventory, file) : NULL;
     return library && library->version.count > 1 ? version_cut(library->version, 2)
                                                  : (Version){ 0 };
 }
 
 /* Every minor release has the same SONAME, so the loader takes one that the framework refuses. */
-static void judge_version(Audit *audit, const Workload *workload, const Loaded *loaded)
+static void judge_version(Check *check, const Workload *workload, const Loaded *loaded)
 {
-    Version found = get_library_version(audit, loaded->file);
+    Version found = get_library_version(check, loaded->file);
     if (!found.count || lacks_anything(workload->map, loaded) ||
         library_comes_from_host(loaded->name))
         return;
-    Version hidden = get_library_version(audit, loaded->shadowed);
+    Version hidden = get_library_version(check, loaded->shadowed);
     Version built = version_cut(workload->framework->cudnn, 2);
     bool refused = g_str_has_prefix(loaded->name, "libcudnn.") &&
                    built.field[0] == found.field[0] && version_compare(found, built) < 0;
@@ -238,38 +238,38 @@ static void judge_version(Audit *audit, const Workload *workload, const Loaded *
 
     if (version_compare(hidden, found) > 0 && (refused || loaded->route == FOUND_IN_LIBRARY_PATH)) {
         fault.rule = RULE_SHADOWED_LIBRARY;
-        fault.fix = fix = advise_on_shadow(audit, loaded);
-        audit_add(audit, &fault, "%s %s is found through %s before the %s in %s%s", loaded->name,
+        fault.fix = fix = advise_on_shadow(check, loaded);
+        check_add(check, &fault, "%s %s is found through %s before the %s in %s%s", loaded->name,
                   version_format(found).text, route_get_name(loaded->route),
                   version_format(hidden).text, loaded->shadowed->parent->path,
                   refused ? ", and the framework refuses a cuDNN older than its own build's" : "");
     } else if (refused) {
         fault.rule = RULE_CUDNN_TOO_OLD;
         fault.fix = fix =
-            remedy_install_library(audit, workload, loaded->name, built, (Version){ 0 });
-        audit_add(audit, &fault, "%s was built for cuDNN %s, and refuses the %s that it loads",
+            remedy_install_library(check, workload, loaded->name, built, (Version){ 0 });
+        check_add(check, &fault, "%s was built for cuDNN %s, and refuses the %s that it loads",
                   workload->title, version_format(built).text, version_format(found).text);
     }
 }
 
-static void judge_workload(Audit *audit, const Workload *workload)
+static void judge_workload(Check *check, const Workload *workload)
 {
-    judge_missing(audit, workload, VERDICT_FAIL);
-    judge_missing(audit, workload, VERDICT_WARN);
+    judge_missing(check, workload, VERDICT_FAIL);
+    judge_missing(check, workload, VERDICT_WARN);
     /* Nobody installs a GPU extension that they do not mean to import. */
-    judge_unmet(audit, workload,
+    judge_unmet(check, workload,
                 workload->is_main || file_is_python_module(workload->file) ||
-                    workload->file == audit->entrypoint);
+                    workload->file == check->entrypoint);
     for (guint i = 0; workload->framework && i < workload->map->loaded->len; i++)
-        judge_version(audit, workload, workload->map->loaded->pdata[i]);
+        judge_version(check, workload, workload->map->loaded->pdata[i]);
 }
 
 /* The main workloads' strongest need of a file, or NULL if none of them loads it. */
-static const Loaded *find_in_main_workloads(const Audit *audit, const InventoryFile *file)
+static const Loaded *find_in_main_workloads(const Check *check, const InventoryFile *file)
 {
     const Loaded *strongest = NULL;
-    for (guint i = 0; i < audit->workloads->len; i++) {
-        const Workload *workload = audit->workloads->pdata[i];
+    for (guint i = 0; i < check->workloads->len; i++) {
+        const Workload *workload = check->workloads->pdata[i];
         const Loaded *loaded = workload->is_main ? link_map_find_file(workload->map, file) : NULL;
         if (loaded && (!strongest || loaded->need == LOAD_REQUIRED))
             strongest = loaded;
@@ -280,7 +280,7 @@ static const Loaded *find_in_main_workloads(const Audit *audit, const InventoryF
 static char *advise_reinstalling_package(const InventoryFile *file, const char *advice)
 {
     const Package *package = file->owner ? file->owner->package : NULL;
-    Origin installer = package ? package->origin : ORIGIN_OTHER;
+    PackageOrigin installer = package ? package->origin : ORIGIN_OTHER;
     if (installer == ORIGIN_PIP)
         return remedy_command(advice, "pip install --force-reinstall --no-deps", package->name);
     if (installer == ORIGIN_CONDA)
@@ -297,7 +297,7 @@ static bool names_cuda_major(const InventoryPackage *package)
            g_regex_match_simple("-cu(da)?1[0-9]+x?$", package->package->name, 0, 0);
 }
 
-static void judge_rivals(Audit *audit, const InventoryFile *file)
+static void judge_rivals(Check *check, const InventoryFile *file)
 {
     if (!file->owner || !file->rival ||
         !(names_cuda_major(file->owner) || names_cuda_major(file->rival)))
@@ -306,7 +306,7 @@ static void judge_rivals(Audit *audit, const InventoryFile *file)
     if (g_str_equal(first, second))
         return;
     g_autofree char *quoted_first = remedy_quote(first), *quoted_second = remedy_quote(second);
-    g_autofree char *suffix = g_strdup_printf("%u", audit_get_cuda(audit).field[0]);
+    g_autofree char *suffix = g_strdup_printf("%u", check_get_cuda(check).field[0]);
     g_autofree char *fix = g_strdup_printf("keep only the one for the framework's CUDA "
                                            "version:\npip uninstall -y %s %s && pip install %s",
                                            quoted_first, quoted_second,
@@ -314,61 +314,61 @@ static void judge_rivals(Audit *audit, const InventoryFile *file)
     /* A package whose name does not say may be for the same CUDA, and then may well work. */
     bool certain = names_cuda_major(file->owner) && names_cuda_major(file->rival);
     Fault fault = { RULE_MIXED_CUDA_WHEELS, .fails = certain, .path = file->path, .fix = fix };
-    audit_add(audit, &fault,
+    check_add(check, &fault,
               "%s and %s install the same files, so one %s's have replaced the other's", first,
               second, certain ? "CUDA version" : "package");
 }
 
-static void judge_defect(Audit *audit, const InventoryFile *file)
+static void judge_defect(Check *check, const InventoryFile *file)
 {
-    const Loaded *loaded = find_in_main_workloads(audit, file);
+    const Loaded *loaded = find_in_main_workloads(check, file);
     g_autofree char *fix = advise_reinstalling_package(file, "install it again");
     Fault fault = { RULE_MALFORMED_BINARY, .path = file->path, .fix = fix };
-    fault.fails = file == audit->entrypoint || (loaded && loaded->need == LOAD_REQUIRED);
-    audit_add(audit, &fault, "an ELF file is truncated or malformed: %s", file->binary->defect);
+    fault.fails = file == check->entrypoint || (loaded && loaded->need == LOAD_REQUIRED);
+    check_add(check, &fault, "an ELF file is truncated or malformed: %s", file->binary->defect);
 }
 
-static bool is_judged_already(const Audit *audit, const InventoryFile *file)
+static bool is_judged_already(const Check *check, const InventoryFile *file)
 {
-    for (guint i = 0; i < audit->workloads->len; i++)
-        if (((const Workload *)audit->workloads->pdata[i])->file == file)
+    for (guint i = 0; i < check->workloads->len; i++)
+        if (((const Workload *)check->workloads->pdata[i])->file == file)
             return true;
-    return find_in_main_workloads(audit, file) != NULL;
+    return find_in_main_workloads(check, file) != NULL;
 }
 
 /* What does not use the GPU can still be built for a newer system than the image is. */
-static void judge_other_binary(Audit *audit, const InventoryFile *file)
+static void judge_other_binary(Check *check, const InventoryFile *file)
 {
-    if (file_is_from_nvidia(file) || !loader_accepts(audit->loader, file->binary) ||
-        is_judged_already(audit, file))
+    if (file_is_from_nvidia(file) || !loader_accepts(check->loader, file->binary) ||
+        is_judged_already(check, file))
         return;
-    g_autoptr(LinkMap) map = link_map_in_context(audit, file);
+    g_autoptr(LinkMap) map = link_map_in_context(check, file);
     g_autofree char *title = g_strdup(file->owner ? file->owner->package->name : file->name);
     Workload other = { .title = title, .file = file, .map = map };
-    judge_unmet(audit, &other,
-                file == audit->entrypoint ||
+    judge_unmet(check, &other,
+                file == check->entrypoint ||
                     (file_is_python_module(file) && strstr(file->name, "cuda")));
-    if (file == audit->entrypoint)
-        judge_missing(audit, &other, VERDICT_FAIL);
+    if (file == check->entrypoint)
+        judge_missing(check, &other, VERDICT_FAIL);
 }
 
-void judge_libraries(Audit *audit)
+void judge_libraries(Check *check)
 {
-    if (!audit->inventory)
+    if (!check->inventory)
         return;
-    for (guint i = 0; i < audit->workloads->len; i++) {
-        const Workload *workload = audit->workloads->pdata[i];
+    for (guint i = 0; i < check->workloads->len; i++) {
+        const Workload *workload = check->workloads->pdata[i];
         if (workload->map)
-            judge_workload(audit, workload);
+            judge_workload(check, workload);
     }
-    for (guint i = 0; i < audit->inventory->binaries->len; i++) {
-        const InventoryFile *file = audit->inventory->binaries->pdata[i];
+    for (guint i = 0; i < check->inventory->binaries->len; i++) {
+        const InventoryFile *file = check->inventory->binaries->pdata[i];
         if (file_is_dormant(file))
             continue;
-        judge_rivals(audit, file);
+        judge_rivals(check, file);
         if (file->binary->defect)
-            judge_defect(audit, file);
+            judge_defect(check, file);
         else
-            judge_other_binary(audit, file);
+            judge_other_binary(check, file);
     }
 }

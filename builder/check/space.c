@@ -13,7 +13,7 @@ static json_t *describe_packages(const Inventory *inventory)
     json_t *packages = json_array();
     for (guint i = 0; i < MIN(inventory->packages->len, MOST_PACKAGES); i++) {
         const InventoryPackage *package = inventory->packages->pdata[i];
-        Origin origin = package->in_base ? ORIGIN_BASE : package->package->origin;
+        PackageOrigin origin = package->in_base ? ORIGIN_BASE : package->package->origin;
         json_array_append_new(
             packages, json_pack("{s:o, s:o, s:s, s:I}", "name", json_text(package->package->name),
                                 "version", json_text(package->package->version), "origin",

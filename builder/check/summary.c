@@ -17,45 +17,45 @@ static json_t *version_to_json(Version version)
     return json_text(version.count ? version_format(version).text : NULL);
 }
 
-static json_t *describe_host(const Audit *audit, const Host *host)
+static json_t *describe_node(const Check *check, const CheckedNode *node)
 {
     json_t *cells = json_array();
-    for (guint i = 0; i < audit->workloads->len; i++) {
-        const Workload *workload = audit->workloads->pdata[i];
+    for (guint i = 0; i < check->workloads->len; i++) {
+        const Workload *workload = check->workloads->pdata[i];
         if (workload->is_main || workload->framework)
             json_array_append_new(cells, json_pack("{s:o, s:s}", "name", json_text(workload->title),
                                                    "support",
-                                                   support_names[workload->support[host->index]]));
+                                                   support_names[workload->support[node->index]]));
     }
-    Version capability = host->gpu ? capability_to_version(host->gpu->capability) : (Version){ 0 };
-    return json_pack("{s:o, s:o, s:o, s:o, s:s?, s:b, s:o}", "name", json_text(host->name), "gpu",
-                     json_text(host->gpu ? host->gpu->name : NULL), "capability",
-                     version_to_json(capability), "driver", version_to_json(host->node->driver),
-                     "compatibility", compat_get_name(host->compat), "runs",
-                     !audit_is_stopped_on(audit, host), "frameworks", cells);
+    Version capability = node->gpu ? capability_to_version(node->gpu->capability) : (Version){ 0 };
+    return json_pack("{s:o, s:o, s:o, s:o, s:s?, s:b, s:o}", "name", json_text(node->name), "gpu",
+                     json_text(node->gpu ? node->gpu->name : NULL), "capability",
+                     version_to_json(capability), "driver", version_to_json(node->hardware->driver),
+                     "compatibility", compat_get_name(node->compat), "runs",
+                     !check_is_stopped_on(check, node), "frameworks", cells);
 }
 
-static json_t *describe_hosts(const Audit *audit)
+static json_t *describe_nodes(const Check *check)
 {
     json_t *nodes = json_array();
-    for (guint i = 0; i < audit->hosts->len; i++) {
-        const Host *host = audit->hosts->pdata[i];
-        if (host->name)
-            json_array_append_new(nodes, describe_host(audit, host));
+    for (guint i = 0; i < check->nodes->len; i++) {
+        const CheckedNode *node = check->nodes->pdata[i];
+        if (node->name)
+            json_array_append_new(nodes, describe_node(check, node));
     }
     return nodes;
 }
 
-static json_t *describe_gpus_served(const Audit *audit)
+static json_t *describe_gpus_served(const Check *check)
 {
     json_t *served = json_array();
     g_autoptr(GArray) gpus = gpu_list_generations();
     for (guint i = 0; i < gpus->len; i++) {
         const Gpu *gpu = &g_array_index(gpus, Gpu, i);
         Support worst =
-            slim_label_serves(audit->slimming, gpu->capability) ? SUPPORT_UNKNOWN : SUPPORT_NONE;
-        for (guint j = 0; j < audit->workloads->len; j++) {
-            const Workload *workload = audit->workloads->pdata[j];
+            slim_label_serves(check->slimming, gpu->capability) ? SUPPORT_UNKNOWN : SUPPORT_NONE;
+        for (guint j = 0; j < check->workloads->len; j++) {
+            const Workload *workload = check->workloads->pdata[j];
             if (workload->is_main && workload_is_for_cuda(workload))
                 worst = MAX(worst, workload_get_support(workload, gpu->capability));
         }
@@ -67,20 +67,20 @@ static json_t *describe_gpus_served(const Audit *audit)
     return served;
 }
 
-static json_t *describe_range(const Audit *audit)
+static json_t *describe_range(const Check *check)
 {
-    if (!audit_has_cuda(audit))
+    if (!check_has_cuda(check))
         return json_null();
-    Version cuda = audit_get_cuda(audit), none = { 0 };
+    Version cuda = check_get_cuda(check), none = { 0 };
     g_autofree char *drivers = cuda.count ? cuda_describe_drivers(cuda) : NULL;
-    const char *gate = config_get_env(audit->config, "NVIDIA_REQUIRE_CUDA")
+    const char *gate = config_get_env(check->config, "NVIDIA_REQUIRE_CUDA")
                            ? "NVIDIA_REQUIRE_CUDA may refuse some of these: name the nodes to see"
                            : NULL;
     return json_pack("{s:s?, s:o, s:o, s:s?, s:o}", "drivers", drivers, "oldest_driver",
                      version_to_json(cuda.count ? cuda_oldest_driver(cuda, COMPAT_MINOR) : none),
                      "oldest_native_driver",
                      version_to_json(cuda.count ? cuda_oldest_driver(cuda, COMPAT_NATIVE) : none),
-                     "gate", gate, "gpus", describe_gpus_served(audit));
+                     "gate", gate, "gpus", describe_gpus_served(check));
 }
 
 static void add_software(json_t *all, const Inventory *inventory, const char *name,
@@ -111,21 +111,21 @@ static json_t *describe_software(const Inventory *inventory)
     return all;
 }
 
-void audit_summarise(const Audit *audit)
+void check_summarise(const Check *check)
 {
-    json_t *facts = audit->report->facts;
-    Platform platform = platform_from_json(audit->config);
+    json_t *facts = check->report->facts;
+    Platform platform = platform_from_json(check->config);
     g_autofree char *platform_text = platform_to_text(&platform);
-    json_object_set_new(facts, "cuda", version_to_json(audit_get_cuda(audit)));
+    json_object_set_new(facts, "cuda", version_to_json(check_get_cuda(check)));
     json_object_set_new(facts, "platform", json_text(platform_text));
-    json_object_set_new(facts, "quick", json_boolean(!audit->inventory));
-    json_object_set_new(facts, "target", target_to_json(audit->target));
-    json_object_set_new(facts, "nodes", describe_hosts(audit));
-    json_object_set_new(facts, "serves", describe_range(audit));
-    json_object_set(facts, "slimmed", audit->slimming ?: json_null());
-    if (!audit->inventory)
+    json_object_set_new(facts, "quick", json_boolean(!check->inventory));
+    json_object_set_new(facts, "target", target_to_json(check->target));
+    json_object_set_new(facts, "nodes", describe_nodes(check));
+    json_object_set_new(facts, "serves", describe_range(check));
+    json_object_set(facts, "slimmed", check->slimming ?: json_null());
+    if (!check->inventory)
         return;
-    json_object_set_new(facts, "slim_savings", surplus_describe(audit->inventory, audit->target));
-    json_object_set_new(facts, "software", describe_software(audit->inventory));
-    json_object_set_new(facts, "space", space_describe(audit->inventory));
+    json_object_set_new(facts, "slim_savings", surplus_describe(check->inventory, check->target));
+    json_object_set_new(facts, "software", describe_software(check->inventory));
+    json_object_set_new(facts, "space", space_describe(check->inventory));
 }

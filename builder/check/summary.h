@@ -4,4 +4,4 @@
 #include "builder/check/judge.h"
 
 /* Call it once the rules have run. Adds to the report's facts. */
-void audit_summarise(const Audit *audit);
+void check_summarise(const Check *check);

@@ -17,15 +17,15 @@ static void workload_free(void *item)
     g_free(workload);
 }
 
-static Workload *add_workload(Audit *audit, const char *name, const char *version,
+static Workload *add_workload(Check *check, const char *name, const char *version,
                               const InventoryFile *file)
 {
     Workload *workload = g_new0(Workload, 1);
     workload->title = g_strchomp(g_strjoin(" ", name, version, NULL));
     workload->file = file;
     workload->kernels = g_ptr_array_new();
-    workload->support = g_new0(Support, audit->hosts->len);
-    g_ptr_array_add(audit->workloads, workload);
+    workload->support = g_new0(Support, check->nodes->len);
+    g_ptr_array_add(check->workloads, workload);
     return workload;
 }
 
@@ -40,11 +40,11 @@ static void set_cuda(Workload *workload, Version cuda, const char *source)
     workload->cuda_source = source;
 }
 
-static void use_loaded_runtime(const Audit *audit, Workload *workload)
+static void use_loaded_runtime(const Check *check, Workload *workload)
 {
     for (guint i = 0; i < workload->map->loaded->len; i++) {
         const InventoryFile *file = ((const Loaded *)workload->map->loaded->pdata[i])->file;
-        const CudaLibrary *library = file ? inventory_get_library(audit->inventory, file) : NULL;
+        const CudaLibrary *library = file ? inventory_get_library(check->inventory, file) : NULL;
         if (library && g_str_equal(library->name, "cudart") &&
             library->version.count >= MIN(workload->cuda.count, 2) && library->version.count) {
             set_cuda(workload, library->version, file->path);
@@ -60,17 +60,17 @@ static int compare_gpu_code_sizes(const void *a, const void *b)
     return (first < second) - (first > second);
 }
 
-static void add_framework(Audit *audit, const Framework *framework)
+static void add_framework(Check *check, const Framework *framework)
 {
-    Workload *workload = add_workload(audit, framework->title, framework->version,
+    Workload *workload = add_workload(check, framework->title, framework->version,
                                       framework->marker ?: framework->folder);
     workload->framework = framework;
     if (!workload_is_for_cuda(workload))
         return;
     workload->is_main = true;
-    workload->map = link_map_of_framework(audit->loader, framework);
+    workload->map = link_map_of_framework(check->loader, framework);
     set_cuda(workload, framework->cuda, workload->file->path);
-    use_loaded_runtime(audit, workload);
+    use_loaded_runtime(check, workload);
     g_ptr_array_extend(workload->kernels, framework->kernels, NULL, NULL);
     g_ptr_array_sort(workload->kernels, compare_gpu_code_sizes);
 
@@ -129,35 +129,35 @@ static bool uses_gpu(const Binary *binary)
     return coverage_has_kernels(binary);
 }
 
-static const InventoryFile *find_python_of(const Audit *audit, const InventoryFile *file)
+static const InventoryFile *find_python_of(const Check *check, const InventoryFile *file)
 {
     for (; file->parent; file = file->parent) {
         if (g_str_has_prefix(file->parent->name, "python3") &&
             g_str_has_suffix(file->name, "-packages")) {
             g_autofree char *path = g_strconcat("../../bin/", file->parent->name, NULL);
-            const InventoryFile *python = inventory_find_in(audit->inventory, file->parent, path);
+            const InventoryFile *python = inventory_find_in(check->inventory, file->parent, path);
             return python && python->binary ? python : NULL;
         }
     }
     return NULL;
 }
 
-LinkMap *link_map_in_context(const Audit *audit, const InventoryFile *file)
+LinkMap *link_map_in_context(const Check *check, const InventoryFile *file)
 {
-    for (guint i = 0; i < audit->workloads->len; i++) {
-        const Workload *workload = audit->workloads->pdata[i];
+    for (guint i = 0; i < check->workloads->len; i++) {
+        const Workload *workload = check->workloads->pdata[i];
         if (workload->framework && workload->map && !file->binary->interpreter &&
             is_below(file, workload->framework->folder->parent))
-            return link_map_of_extension(audit->loader, workload->map, file);
+            return link_map_of_extension(check->loader, workload->map, file);
     }
-    const InventoryFile *python = file->binary->interpreter ? NULL : find_python_of(audit, file);
+    const InventoryFile *python = file->binary->interpreter ? NULL : find_python_of(check, file);
     if (!python)
-        return link_map_of_file(audit->loader, file);
-    if (!g_hash_table_contains(audit->interpreter_maps, python))
-        g_hash_table_insert(audit->interpreter_maps, (void *)python,
-                            link_map_of_file(audit->loader, python));
-    return link_map_of_extension(audit->loader,
-                                 g_hash_table_lookup(audit->interpreter_maps, python), file);
+        return link_map_of_file(check->loader, file);
+    if (!g_hash_table_contains(check->interpreter_maps, python))
+        g_hash_table_insert(check->interpreter_maps, (void *)python,
+                            link_map_of_file(check->loader, python));
+    return link_map_of_extension(check->loader,
+                                 g_hash_table_lookup(check->interpreter_maps, python), file);
 }
 
 const Loaded *link_map_find_file(const LinkMap *map, const InventoryFile *file)
@@ -172,11 +172,11 @@ typedef enum {
     TIE_OWN,    /* it is part of a framework, whose main libraries speak for it */
 } FrameworkTie;
 
-static FrameworkTie find_tie(const Audit *audit, const InventoryFile *file)
+static FrameworkTie find_tie(const Check *check, const InventoryFile *file)
 {
     FrameworkTie tie = TIE_NONE;
-    for (guint i = 0; i < audit->inventory->frameworks->len; i++) {
-        const Workload *workload = audit->workloads->pdata[i];
+    for (guint i = 0; i < check->inventory->frameworks->len; i++) {
+        const Workload *workload = check->workloads->pdata[i];
         bool same_package = file->owner && file->owner == workload->file->owner;
         if (same_package || is_below(file, workload->framework->folder) ||
             g_ptr_array_find(workload->kernels, file, NULL))
@@ -187,56 +187,56 @@ static FrameworkTie find_tie(const Audit *audit, const InventoryFile *file)
     return tie;
 }
 
-static void add_binary(Audit *audit, const InventoryFile *file, FrameworkTie tie)
+static void add_binary(Check *check, const InventoryFile *file, FrameworkTie tie)
 {
-    Workload *workload = add_workload(audit, file->owner ? file->owner->package->name : file->name,
+    Workload *workload = add_workload(check, file->owner ? file->owner->package->name : file->name,
                                       file->owner ? file->owner->package->version : "", file);
     if (tie == TIE_NONE)
-        workload->map = link_map_in_context(audit, file);
+        workload->map = link_map_in_context(check, file);
     if (file_is_from_nvidia(file))
         return;
     if (coverage_has_kernels(file->binary))
         g_ptr_array_add(workload->kernels, (void *)file);
     if (workload->map)
-        use_loaded_runtime(audit, workload);
+        use_loaded_runtime(check, workload);
 }
 
-static void add_binaries(Audit *audit)
+static void add_binaries(Check *check)
 {
     /* Beside a framework, a toolkit library that nothing loads does no harm. */
-    bool judge_toolkit = !audit_has_cuda_framework(audit);
-    for (guint i = 0; i < audit->inventory->binaries->len; i++) {
-        const InventoryFile *file = audit->inventory->binaries->pdata[i];
+    bool judge_toolkit = !check_has_cuda_framework(check);
+    for (guint i = 0; i < check->inventory->binaries->len; i++) {
+        const InventoryFile *file = check->inventory->binaries->pdata[i];
         if (!uses_gpu(file->binary) || file_is_dormant(file) ||
-            !loader_accepts(audit->loader, file->binary))
+            !loader_accepts(check->loader, file->binary))
             continue;
         if (file_is_from_nvidia(file) && !(judge_toolkit && library_is_from_toolkit(file->name)))
             continue;
-        FrameworkTie tie = find_tie(audit, file);
+        FrameworkTie tie = find_tie(check, file);
         if (tie != TIE_OWN)
-            add_binary(audit, file, tie);
+            add_binary(check, file, tie);
     }
 }
 
-static guint count_unsuited_hosts(const Audit *audit, const Workload *workload)
+static guint count_unsuited_nodes(const Check *check, const Workload *workload)
 {
     guint count = 0;
-    for (guint i = 0; i < audit->hosts->len; i++) {
-        const Host *host = audit->hosts->pdata[i];
+    for (guint i = 0; i < check->nodes->len; i++) {
+        const CheckedNode *node = check->nodes->pdata[i];
         count +=
-            host_fit_driver(host, workload->cuda) > audit->target->compat ||
-            (host->gpu && workload_get_support(workload, host->gpu->capability) == SUPPORT_NONE);
+            checked_node_fit_driver(node, workload->cuda) > check->target->compat ||
+            (node->gpu && workload_get_support(workload, node->gpu->capability) == SUPPORT_NONE);
     }
     return count;
 }
 
 /* Of those that suit the target equally well, the first. */
-static Workload *choose_main(const Audit *audit, const GPtrArray *candidates)
+static Workload *choose_main(const Check *check, const GPtrArray *candidates)
 {
     Workload *best = NULL;
     for (guint i = 0; i < candidates->len; i++)
         if (!best ||
-            count_unsuited_hosts(audit, candidates->pdata[i]) < count_unsuited_hosts(audit, best))
+            count_unsuited_nodes(check, candidates->pdata[i]) < count_unsuited_nodes(check, best))
             best = candidates->pdata[i];
     if (best)
         best->is_main = true;
@@ -259,14 +259,14 @@ static void drop_small_candidates(GPtrArray *candidates)
     }
 }
 
-static Workload *choose_main_binary(const Audit *audit)
+static Workload *choose_main_binary(const Check *check)
 {
-    const InventoryFile *entrypoint = audit->entrypoint;
-    g_autoptr(LinkMap) started = entrypoint ? link_map_of_file(audit->loader, entrypoint) : NULL;
+    const InventoryFile *entrypoint = check->entrypoint;
+    g_autoptr(LinkMap) started = entrypoint ? link_map_of_file(check->loader, entrypoint) : NULL;
     g_autoptr(GPtrArray) all = g_ptr_array_new();
     g_autoptr(GPtrArray) loaded = g_ptr_array_new();
-    for (guint i = 0; i < audit->workloads->len; i++) {
-        Workload *workload = audit->workloads->pdata[i];
+    for (guint i = 0; i < check->workloads->len; i++) {
+        Workload *workload = check->workloads->pdata[i];
         if (workload->kernels->len)
             g_ptr_array_add(all, workload);
         if ((workload->kernels->len || workload->cuda.count) &&
@@ -275,15 +275,15 @@ static Workload *choose_main_binary(const Audit *audit)
     }
     GPtrArray *candidates = loaded->len ? loaded : all;
     drop_small_candidates(candidates);
-    return choose_main(audit, candidates);
+    return choose_main(check, candidates);
 }
 
 /* What the user installed, with pip or conda or over the base, outranks the base's toolkit. */
-static bool was_asked_for(const Audit *audit, const InventoryFile *file)
+static bool was_asked_for(const Check *check, const InventoryFile *file)
 {
-    Origin installer = file->owner ? file->owner->package->origin : ORIGIN_OTHER;
+    PackageOrigin installer = file->owner ? file->owner->package->origin : ORIGIN_OTHER;
     return installer == ORIGIN_PIP || installer == ORIGIN_CONDA ||
-           inventory_get_origin(audit->inventory, file) != ORIGIN_BASE;
+           inventory_get_origin(check->inventory, file) != ORIGIN_BASE;
 }
 
 static int compare_library_versions(const void *a, const void *b)
@@ -293,9 +293,9 @@ static int compare_library_versions(const void *a, const void *b)
 }
 
 /* The runtimes that the image may be meant to use, newest first, one of each MAJOR.MINOR. */
-static GPtrArray *list_runtimes(const Audit *audit)
+static GPtrArray *list_runtimes(const Check *check)
 {
-    g_autoptr(GPtrArray) all = inventory_list_libraries(audit->inventory, "cudart");
+    g_autoptr(GPtrArray) all = inventory_list_libraries(check->inventory, "cudart");
     g_ptr_array_sort(all, compare_library_versions);
     GPtrArray *runtimes = g_ptr_array_new();
     for (int pass = 0; pass < 2 && !runtimes->len; pass++) {
@@ -304,7 +304,7 @@ static GPtrArray *list_runtimes(const Audit *audit)
             CudaLibrary *runtime = all->pdata[i];
             Version version = version_cut(runtime->version, 2);
             if (version_compare(version, last) == 0 ||
-                (pass == 0 && !was_asked_for(audit, runtime->file)))
+                (pass == 0 && !was_asked_for(check, runtime->file)))
                 continue;
             g_ptr_array_add(runtimes, runtime);
             last = version;
@@ -313,64 +313,64 @@ static GPtrArray *list_runtimes(const Audit *audit)
     return runtimes;
 }
 
-static bool add_runtimes(Audit *audit)
+static bool add_runtimes(Check *check)
 {
-    g_autoptr(GPtrArray) runtimes = list_runtimes(audit);
+    g_autoptr(GPtrArray) runtimes = list_runtimes(check);
     g_autoptr(GPtrArray) candidates = g_ptr_array_new();
     for (guint i = 0; i < runtimes->len; i++) {
         const CudaLibrary *runtime = runtimes->pdata[i];
-        Workload *workload = add_workload(audit, runtime->title,
+        Workload *workload = add_workload(check, runtime->title,
                                           version_format(runtime->version).text, runtime->file);
         set_cuda(workload, runtime->version, runtime->file->path);
         g_ptr_array_add(candidates, workload);
     }
-    return choose_main(audit, candidates) != NULL;
+    return choose_main(check, candidates) != NULL;
 }
 
 /* cuBLAS has the runtime linked in, and the major version of its toolkit. */
-static bool add_cublas(Audit *audit)
+static bool add_cublas(Check *check)
 {
-    g_autoptr(GPtrArray) copies = inventory_list_libraries(audit->inventory, "cublas");
+    g_autoptr(GPtrArray) copies = inventory_list_libraries(check->inventory, "cublas");
     g_autoptr(GPtrArray) candidates = g_ptr_array_new();
     for (guint i = 0; i < copies->len; i++) {
         const CudaLibrary *cublas = copies->pdata[i];
         Workload *workload =
-            add_workload(audit, cublas->title, version_format(cublas->version).text, cublas->file);
+            add_workload(check, cublas->title, version_format(cublas->version).text, cublas->file);
         set_cuda(workload, version_cut(cublas->version, 1), cublas->file->path);
         g_ptr_array_add(candidates, workload);
     }
-    return choose_main(audit, candidates) != NULL;
+    return choose_main(check, candidates) != NULL;
 }
 
-static bool add_declared_cuda(Audit *audit)
+static bool add_declared_cuda(Check *check)
 {
-    g_auto(GStrv) env = config_dup_env(audit->config);
+    g_auto(GStrv) env = config_dup_env(check->config);
     Version cuda = require_declared_cuda((const char *const *)env);
     if (!cuda.count)
         return false;
-    Workload *workload = add_workload(audit, "CUDA", version_format(cuda).text, NULL);
-    bool named = config_get_env(audit->config, "CUDA_VERSION") != NULL;
+    Workload *workload = add_workload(check, "CUDA", version_format(cuda).text, NULL);
+    bool named = config_get_env(check->config, "CUDA_VERSION") != NULL;
     set_cuda(workload, cuda, named ? "CUDA_VERSION" : "NVIDIA_REQUIRE_CUDA");
     workload->is_main = true;
     return true;
 }
 
-void workloads_find(Audit *audit)
+void workloads_find(Check *check)
 {
-    audit->workloads = g_ptr_array_new_with_free_func(workload_free);
-    if (!audit->inventory) {
-        add_declared_cuda(audit);
+    check->workloads = g_ptr_array_new_with_free_func(workload_free);
+    if (!check->inventory) {
+        add_declared_cuda(check);
         return;
     }
-    const InventoryFile *started = startup_find_program(audit->inventory, audit->config);
-    audit->entrypoint = started && started->binary ? started : NULL;
-    for (guint i = 0; i < audit->inventory->frameworks->len; i++)
-        add_framework(audit, audit->inventory->frameworks->pdata[i]);
-    add_binaries(audit);
+    const InventoryFile *started = startup_find_program(check->inventory, check->config);
+    check->entrypoint = started && started->binary ? started : NULL;
+    for (guint i = 0; i < check->inventory->frameworks->len; i++)
+        add_framework(check, check->inventory->frameworks->pdata[i]);
+    add_binaries(check);
 
-    Workload *binary = audit_has_cuda_framework(audit) ? NULL : choose_main_binary(audit);
-    if (audit_get_cuda(audit).count || add_runtimes(audit) || add_declared_cuda(audit) ||
-        add_cublas(audit) || !binary)
+    Workload *binary = check_has_cuda_framework(check) ? NULL : choose_main_binary(check);
+    if (check_get_cuda(check).count || add_runtimes(check) || add_declared_cuda(check) ||
+        add_cublas(check) || !binary)
         return;
     /* nvcc links the runtime statically by default, and then only the PTX dates the toolkit. */
     set_cuda(binary, cuda_oldest_for_ptx(coverage_newest_ptx(binary->file->binary)),

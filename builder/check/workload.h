@@ -9,13 +9,13 @@
 
 #include "builder/check/judge.h"
 
-/* Fills in audit->entrypoint and audit->workloads. The hosts must be there. */
-void workloads_find(Audit *audit);
+/* Fills in check->entrypoint and check->workloads. The nodes must be there. */
+void workloads_find(Check *check);
 /* False only for a framework's CPU or incomplete build. */
 bool workload_is_for_cuda(const Workload *workload);
 
 /* What loading a file would add to the Python or the framework that it belongs to, if any. */
-LinkMap *link_map_in_context(const Audit *audit, const InventoryFile *file);
+LinkMap *link_map_in_context(const Check *check, const InventoryFile *file);
 /* NULL unless `map`, which may be NULL, holds the file. */
 const Loaded *link_map_find_file(const LinkMap *map, const InventoryFile *file);
 

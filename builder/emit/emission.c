@@ -82,7 +82,7 @@ bool emission_pin_cukiln_image(Emission *emission, GError **error)
     if (!*reference->digest.text) {
         g_autoptr(GError) failure = NULL;
         g_autoptr(Repository) repository =
-            repository_open(reference, emission->site->network, &failure);
+            repository_open(reference, emission->host->network, &failure);
         g_autoptr(Descriptor) manifest =
             repository ? repository_resolve(repository, reference_get_version(reference), &failure)
                        : NULL;

@@ -5,7 +5,7 @@
 #include "builder/inventory/inventory.h"
 
 typedef struct {
-    const Site *site;
+    const Host *host;
     const EmitRequest *request;
     const EmitOptions *options;
     Inventory *inventory; /* NULL under --quick, and for kinds that look for nothing */

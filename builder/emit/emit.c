@@ -175,9 +175,9 @@ static void confirm_registry_has_image(Emission *emission)
         return;
     if (g_str_equal(reference->host, "localhost"))
         error_set(&failure, ERROR_NOT_FOUND, "its name has no registry");
-    else if (emission->site->offline)
+    else if (emission->host->offline)
         error_set(&failure, ERROR_FAILED, "offline, the registry was not asked");
-    else if ((repository = repository_open(reference, emission->site->network, &failure)))
+    else if ((repository = repository_open(reference, emission->host->network, &failure)))
         manifest = repository_resolve(repository, emission->request->image->pin.text, &failure);
     if (failure)
         emission_warn(emission,
@@ -203,15 +203,15 @@ static bool describe_image(Emission *emission, GError **error)
     if (!(request->kind->traits & READS_FILES) || request->options->quick)
         return true;
     emission->inventory =
-        inventory_of_image(emission->site->store, emission->site->jobs, image, error);
+        inventory_of_image(emission->host->store, emission->host->jobs, image, error);
     return emission->inventory || error_hint(error, "--quick does without the image's files");
 }
 
-json_t *emit(const Site *site, const EmitRequest *request, GError **error)
+json_t *emit(const Host *host, const EmitRequest *request, GError **error)
 {
     const EmitOptions *options = request->options;
     g_auto(Emission) emission = {
-        .site = site,
+        .host = host,
         .request = request,
         .options = options,
         .name = choose_name(request),

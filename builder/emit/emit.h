@@ -46,4 +46,4 @@ bool emit_check_request(const EmitRequest *request, GError **error);
 bool emit_kind_runs_image(const EmitKind *kind);
 
 /* {kind, name, reference, digest, text, warnings[]}, and whatever the kind adds. */
-json_t *emit(const Site *site, const EmitRequest *request, GError **error);
+json_t *emit(const Host *host, const EmitRequest *request, GError **error);

@@ -5,7 +5,7 @@
 #include "support/text.h"
 #include "support/yaml_node.h"
 
-bool site_config_allow_plain_http(SiteConfig *config, const char *host, GError **error)
+bool host_config_allow_plain_http(HostConfig *config, const char *host, GError **error)
 {
     g_autoptr(GRegex) url_parts = g_regex_new("^https?://|/$", G_REGEX_RAW, 0, NULL);
     g_autofree char *lower = g_ascii_strdown(host, -1);
@@ -16,13 +16,13 @@ bool site_config_allow_plain_http(SiteConfig *config, const char *host, GError *
     return true;
 }
 
-static bool read_insecure_hosts(SiteConfig *config, const YamlNode *node, GError **error)
+static bool read_insecure_hosts(HostConfig *config, const YamlNode *node, GError **error)
 {
     g_auto(GStrv) hosts = NULL;
     if (!yaml_node_read_texts(node, &hosts, error))
         return false;
     for (size_t i = 0; hosts[i]; i++) {
-        if (!site_config_allow_plain_http(config, hosts[i], error))
+        if (!host_config_allow_plain_http(config, hosts[i], error))
             return yaml_node_blame(yaml_node_get_item(node, i) ?: node, error);
     }
     return true;
@@ -47,7 +47,7 @@ static bool read_path(const YamlNode *node, char **path, GError **error)
     return true;
 }
 
-static bool read_site_file(SiteConfig *config, const char *path, GError **error)
+static bool read_site_file(HostConfig *config, const char *path, GError **error)
 {
     g_autoptr(YamlNode) root = yaml_node_load(path, error);
     if (!root || root->kind == YAML_NULL)
@@ -60,13 +60,13 @@ static bool read_site_file(SiteConfig *config, const char *path, GError **error)
            read_path(yaml_node_get(root, "work-dir"), &config->work_dir, error) &&
            read_path(yaml_node_get(root, "ca-file"), &config->network->ca_file, error) &&
            mirror_table_read(config->network->mirrors, yaml_node_get(root, "mirrors"), error) &&
-           site_transfers_read(config->network, root, error) &&
+           host_transfers_read(config->network, root, error) &&
            read_insecure_hosts(config, yaml_node_get(root, "insecure-registries"), error);
 }
 
-SiteConfig *site_config_load(GError **error)
+HostConfig *host_config_load(GError **error)
 {
-    g_autoptr(SiteConfig) config = g_new0(SiteConfig, 1);
+    g_autoptr(HostConfig) config = g_new0(HostConfig, 1);
     config->network = network_new();
 
     const char *named = g_getenv("CUKILN_CONFIG");
@@ -83,7 +83,7 @@ SiteConfig *site_config_load(GError **error)
     return NULL;
 }
 
-void site_config_free(SiteConfig *config)
+void host_config_free(HostConfig *config)
 {
     if (!config)
         return;

@@ -10,12 +10,12 @@ typedef struct {
     char *work_dir;
     char *tables_dir; /* always: tables/ beside the file, whether or not either exists */
     Network *network;
-} SiteConfig;
+} HostConfig;
 
 /* Only a file that $CUKILN_CONFIG names has to exist. */
-SiteConfig *site_config_load(GError **error);
-void site_config_free(SiteConfig *config);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(SiteConfig, site_config_free)
+HostConfig *host_config_load(GError **error);
+void host_config_free(HostConfig *config);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(HostConfig, host_config_free)
 
 /* Takes HOST[:PORT], also when written as a URL. */
-bool site_config_allow_plain_http(SiteConfig *config, const char *host, GError **error);
+bool host_config_allow_plain_http(HostConfig *config, const char *host, GError **error);

@@ -9,10 +9,10 @@ typedef struct {
     Network *network;
     unsigned jobs;
     bool offline; /* no registry is asked what a plain name means */
-} Site;
+} Host;
 
 enum {
-    SITE_MOST_JOBS = 256
+    HOST_MOST_JOBS = 256
 };
 
 /* What the command line said. Fields left at zero come from the site's configuration. */
@@ -24,19 +24,19 @@ typedef struct {
     char *chunk_size;
     int jobs;
     gboolean offline;
-} SiteSettings;
+} HostSettings;
 
-void site_settings_clear(SiteSettings *settings);
+void host_settings_clear(HostSettings *settings);
 
 typedef enum {
-    SITE_BLOBS, /* the command moves or reads images */
-    SITE_TREES, /* it also unpacks or runs them, so it enters the user namespace first */
-    SITE_NAMES, /* it only removes names, with STORE_REMOVING */
-    SITE_ALONE, /* it only deletes: as SITE_TREES, but with STORE_ALONE */
-} SiteUse;
+    HOST_BLOBS, /* the command moves or reads images */
+    HOST_TREES, /* it also unpacks or runs them, so it enters the user namespace first */
+    HOST_NAMES, /* it only removes names, with STORE_REMOVING */
+    HOST_ALONE, /* it only deletes: as HOST_TREES, but with STORE_ALONE */
+} HostUse;
 
 /* Must come before any thread starts. */
-bool site_open(Site *site, const SiteSettings *settings, SiteUse use, GError **error);
+bool host_open(Host *host, const HostSettings *settings, HostUse use, GError **error);
 /* Sets only `site->network`, for a command that needs no store. */
-bool site_open_network(Site *site, const SiteSettings *settings, GError **error);
-void site_clear(Site *site);
+bool host_open_network(Host *host, const HostSettings *settings, GError **error);
+void host_clear(Host *host);

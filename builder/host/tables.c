@@ -4,7 +4,7 @@
 #include "support/file.h"
 #include "support/size.h"
 
-bool site_tables_load(const char *folder, GError **error)
+bool host_tables_load(const char *folder, GError **error)
 {
     if (!g_file_test(folder, G_FILE_TEST_IS_DIR))
         return true;

@@ -4,4 +4,4 @@
 #include "support/error.h"
 
 /* Reads each file of the folder, which need not exist. Must come before any thread starts. */
-bool site_tables_load(const char *folder, GError **error);
+bool host_tables_load(const char *folder, GError **error);

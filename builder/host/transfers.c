@@ -48,7 +48,7 @@ static bool read_upload_limits(Network *network, const YamlNode *row, GError **e
            read_size(yaml_node_get(row, "max-layer-size"), &limits->largest_layer, error);
 }
 
-bool site_transfers_read(Network *network, const YamlNode *settings, GError **error)
+bool host_transfers_read(Network *network, const YamlNode *settings, GError **error)
 {
     const YamlNode *registries = yaml_node_get(settings, "registries");
     if (!yaml_node_expect(registries, YAML_MAP, error))

@@ -4,4 +4,4 @@
 #include "support/network.h"
 
 /* Reads `retries`, `retry-delay`, `stall-timeout` and `registries` from the file's top map. */
-bool site_transfers_read(Network *network, const YamlNode *settings, GError **error);
+bool host_transfers_read(Network *network, const YamlNode *settings, GError **error);

@@ -194,7 +194,7 @@ static bool check_parses(const GString *text, const char *folder, GError **error
     return root && recipe_read(root, plan, error);
 }
 
-char *starter_compose(const StarterRequest *request, GError **error)
+char *init_compose(const InitRequest *request, GError **error)
 {
     g_auto(Sketch) sketch = { request->folder, .target = target_new(),
                               .steps = g_string_new(NULL) };
@@ -226,13 +226,13 @@ char *starter_compose(const StarterRequest *request, GError **error)
     return g_string_free(g_steal_pointer(&text), FALSE);
 }
 
-bool starter_is_example(const char *path)
+bool init_is_example(const char *path)
 {
     g_autofree char *text = file_read_text(AT_FDCWD, path, MIB, NULL);
     return text && strstr(text, EXAMPLE_COMMENT);
 }
 
-bool starter_save(const char *path, const char *text, bool replace, GError **error)
+bool init_save(const char *path, const char *text, bool replace, GError **error)
 {
     g_autoptr(GBytes) bytes = g_bytes_new(text, strlen(text));
     if (replace)

@@ -10,13 +10,13 @@ typedef struct {
     const char *base;           /* may be NULL */
     const char *const *tags;    /* may be NULL */
     const Target *target;       /* if empty, the sources' or else this host's takes its place */
-} StarterRequest;
+} InitRequest;
 
 /* The text of a recipe that parses. Mistakes in the sources are ERROR_USAGE, with their place. */
-char *starter_compose(const StarterRequest *request, GError **error);
+char *init_compose(const InitRequest *request, GError **error);
 
 /* Whether the recipe still has the step that stood in for sources. */
-bool starter_is_example(const char *path);
+bool init_is_example(const char *path);
 
 /* Unless `replace`, fails with ERROR_USAGE if anything is at `path`. */
-bool starter_save(const char *path, const char *text, bool replace, GError **error);
+bool init_save(const char *path, const char *text, bool replace, GError **error);

@@ -33,7 +33,7 @@ static bool survey_requirements(Sketch *sketch, const InstallRequest *request, G
     if (!requirements)
         return false;
     for (guint i = 0; i < requirements->wanted->len; i++) {
-        const Requirement *wanted = requirements->wanted->pdata[i];
+        const PipRequirement *wanted = requirements->wanted->pdata[i];
         sketch->needs_git |= g_str_has_prefix(wanted->url ?: "", "git+");
     }
     const char *file;

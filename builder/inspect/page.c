@@ -125,7 +125,7 @@ static void add_package_counts(Page *page, const json_t *packages)
         return;
     page_heading(page, "Packages");
     page_table(page, STRINGS("Installer", "Count", "Unpacked"));
-    for (Origin origin = ORIGIN_APT; origin <= ORIGIN_R; origin++) {
+    for (PackageOrigin origin = ORIGIN_APT; origin <= ORIGIN_R; origin++) {
         size_t count = 0, i;
         uint64_t size = 0;
         const json_t *package;

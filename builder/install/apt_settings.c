@@ -128,7 +128,7 @@ static bool write_sources(int dir, const Sandbox *sandbox, const char *const *mi
     g_autoptr(GPtrArray) urls = text_array_new();
     g_autoptr(GString) lines = g_string_new(NULL);
     for (; *mirrors; mirrors++) {
-        g_autofree char *expanded = private_expand(sandbox, *mirrors, error);
+        g_autofree char *expanded = index_auth_expand(sandbox, *mirrors, error);
         if (!expanded)
             return error_wrap(error, "the apt mirror");
         g_autofree char *mirror = move_login(expanded, netrc);
@@ -160,8 +160,8 @@ bool apt_settings_write(int dir, const Sandbox *sandbox, GError **error)
         g_string_append(config, "Dir::Etc::SourceList \"" APT_LENT_DIR "/sources.list\";\n"
                                 "Dir::Etc::SourceParts \"" APT_LENT_DIR "/sources\";\n");
     }
-    if (private_get_netrc(sandbox)) {
-        g_autofree char *secret = private_expand(sandbox, "${netrc}", NULL);
+    if (index_auth_get_netrc(sandbox)) {
+        g_autofree char *secret = index_auth_expand(sandbox, "${netrc}", NULL);
         g_string_append(netrc, secret);
     }
     if (netrc->len)

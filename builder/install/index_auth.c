@@ -29,19 +29,19 @@ static char *dup_value(const Secret *secret)
     return g_strchomp(g_strndup(length ? data : "", length));
 }
 
-const char *private_get_netrc(const Sandbox *sandbox)
+const char *index_auth_get_netrc(const Sandbox *sandbox)
 {
     return find_secret(sandbox, NETRC_ID) ? SANDBOX_SECRETS_DIR "/" NETRC_ID : NULL;
 }
 
-GStrv private_dup_env(const Sandbox *sandbox)
+GStrv index_auth_dup_env(const Sandbox *sandbox)
 {
     GStrv env = g_new0(char *, 1);
     for (guint i = 0; i < count_secrets(sandbox); i++) {
         const Secret *secret = sandbox->secrets->pdata[i];
         g_autofree char *value = dup_value(secret);
         if (g_str_equal(secret->id, NETRC_ID))
-            env = g_environ_setenv(env, "NETRC", private_get_netrc(sandbox), TRUE);
+            env = g_environ_setenv(env, "NETRC", index_auth_get_netrc(sandbox), TRUE);
         else if (g_regex_match_simple("^" VARIABLE_NAME "$", secret->id, 0, 0))
             env = g_environ_setenv(env, secret->id, value, TRUE);
     }
@@ -73,7 +73,7 @@ static char *dup_variable(const Sandbox *sandbox, const char *name, GError **err
     return g_strdup(value);
 }
 
-char *private_expand(const Sandbox *sandbox, const char *text, GError **error)
+char *index_auth_expand(const Sandbox *sandbox, const char *text, GError **error)
 {
     g_autoptr(GString) expanded = g_string_new(NULL);
     const char *rest = text;
@@ -93,7 +93,7 @@ char *private_expand(const Sandbox *sandbox, const char *text, GError **error)
     return g_strconcat(expanded->str, rest, NULL);
 }
 
-char *private_redact(const Sandbox *sandbox, const char *text)
+char *index_auth_redact(const Sandbox *sandbox, const char *text)
 {
     GString *redacted = g_string_new(text);
     for (guint i = 0; i < count_secrets(sandbox); i++) {

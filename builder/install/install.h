@@ -1,7 +1,7 @@
 /*
  * The package installers, behind one interface.
  *
- * The evaluator asks an installer to describe() a request, which gives the cache key, and on a
+ * A step asks an installer to describe() a request, which gives the cache key, and on a
  * miss to install() it. `cukiln lock` asks it to solve() instead.
  *
  * Pins are a JSON array with one object for each package, sorted by "name". Each has "name" and

@@ -14,7 +14,7 @@
 typedef bool (*PackageAction)(const Rootfs *below, const json_t *pins, void *data, GError **error);
 
 typedef struct {
-    Origin origin;
+    PackageOrigin origin;
     const json_t *pins;
     /*
      * Name -> all that decides that package's files. A package with no entry is never cached, nor

@@ -115,7 +115,7 @@ static json_t *list_whole_package(const Rootfs *stack, const Package *package, G
 }
 
 bool cached_packages_record(const Store *store, const Rootfs *stack, const GPtrArray *entries,
-                            Origin origin, GHashTable *keys, const PackageGround *ground,
+                            PackageOrigin origin, GHashTable *keys, const PackageGround *ground,
                             GError **error)
 {
     const Tree *tree = stack->trees->pdata[stack->trees->len - 1];

@@ -25,5 +25,5 @@ void cached_package_free(CachedPackage *package);
  * `entries` are that tree's, and `keys` maps the names that may be cached to their Digest.
  */
 bool cached_packages_record(const Store *store, const Rootfs *stack, const GPtrArray *entries,
-                            Origin origin, GHashTable *keys, const PackageGround *ground,
+                            PackageOrigin origin, GHashTable *keys, const PackageGround *ground,
                             GError **error);

@@ -52,7 +52,7 @@ static bool use_mirrors(RSession *r, const char *name, GError **error)
 {
     const Sandbox *sandbox = &r->context->sandbox;
     g_autofree char *written = g_strjoinv("\n", (GStrv)network_get_mirrors(sandbox->network, name));
-    g_autofree char *mirrors = private_expand(sandbox, written, error);
+    g_autofree char *mirrors = index_auth_expand(sandbox, written, error);
     if (!mirrors)
         return error_wrap(error, "the %s mirror", name);
     set_variable(r, "CUKILN_MIRRORS", mirrors);
@@ -156,7 +156,7 @@ static bool r_open(RSession *r, const InstallRequest *request, const InstallCont
         return error_hint(error, "start from a base with R, such as rocker/cuda, or add the step "
                                  "'apt: [r-base-dev]' or 'conda: [r-base]' before this one");
     }
-    *r = (RSession){ .context = context, .env = private_dup_env(sandbox), .plan = json_array() };
+    *r = (RSession){ .context = context, .env = index_auth_dup_env(sandbox), .plan = json_array() };
     g_autofree char *jobs = g_strdup_printf("%u", context->jobs);
     set_variable(r, "CUKILN_JOBS", jobs);
     set_variable(r, "TMPDIR", R_LENT_DIR);

@@ -157,7 +157,7 @@ uint64_t inventory_file_sum_sizes(const InventoryFile *file)
     return size;
 }
 
-Origin inventory_get_origin(const Inventory *inventory, const InventoryFile *file)
+PackageOrigin inventory_get_origin(const Inventory *inventory, const InventoryFile *file)
 {
     if (file->layer < inventory->base_layer_count)
         return ORIGIN_BASE;

@@ -163,7 +163,7 @@ const char *inventory_file_get_text(const InventoryFile *file);
 uint64_t inventory_file_sum_sizes(const InventoryFile *file);
 
 /* ORIGIN_BASE for a file in one of the base's layers; otherwise its owner's installer. */
-Origin inventory_get_origin(const Inventory *inventory, const InventoryFile *file);
+PackageOrigin inventory_get_origin(const Inventory *inventory, const InventoryFile *file);
 /* The CudaLibrary of that name, borrowed, in a new array. "cudart" gives the CUDA Runtimes. */
 GPtrArray *inventory_list_libraries(const Inventory *inventory, const char *name);
 /* NULL unless the file is one. */

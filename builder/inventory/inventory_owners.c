@@ -46,7 +46,7 @@ static bool complete_listing(GHashTable *listings, Package *details)
 }
 
 /* The packages of one installer, borrowed from the scans. */
-static GPtrArray *gather(const GPtrArray *records, Origin origin)
+static GPtrArray *gather(const GPtrArray *records, PackageOrigin origin)
 {
     GPtrArray *packages = g_ptr_array_new();
     g_autoptr(GPtrArray) unlisted = g_ptr_array_new();
@@ -135,7 +135,7 @@ void inventory_assign_owners(Inventory *inventory)
     inventory->packages = g_ptr_array_new_with_free_func(g_free);
     inventory->nested = g_array_new(FALSE, FALSE, sizeof(NestedPackage));
     /* In this order, because apt and conda install the packages of pip and R. */
-    for (Origin origin = ORIGIN_APT; origin <= ORIGIN_R; origin++) {
+    for (PackageOrigin origin = ORIGIN_APT; origin <= ORIGIN_R; origin++) {
         g_autoptr(GPtrArray) packages = gather(records, origin);
         for (guint i = 0; i < packages->len; i++) {
             NestedPackage nested = { packages->pdata[i], find_host(inventory, packages->pdata[i]) };

@@ -169,7 +169,7 @@ static bool scan_layer(size_t index, void *context, GError **error)
     const Descriptor *blob = job->image->layers->pdata[layer];
     g_autoptr(BlobSource) local = store_blob_source_new(job->store);
     Download transfer = {
-        .source = store_has_sound_blob(job->store, blob) ? local : job->image->blobs,
+        .source = store_has_intact_blob(job->store, blob) ? local : job->image->blobs,
         .blob = blob,
         .meter = job->meter,
     };

@@ -9,7 +9,7 @@
 
 #define DPKG_DIR "var/lib/dpkg/"
 
-const char *origin_get_name(Origin origin)
+const char *origin_get_name(PackageOrigin origin)
 {
     static const char *const names[] = {
         [ORIGIN_OTHER] = "other", [ORIGIN_BASE] = "base", [ORIGIN_APT] = "apt",
@@ -68,7 +68,7 @@ static bool is_installed_egg(const char *path)
     return g_str_has_suffix(home, "-packages");
 }
 
-Origin package_recognise(const char *path)
+PackageOrigin package_recognise(const char *path)
 {
     if (g_str_has_suffix(path, ".json")) {
         g_autofree char *folder = dup_ancestor(path, 1);
@@ -260,7 +260,7 @@ static void parse_wheel_metadata(GPtrArray *packages, const char *path, char **l
 static void parse_fields(GPtrArray *packages, const char *path, const char *text)
 {
     g_auto(GStrv) lines = text_split_lines(text);
-    Origin origin = package_recognise(path);
+    PackageOrigin origin = package_recognise(path);
     if (origin == ORIGIN_APT)
         parse_dpkg_status(packages, path, lines);
     else if (origin == ORIGIN_PIP)
@@ -315,7 +315,7 @@ GPtrArray *packages_in_tree(const Tree *tree, const GPtrArray *entries, GError *
         if ((entry->kind != ENTRY_FILE && entry->kind != ENTRY_HARDLINK) ||
             entry->size > PACKAGE_RECORD_LIMIT)
             continue;
-        Origin origin = package_recognise(entry->path);
+        PackageOrigin origin = package_recognise(entry->path);
         if (origin == ORIGIN_PIP && g_str_has_suffix(entry->path, "/RECORD"))
             g_ptr_array_add(wheel_records, entry->path);
         else if (origin == ORIGIN_CONDA && !read_record(tree, entry->path, packages, error))

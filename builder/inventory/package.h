@@ -15,16 +15,16 @@ typedef enum {
     ORIGIN_CONDA,
     ORIGIN_PIP,
     ORIGIN_R,
-} Origin;
+} PackageOrigin;
 
 /* "other", "base", "apt", "conda", "pip" or "R". */
-const char *origin_get_name(Origin origin);
+const char *origin_get_name(PackageOrigin origin);
 
 typedef struct {
-    Origin origin;  /* the installer */
-    char *name;     /* pip's are normalised: nvidia-nccl-cu12 */
-    char *version;  /* empty if unknown */
-    char *build;    /* conda's build string, apt's architecture, or empty */
+    PackageOrigin origin; /* the installer */
+    char *name;           /* pip's are normalised: nvidia-nccl-cu12 */
+    char *version;        /* empty if unknown */
+    char *build;          /* conda's build string, apt's architecture, or empty */
     char *source;   /* apt's Source, "NAME" or "NAME (VERSION)"; conda's CHANNEL/SUBDIR; or NULL */
     char *home;     /* conda's prefix, pip's site-packages, an R package's own folder, or empty */
     char *metadata; /* the file that this was read from */
@@ -45,7 +45,7 @@ bool package_is_removed(const Package *package);
 #define PACKAGE_RECORD_LIMIT (64 * MIB)
 
 /* Whose record a file at this path is, or ORIGIN_OTHER. */
-Origin package_recognise(const char *path);
+PackageOrigin package_recognise(const char *path);
 
 /*
  * The packages that a recognised file describes; none if it is malformed. Two files may each tell

@@ -3,29 +3,29 @@
 #include "builder/inventory/startup.h"
 #include "image/config.h"
 
-bool stranger_may(const InventoryFile *file, int access)
+bool unknown_uid_may(const InventoryFile *file, int access)
 {
     mode_t bits = file->gid == 0 ? file->mode >> 3 : file->mode;
     return ((int)bits & access) == access;
 }
 
-const InventoryFile *stranger_find_closed_folder(const InventoryFile *file)
+const InventoryFile *unknown_uid_find_closed_folder(const InventoryFile *file)
 {
     for (; file && file->parent; file = file->parent) {
-        if (file->kind == ENTRY_DIRECTORY && !stranger_may(file, X_OK))
+        if (file->kind == ENTRY_DIRECTORY && !unknown_uid_may(file, X_OK))
             return file;
     }
     return NULL;
 }
 
-bool stranger_can_write_in(const Inventory *inventory, const char *path)
+bool unknown_uid_can_write_in(const Inventory *inventory, const char *path)
 {
     const InventoryFile *folder = inventory_find(inventory, path);
     if (folder)
-        return folder->children && stranger_may(folder, W_OK) &&
-               !stranger_find_closed_folder(folder);
+        return folder->children && unknown_uid_may(folder, W_OK) &&
+               !unknown_uid_find_closed_folder(folder);
     g_autofree char *parent = g_path_get_dirname(path);
-    return !g_str_equal(parent, path) && stranger_can_write_in(inventory, parent);
+    return !g_str_equal(parent, path) && unknown_uid_can_write_in(inventory, parent);
 }
 
 static void add_need(GPtrArray *needs, const InventoryFile *file)
@@ -34,7 +34,7 @@ static void add_need(GPtrArray *needs, const InventoryFile *file)
         g_ptr_array_add(needs, (void *)file);
 }
 
-GPtrArray *stranger_list_needs(const Inventory *inventory, const json_t *config)
+GPtrArray *unknown_uid_list_needs(const Inventory *inventory, const json_t *config)
 {
     GPtrArray *needs = g_ptr_array_new();
     add_need(needs, inventory_find(inventory, config_get_text(config, "WorkingDir") ?: "/"));

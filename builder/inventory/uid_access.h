@@ -1,5 +1,5 @@
 /*
- * What a stranger can do in an image: a user ID that owns nothing in it, and so is in group 0,
+ * What an unknown user can do in an image: a user ID that owns nothing in it, and so is in group 0,
  * under Docker and OpenShift alike.
  */
 #pragma once
@@ -9,14 +9,15 @@
 #include "builder/inventory/inventory.h"
 
 /* `access` is made of R_OK, W_OK and X_OK. The folders above the file are not considered. */
-bool stranger_may(const InventoryFile *file, int access);
-/* The nearest that a stranger cannot enter, from `file` upward; or NULL. `file` may be NULL. */
-const InventoryFile *stranger_find_closed_folder(const InventoryFile *file);
+bool unknown_uid_may(const InventoryFile *file, int access);
+/* The nearest that an unknown user cannot enter, from `file` upward; or NULL. `file` may be NULL.
+ */
+const InventoryFile *unknown_uid_find_closed_folder(const InventoryFile *file);
 /* Whether the folder is writable, or is missing and can be made. */
-bool stranger_can_write_in(const Inventory *inventory, const char *path);
+bool unknown_uid_can_write_in(const Inventory *inventory, const char *path);
 
 /*
  * Of InventoryFile, borrowed: the working directory, the program that a container starts, and each
  * framework's folder, interpreter and native modules.
  */
-GPtrArray *stranger_list_needs(const Inventory *inventory, const json_t *config);
+GPtrArray *unknown_uid_list_needs(const Inventory *inventory, const json_t *config);

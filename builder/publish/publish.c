@@ -12,7 +12,7 @@ enum {
 };
 
 struct Publisher {
-    const Site *site;
+    const Host *host;
     GPtrArray *destinations; /* of Destination */
     const Reference *name;
     JobQueue *queue;
@@ -90,7 +90,7 @@ static bool ship_to(Shipment *shipment, Destination *destination, const char *co
     if (found)
         return true;
 
-    const Store *store = shipment->publisher->site->store;
+    const Store *store = shipment->publisher->host->store;
     if (!store_fetch_blob(store, &shipment->source, blob, NULL, error))
         return error_wrap(error, "cannot fetch %s", blob->digest.text);
     if (!destination->put_blob)
@@ -106,7 +106,7 @@ static bool ship_everywhere(Shipment *shipment, GError **error)
 {
     const GPtrArray *destinations = shipment->publisher->destinations;
     g_auto(GStrv) repositories =
-        remote_list_repositories(shipment->publisher->site->store, shipment->blob);
+        remote_list_repositories(shipment->publisher->host->store, shipment->blob);
     strv_append(&repositories, shipment->origin ? shipment->origin->repository : NULL);
     for (guint i = 0; i < destinations->len; i++) {
         Destination *destination = destinations->pdata[i];
@@ -150,10 +150,10 @@ static void shipment_free(void *shipment)
     g_free(shipment);
 }
 
-static Destination *destination_new(const Site *site, const Address *address, GError **error)
+static Destination *destination_new(const Host *host, const Address *address, GError **error)
 {
     if (is_registry(address))
-        return registry_destination_new(address, site->network, error);
+        return registry_destination_new(address, host->network, error);
     if (address->kind == ADDRESS_OCI_LAYOUT)
         return layout_destination_new(address, error);
     if (address->kind != ADDRESS_ROOTFS)
@@ -171,17 +171,17 @@ static void destination_free(void *data)
     g_free(destination);
 }
 
-Publisher *publisher_new(const Site *site, const GPtrArray *destinations, GError **error)
+Publisher *publisher_new(const Host *host, const GPtrArray *destinations, GError **error)
 {
     g_autoptr(Publisher) publisher = g_new0(Publisher, 1);
-    publisher->site = site;
+    publisher->host = host;
     publisher->destinations = g_ptr_array_new_with_free_func(destination_free);
     publisher->queue = job_queue_new(PARALLEL_UPLOADS, run_shipment, shipment_free, publisher);
     g_mutex_init(&publisher->lock);
     publisher->added = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
     for (guint i = 0; i < destinations->len; i++) {
-        Destination *destination = destination_new(site, destinations->pdata[i], error);
+        Destination *destination = destination_new(host, destinations->pdata[i], error);
         if (!destination) {
             blame_destination(destinations->pdata[i], error);
             return NULL;
@@ -274,7 +274,7 @@ static bool send_blobs(Publisher *publisher, const Graph *graph, const Image *im
         if (!check_is_welcome(publisher, graph->blobs->pdata[i], error))
             return false;
     }
-    bool queued = store_add_bytes(publisher->site->store, image->config_bytes, error) &&
+    bool queued = store_add_bytes(publisher->host->store, image->config_bytes, error) &&
                   publisher_add_blob(publisher, image->config_blob, NULL, error);
     for (guint i = 0; queued && i < graph->blobs->len; i++)
         queued = publisher_add_blob(publisher, graph->blobs->pdata[i], image->blobs, error);
@@ -299,7 +299,7 @@ bool publisher_finish_graph(Publisher *publisher, const Graph *graph, const Imag
     g_clear_pointer(&publisher->meter, meter_free);
     *pushed_bytes = publisher->pushed_bytes;
 
-    const Store *store = publisher->site->store;
+    const Store *store = publisher->host->store;
     g_autoptr(BlobSource) blobs = store_blob_source_new(store);
     for (guint i = 0; i < publisher->destinations->len; i++) {
         Destination *to = publisher->destinations->pdata[i];
@@ -350,7 +350,7 @@ bool publisher_attach_graph(Publisher *publisher, const Digest *subject, const G
 
 bool publisher_attach(Publisher *publisher, const Referrer *referrer, GError **error)
 {
-    const Store *store = publisher->site->store;
+    const Store *store = publisher->host->store;
     g_autoptr(Graph) graph = graph_load(referrer->manifest_bytes, NULL, false, error);
     return graph && store_add_bytes(store, referrer->config_bytes, error) &&
            store_add_bytes(store, referrer->content_bytes, error) &&

@@ -18,9 +18,9 @@ typedef struct Publisher Publisher;
 
 /*
  * `destinations` holds Address, and may be empty; a plain reference means its registry. Fails at
- * once if one of them cannot be written to. Borrows `site` and the addresses.
+ * once if one of them cannot be written to. Borrows `host` and the addresses.
  */
-Publisher *publisher_new(const Site *site, const GPtrArray *destinations, GError **error);
+Publisher *publisher_new(const Host *host, const GPtrArray *destinations, GError **error);
 void publisher_free(Publisher *publisher);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Publisher, publisher_free)
 

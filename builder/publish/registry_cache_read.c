@@ -177,12 +177,12 @@ static bool check_cache_format(const Image *cache, GError **error)
         return error_hint(error, "name what --cache-to wrote");
     }
     g_autofree char *shown = text_make_printable(format);
-    return g_str_equal(format, CACHE_FORMAT) ||
+    return g_str_equal(format, REGISTRY_CACHE_FORMAT) ||
            error_set(error, ERROR_FAILED, "it has format %.20s, and this cukiln reads format %s",
-                     shown, CACHE_FORMAT);
+                     shown, REGISTRY_CACHE_FORMAT);
 }
 
-static bool open_cache(const Site *site, const Address *address, Image *cache, GError **error)
+static bool open_cache(const Host *host, const Address *address, Image *cache, GError **error)
 {
     if (!check_cache_format(cache, error))
         return false;
@@ -191,32 +191,32 @@ static bool open_cache(const Site *site, const Address *address, Image *cache, G
     g_autoptr(GPtrArray) layers = g_ptr_array_new();
     for (guint i = 0; i < cache->layers->len; i++) {
         Descriptor *blob = cache->layers->pdata[i];
-        if (!json_get_text(blob->annotations, CACHE_RECORDS_ANNOTATION))
+        if (!json_get_text(blob->annotations, REGISTRY_CACHE_RECORDS_ANNOTATION))
             g_ptr_array_add(layers, blob);
-        else if (!take_records(site->store, cache, i, &intake, error))
+        else if (!take_records(host->store, cache, i, &intake, error))
             return false;
     }
-    remote_take_offer(site->store, address->text, g_steal_pointer(&cache->blobs), layers);
+    remote_take_offer(host->store, address->text, g_steal_pointer(&cache->blobs), layers);
     size_t steps = json_object_size(json_object_get(records, RECORDS_STEPS));
     progress_note("it has %zu step%s", steps, steps == 1 ? "" : "s");
-    return adopt_records(site->store, records, error);
+    return adopt_records(host->store, records, error);
 }
 
-void cache_read(const Site *site, const Address *address)
+void registry_cache_read(const Host *host, const Address *address)
 {
     progress_step("cache %s", address->text);
     g_autoptr(GError) error = NULL;
-    g_autoptr(Image) cache = locate_image(site, address, NULL, &error);
-    if (!cache || !open_cache(site, address, cache, &error)) {
+    g_autoptr(Image) cache = locate_image(host, address, NULL, &error);
+    if (!cache || !open_cache(host, address, cache, &error)) {
         const char *hint = error_get_hint(error);
         progress_warn("building without the cache '%s': %s%s%s", address->text, error->message,
                       hint ? "; " : "", hint ?: "");
     }
     /* Only what the build itself goes on to use belongs in the next cache. */
-    store_forget_used_records(site->store);
+    store_forget_used_records(host->store);
 }
 
-Address *cache_address_parse(const char *text, GError **error)
+Address *registry_cache_address_parse(const char *text, GError **error)
 {
     if (g_str_has_prefix(text, "type=")) {
         error_set(error, ERROR_USAGE, "'%s' is BuildKit's way to name a cache", text);

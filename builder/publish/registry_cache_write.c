@@ -119,20 +119,20 @@ static bool add_parts(Parcel *parcel, GError **error)
 }
 
 /* Even a build with no check leaves them, since they spare later copy steps every download. */
-static void scan_trees_at_hand(const Site *site, const GArray *trees)
+static void scan_trees_at_hand(const Host *host, const GArray *trees)
 {
     for (guint i = 0; i < trees->len; i++) {
         G_GNUC_UNUSED g_autoptr(GPtrArray) scan =
-            inventory_scan_tree_id(site->store, site->jobs, &g_array_index(trees, Digest, i), NULL);
+            inventory_scan_tree_id(host->store, host->jobs, &g_array_index(trees, Digest, i), NULL);
     }
 }
 
-static bool gather_records(Parcel *parcel, const Evaluation *evaluation, GError **error)
+static bool gather_records(Parcel *parcel, const WorkingImage *working, GError **error)
 {
-    g_autoptr(GArray) trees = evaluation_list_tree_ids(evaluation);
-    g_autoptr(GArray) steps = list_public_steps(parcel->store, evaluation->config);
+    g_autoptr(GArray) trees = working_image_list_tree_ids(working);
+    g_autoptr(GArray) steps = list_public_steps(parcel->store, working->config);
     g_autoptr(GArray) imports = store_list_used_records(parcel->store, RECORDS_IMPORTS);
-    scan_trees_at_hand(evaluation->site, trees);
+    scan_trees_at_hand(working->host, trees);
     return add_records(parcel, RECORDS_STEPS, steps, error) &&
            add_records(parcel, RECORDS_LAYERS, trees, error) &&
            add_records(parcel, RECORDS_SCANS, trees, error) &&
@@ -146,7 +146,7 @@ static bool pack_records(Parcel *parcel, const GPtrArray *entries, Compressor *c
         layer_pack(parcel->store, parcel->folder, entries, compressor, NULL, error);
     if (!layer)
         return false;
-    layer->blob->annotations = json_pack("{s:s}", CACHE_RECORDS_ANNOTATION, "true");
+    layer->blob->annotations = json_pack("{s:s}", REGISTRY_CACHE_RECORDS_ANNOTATION, "true");
     add_blob(parcel, layer->blob, &layer->diff_id);
     return true;
 }
@@ -176,27 +176,27 @@ static Image *assemble_cache(const Parcel *parcel, const char *holder, GError **
     Platform host = platform_of_host();
     json_auto_t *config = config_new(&host);
     json_object_set(json_object_get(config, "rootfs"), "diff_ids", parcel->diff_ids);
-    json_auto_t *annotations = json_pack("{s:s}", CACHE_FORMAT_ANNOTATION, CACHE_FORMAT);
+    json_auto_t *annotations = json_pack("{s:s}", CACHE_FORMAT_ANNOTATION, REGISTRY_CACHE_FORMAT);
     BlobSource *blobs = store_blob_source_new(parcel->store);
     blobs->repository = g_strdup(holder);
     return image_assemble(config, parcel->blobs, annotations, blobs, error);
 }
 
-bool cache_write(const Evaluation *evaluation, const Image *image, const char *holder,
-                 Publisher *publisher, GError **error)
+bool registry_cache_write(const WorkingImage *working, const Image *image, const char *holder,
+                          Publisher *publisher, GError **error)
 {
-    const Site *site = evaluation->site;
+    const Host *host = working->host;
     g_auto(Parcel) parcel = {
-        .store = site->store,
-        .folder = tree_draft_new(site->store, error),
+        .store = host->store,
+        .folder = tree_draft_new(host->store, error),
         .entries = g_ptr_array_new_with_free_func((GDestroyNotify)entry_free),
         .blobs = descriptor_array_new(),
         .diff_ids = json_array(),
     };
-    for (guint i = evaluation->base->layers->len; i < image->layers->len; i++)
+    for (guint i = working->base->layers->len; i < image->layers->len; i++)
         add_blob(&parcel, image->layers->pdata[i], &g_array_index(image->diff_ids, Digest, i));
-    if (!parcel.folder || !gather_records(&parcel, evaluation, error) ||
-        !pack_all_records(&parcel, site->jobs, error))
+    if (!parcel.folder || !gather_records(&parcel, working, error) ||
+        !pack_all_records(&parcel, host->jobs, error))
         return false;
     g_autoptr(Image) cache = assemble_cache(&parcel, holder, error);
     uint64_t pushed_bytes;

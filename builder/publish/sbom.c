@@ -17,11 +17,11 @@ static GBytes *read_from_layout(const Address *source, const Image *image, GErro
     return entries ? referrers_read_content(entries, bundle, subject, MEDIA_SPDX, error) : NULL;
 }
 
-static GBytes *read_from_registry(const Site *site, const Reference *reference, const Image *image,
+static GBytes *read_from_registry(const Host *host, const Reference *reference, const Image *image,
                                   GError **error)
 {
     const Digest *subject = &image->manifest->digest;
-    g_autoptr(Repository) repository = repository_open(reference, site->network, error);
+    g_autoptr(Repository) repository = repository_open(reference, host->network, error);
     json_auto_t *entries =
         repository ? referrers_list(repository, subject, MEDIA_SPDX, error) : NULL;
     g_autoptr(BlobSource) blobs = entries ? repository_blob_source_new(repository) : NULL;
@@ -43,10 +43,10 @@ static GBytes *accept_attached(GBytes *sbom, const GError *failure)
     return NULL;
 }
 
-GBytes *sbom_find_nearby(const Site *site, const Address *source, const Image *image)
+GBytes *sbom_find_nearby(const Host *host, const Address *source, const Image *image)
 {
     if (source->kind == ADDRESS_REFERENCE)
-        return store_read_sbom(site->store, &image->manifest->digest);
+        return store_read_sbom(host->store, &image->manifest->digest);
     if (source->kind != ADDRESS_OCI_LAYOUT && source->kind != ADDRESS_OCI_ARCHIVE)
         return NULL;
     g_autoptr(GError) failure = NULL;
@@ -54,31 +54,31 @@ GBytes *sbom_find_nearby(const Site *site, const Address *source, const Image *i
     return accept_attached(sbom, failure);
 }
 
-static bool is_in_registry(const Site *site, const Address *source)
+static bool is_in_registry(const Host *host, const Address *source)
 {
     if (source->kind != ADDRESS_REFERENCE)
         return source->kind == ADDRESS_REGISTRY;
     g_autofree char *name = reference_to_text(source->reference);
     Tag tag;
-    if (site->offline || digest_parse(source->text, &tag.manifest, NULL))
+    if (host->offline || digest_parse(source->text, &tag.manifest, NULL))
         return false;
-    return !tag_load(site->store, name, &tag, NULL) ||
-           !name_is_local(site->store, source->reference, &tag);
+    return !tag_load(host->store, name, &tag, NULL) ||
+           !name_is_local(host->store, source->reference, &tag);
 }
 
-GBytes *sbom_find_or_make(const Site *site, const Address *source, const Image *image,
+GBytes *sbom_find_or_make(const Host *host, const Address *source, const Image *image,
                           GError **error)
 {
-    GBytes *sbom = sbom_find_nearby(site, source, image);
-    if (!sbom && is_in_registry(site, source)) {
+    GBytes *sbom = sbom_find_nearby(host, source, image);
+    if (!sbom && is_in_registry(host, source)) {
         g_autoptr(GError) failure = NULL;
-        GBytes *attached = read_from_registry(site, source->reference, image, &failure);
+        GBytes *attached = read_from_registry(host, source->reference, image, &failure);
         sbom = accept_attached(attached, failure);
     }
     if (sbom)
         return sbom;
     progress_note("making an SBOM from its layers");
-    g_autoptr(Inventory) inventory = inventory_of_image(site->store, site->jobs, image, error);
+    g_autoptr(Inventory) inventory = inventory_of_image(host->store, host->jobs, image, error);
     return inventory ? spdx_describe(image, inventory) : NULL;
 }
 

@@ -10,9 +10,9 @@
 #include "builder/publish/publish.h"
 
 /* The one in the store or the layout that `image` came from, or NULL. Asks no registry. */
-GBytes *sbom_find_nearby(const Site *site, const Address *source, const Image *image);
+GBytes *sbom_find_nearby(const Host *host, const Address *source, const Image *image);
 /* That one, else the one in the image's registry, else a new one. */
-GBytes *sbom_find_or_make(const Site *site, const Address *source, const Image *image,
+GBytes *sbom_find_or_make(const Host *host, const Address *source, const Image *image,
                           GError **error);
 
 /* After publisher_finish(). */

@@ -14,7 +14,7 @@ static bool watch_path(const char *path, const struct stat *status, void *watch)
     return true;
 }
 
-static Layer *pack_directory(const Site *site, const Tree *tree, GError **error)
+static Layer *pack_directory(const Host *host, const Tree *tree, GError **error)
 {
     g_autoptr(Watch) watch = watch_new(tree);
     g_autoptr(GPtrArray) entries = tree_scan_below(tree, "", watch_path, watch, error);
@@ -28,34 +28,34 @@ static Layer *pack_directory(const Site *site, const Tree *tree, GError **error)
     for (guint i = 0; i < entries->len; i++) {
         Entry *entry = entries->pdata[i];
         /* From inside a user namespace, the host's root is nobody. */
-        entry->uid = idmap_is_stranger(entry->uid) ? 0 : entry->uid;
-        entry->gid = idmap_is_stranger(entry->gid) ? 0 : entry->gid;
-        if (!fingerprint_add(hasher, site->store, tree, entry->path, entry, error))
+        entry->uid = idmap_is_unmapped(entry->uid) ? 0 : entry->uid;
+        entry->gid = idmap_is_unmapped(entry->gid) ? 0 : entry->gid;
+        if (!fingerprint_add(hasher, host->store, tree, entry->path, entry, error))
             return NULL;
     }
     Digest key = hasher_finish(hasher);
-    json_auto_t *known = store_read_record(site->store, RECORD_KIND, &key);
-    g_autoptr(Layer) layer = layer_recall(site->store, known);
+    json_auto_t *known = store_read_record(host->store, RECORD_KIND, &key);
+    g_autoptr(Layer) layer = layer_recall(host->store, known);
     if (layer)
         return g_steal_pointer(&layer);
 
-    g_autoptr(Compressor) compressor = compressor_new(compression, site->jobs);
+    g_autoptr(Compressor) compressor = compressor_new(compression, host->jobs);
     g_autoptr(Meter) meter = meter_new("packed", 0);
-    if (!(layer = layer_pack(site->store, tree, entries, compressor, meter, error)))
+    if (!(layer = layer_pack(host->store, tree, entries, compressor, meter, error)))
         return NULL;
     /* The layer serves this command, but is no longer what the key describes. */
     if (!watch_confirm(watch, NULL, NULL, NULL))
         return g_steal_pointer(&layer);
     json_auto_t *record = layer_to_json(layer);
-    return store_write_record(site->store, RECORD_KIND, &key, record, error)
+    return store_write_record(host->store, RECORD_KIND, &key, record, error)
                ? g_steal_pointer(&layer)
                : NULL;
 }
 
-Image *import_directory(const Site *site, const char *dir, GError **error)
+Image *import_directory(const Host *host, const char *dir, GError **error)
 {
     g_autoptr(Tree) tree = tree_wrap(dir, error);
-    g_autoptr(Layer) layer = tree ? pack_directory(site, tree, error) : NULL;
+    g_autoptr(Layer) layer = tree ? pack_directory(host, tree, error) : NULL;
     if (!layer)
         return NULL;
     Platform platform = platform_of_host();
@@ -64,5 +64,5 @@ Image *import_directory(const Site *site, const char *dir, GError **error)
                           json_string(layer->diff_id.text));
     g_autoptr(GPtrArray) layers = g_ptr_array_new();
     g_ptr_array_add(layers, layer->blob);
-    return image_assemble(config, layers, NULL, store_blob_source_new(site->store), error);
+    return image_assemble(config, layers, NULL, store_blob_source_new(host->store), error);
 }

@@ -28,7 +28,7 @@ static bool is_document(const Descriptor *blob)
 static bool read_cached_blob(BlobSource *source, const Descriptor *blob, Sink *sink, GError **error)
 {
     const CachedBlobs *self = (CachedBlobs *)source;
-    if (!store_has_sound_blob(self->store, blob)) {
+    if (!store_has_intact_blob(self->store, blob)) {
         if (!is_document(blob))
             return self->remote->read(self->remote, blob, sink, error);
         g_autoptr(GBytes) document = blob_source_read_document(self->remote, blob, error);
@@ -83,7 +83,7 @@ static GBytes *read_cached_manifest(const Store *store, Repository *repository,
     return fetched && store_add_bytes(store, fetched, error) ? g_steal_pointer(&fetched) : NULL;
 }
 
-Image *locate_in_repository(const Site *site, Repository *repository, const char *version,
+Image *locate_in_repository(const Host *host, Repository *repository, const char *version,
                             const Platform *platform, GError **error)
 {
     Digest digest;
@@ -93,22 +93,22 @@ Image *locate_in_repository(const Site *site, Repository *repository, const char
             return NULL;
         digest = named->digest;
     }
-    g_autoptr(GBytes) manifest = read_cached_manifest(site->store, repository, &digest, error);
+    g_autoptr(GBytes) manifest = read_cached_manifest(host->store, repository, &digest, error);
     if (!manifest)
         return NULL;
-    return image_load(manifest, cached_blobs_new(site->store, repository), platform, error);
+    return image_load(manifest, cached_blobs_new(host->store, repository), platform, error);
 }
 
-static Image *locate_in_registry(const Site *site, const Reference *reference,
+static Image *locate_in_registry(const Host *host, const Reference *reference,
                                  const Platform *platform, GError **error)
 {
-    g_autoptr(Repository) repository = repository_open(reference, site->network, error);
+    g_autoptr(Repository) repository = repository_open(reference, host->network, error);
     if (!repository)
         return NULL;
     Image *image =
-        locate_in_repository(site, repository, reference_get_version(reference), platform, error);
+        locate_in_repository(host, repository, reference_get_version(reference), platform, error);
     if (image)
-        name_remember(site->store, reference, &image->pin);
+        name_remember(host->store, reference, &image->pin);
     return image;
 }
 
@@ -125,14 +125,14 @@ static Image *load_if_whole(const Store *store, const Digest *manifest)
 }
 
 /* Reading an image from a registry puts its manifest and config back into the store. */
-static bool restore_documents(const Site *site, const Digest *manifest)
+static bool restore_documents(const Host *host, const Digest *manifest)
 {
     g_auto(GStrv) origins =
-        remote_list_repositories(site->store, &(Descriptor){ .digest = *manifest });
+        remote_list_repositories(host->store, &(Descriptor){ .digest = *manifest });
     for (char **origin = origins; *origin; origin++) {
         g_autofree char *text = g_strconcat(*origin, "@", manifest->text, NULL);
         g_autoptr(Reference) reference = reference_parse(text, NULL);
-        g_autoptr(Image) image = reference ? locate_in_registry(site, reference, NULL, NULL) : NULL;
+        g_autoptr(Image) image = reference ? locate_in_registry(host, reference, NULL, NULL) : NULL;
         if (image) {
             progress_warn("the store's copy of %s was damaged, and was fetched again", text);
             return true;
@@ -141,13 +141,13 @@ static bool restore_documents(const Site *site, const Digest *manifest)
     return false;
 }
 
-static Image *load_tagged(const Site *site, const Digest *manifest, GError **error)
+static Image *load_tagged(const Host *host, const Digest *manifest, GError **error)
 {
-    Image *image = store_load_image(site->store, manifest, error);
-    if (image || !restore_documents(site, manifest))
+    Image *image = store_load_image(host->store, manifest, error);
+    if (image || !restore_documents(host, manifest))
         return image;
     g_clear_error(error);
-    return store_load_image(site->store, manifest, error);
+    return store_load_image(host->store, manifest, error);
 }
 
 /* Consumes `stored`, which may be NULL. `pin` may be empty. */
@@ -163,32 +163,32 @@ static Image *take_stored(const Address *address, Image *stored, const Digest *p
 }
 
 /* Whether the index that `pin` names may have more to offer than the store's one image of it. */
-static bool index_may_serve_better(const Site *site, const Image *stored, const Digest *pin,
+static bool index_may_serve_better(const Host *host, const Image *stored, const Digest *pin,
                                    const Platform *platform)
 {
     if (!platform || digest_equal(pin, &stored->manifest->digest))
         return false;
     Platform stored_platform = platform_from_json(stored->config);
-    return *platform->os ? !platform_equal(platform, &stored_platform) : !site->offline;
+    return *platform->os ? !platform_equal(platform, &stored_platform) : !host->offline;
 }
 
 /* `tag` is the store's, for the image that `pin` leads to; it may be NULL. */
-static Image *locate_pinned(const Site *site, const Address *address, const Digest *pin,
+static Image *locate_pinned(const Host *host, const Address *address, const Digest *pin,
                             const Tag *tag, const Platform *platform, GError **error)
 {
     g_autoptr(Image) stored =
-        tag ? load_tagged(site, &tag->manifest, error) : load_if_whole(site->store, pin);
+        tag ? load_tagged(host, &tag->manifest, error) : load_if_whole(host->store, pin);
     if (tag && !stored)
         return NULL;
     Reference pinned = *address->reference;
     pinned.digest = *pin;
     /* With no tag, the store holds such an image only as a cache, and may lack the rest. */
     if (!stored || (!tag && stored->index_bytes && platform && !*platform->os))
-        return locate_in_registry(site, &pinned, platform, error);
+        return locate_in_registry(host, &pinned, platform, error);
 
     /* If the registry has nothing better, the caller can say what is wrong with the platform. */
-    Image *better = index_may_serve_better(site, stored, pin, platform)
-                        ? locate_in_registry(site, &pinned, platform, NULL)
+    Image *better = index_may_serve_better(host, stored, pin, platform)
+                        ? locate_in_registry(host, &pinned, platform, NULL)
                         : NULL;
     return better ?: take_stored(address, g_steal_pointer(&stored), pin);
 }
@@ -203,26 +203,26 @@ static void offer_offline_use(GError *failure, const Digest *known, GError **err
 }
 
 /* For a tag that is the registry's to explain. `tag` is the store's, and may be NULL. */
-static Image *locate_registry_tag(const Site *site, const Address *address, const Tag *tag,
+static Image *locate_registry_tag(const Host *host, const Address *address, const Tag *tag,
                                   const Platform *platform, GError **error)
 {
     Digest known = { "" };
     if (tag)
         known = *tag->index.text ? tag->index : tag->manifest;
-    bool is_known = tag || name_recall(site->store, address->reference, &known);
-    if (site->offline && is_known)
-        return locate_pinned(site, address, &known, tag, platform, error);
-    if (site->offline) {
+    bool is_known = tag || name_recall(host->store, address->reference, &known);
+    if (host->offline && is_known)
+        return locate_pinned(host, address, &known, tag, platform, error);
+    if (host->offline) {
         error_set(error, ERROR_NOT_FOUND,
                   "the store does not know this name, and cukiln is offline");
         error_hint(error, "get it with 'cukiln pull', or do without --offline and CUKILN_OFFLINE");
         return NULL;
     }
     if (!is_known)
-        return locate_in_registry(site, address->reference, platform, error);
+        return locate_in_registry(host, address->reference, platform, error);
 
     g_autoptr(GError) failure = NULL;
-    Image *image = locate_in_registry(site, address->reference, platform, &failure);
+    Image *image = locate_in_registry(host, address->reference, platform, &failure);
     if (!image)
         offer_offline_use(failure, &known, error);
     /* The repository had the image, but 0.1.0 did not note under which tag. */
@@ -233,14 +233,14 @@ static Image *locate_registry_tag(const Site *site, const Address *address, cons
     return image;
 }
 
-static Image *locate_reference(const Site *site, const Address *address, const Platform *platform,
+static Image *locate_reference(const Host *host, const Address *address, const Platform *platform,
                                GError **error)
 {
     const Reference *reference = address->reference;
     const Digest no_pin = { "" };
     Digest manifest;
     if (digest_parse(address->text, &manifest, NULL)) {
-        Image *stored = load_if_whole(site->store, &manifest);
+        Image *stored = load_if_whole(host->store, &manifest);
         if (!stored)
             error_set(error, ERROR_NOT_FOUND, "the store has no image of that digest");
         return take_stored(address, stored, &no_pin);
@@ -249,25 +249,25 @@ static Image *locate_reference(const Site *site, const Address *address, const P
     g_autofree char *name = reference_to_text(reference);
     g_autoptr(GError) absence = NULL;
     Tag loaded;
-    const Tag *tag = tag_load(site->store, name, &loaded, &absence) ? &loaded : NULL;
+    const Tag *tag = tag_load(host->store, name, &loaded, &absence) ? &loaded : NULL;
     if (!tag && !error_is(absence, ERROR_NOT_FOUND))
         progress_warn("%s", absence->message);
     if (*reference->digest.text)
-        return locate_pinned(site, address, &reference->digest, tag, platform, error);
-    if (tag && name_is_local(site->store, reference, tag))
-        return take_stored(address, load_tagged(site, &tag->manifest, error), &no_pin);
-    return locate_registry_tag(site, address, tag, platform, error);
+        return locate_pinned(host, address, &reference->digest, tag, platform, error);
+    if (tag && name_is_local(host->store, reference, tag))
+        return take_stored(address, load_tagged(host, &tag->manifest, error), &no_pin);
+    return locate_registry_tag(host, address, tag, platform, error);
 }
 
-static Image *locate_by_kind(const Site *site, const Address *address, const Platform *platform,
+static Image *locate_by_kind(const Host *host, const Address *address, const Platform *platform,
                              GError **error)
 {
     BlobSource *bundle;
     switch (address->kind) {
     case ADDRESS_REFERENCE:
-        return locate_reference(site, address, platform, error);
+        return locate_reference(host, address, platform, error);
     case ADDRESS_REGISTRY:
-        return locate_in_registry(site, address->reference, platform, error);
+        return locate_in_registry(host, address->reference, platform, error);
     case ADDRESS_OCI_LAYOUT:
         bundle = bundle_open_folder(address->path, error);
         return bundle ? layout_load(bundle, address->tag, platform, error) : NULL;
@@ -278,15 +278,15 @@ static Image *locate_by_kind(const Site *site, const Address *address, const Pla
         bundle = bundle_open_tar(address->path, error);
         return bundle ? docker_archive_load(bundle, address->tag, error) : NULL;
     case ADDRESS_ROOTFS:
-        return import_directory(site, address->path, error);
+        return import_directory(host, address->path, error);
     }
     g_assert_not_reached();
 }
 
-Image *locate_image(const Site *site, const Address *address, const Platform *platform,
+Image *locate_image(const Host *host, const Address *address, const Platform *platform,
                     GError **error)
 {
-    Image *image = locate_by_kind(site, address, platform, error);
+    Image *image = locate_by_kind(host, address, platform, error);
     if (!image)
         error_wrap(error, "cannot read '%s'", address->text);
     return image;

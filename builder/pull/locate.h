@@ -11,7 +11,7 @@
  * from an index; an image that exists for another platform only is still given. It borrows from
  * the site.
  */
-Image *locate_image(const Site *site, const Address *address, const Platform *platform,
+Image *locate_image(const Host *host, const Address *address, const Platform *platform,
                     GError **error);
 /* Where such an image was read from, if that is a registry; else NULL. Borrowed. */
 Repository *locate_get_repository(const Image *image);
@@ -21,5 +21,5 @@ Repository *locate_get_repository(const Image *image);
  * Manifests and configs are kept in the store, so a repeat costs one HEAD request for a tag and
  * none for a digest. Thread-safe.
  */
-Image *locate_in_repository(const Site *site, Repository *repository, const char *version,
+Image *locate_in_repository(const Host *host, Repository *repository, const char *version,
                             const Platform *platform, GError **error);

@@ -39,7 +39,7 @@ BaseNeeds base_needs_of_stage(const Plan *plan, const Stage *stage)
 
 /* A repository's tags, and the images of those that the resolver has asked about. */
 typedef struct {
-    const Site *site;
+    const Host *host;
     const Platform *platform;
     Repository *repository;
     GPtrArray *tags;
@@ -54,18 +54,18 @@ static void catalogue_clear(Catalogue *catalogue)
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Catalogue, catalogue_clear)
 
-static bool catalogue_open(Catalogue *catalogue, const Site *site, const BaseNeeds *needs,
+static bool catalogue_open(Catalogue *catalogue, const Host *host, const BaseNeeds *needs,
                            GError **error)
 {
-    if (site->offline && !needs->pull) {
+    if (host->offline && !needs->pull) {
         error_set(error, ERROR_USAGE, "a tag cannot be chosen while cukiln is offline");
         return error_hint(error, "name one tag, or pin it with 'cukiln lock' while online");
     }
     *catalogue = (Catalogue){
-        .site = site,
+        .host = host,
         .platform = target_get_platform(needs->target),
         .images = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)image_free),
-        .repository = repository_open(needs->query->reference, site->network, error),
+        .repository = repository_open(needs->query->reference, host->network, error),
     };
     if (catalogue->repository)
         catalogue->tags = repository_list_tags(catalogue->repository, error);
@@ -78,7 +78,7 @@ static const json_t *read_config(const char *tag, void *context, GError **error)
     Image *image = g_hash_table_lookup(catalogue->images, tag);
     if (image)
         return image->config;
-    image = locate_in_repository(catalogue->site, catalogue->repository, tag, catalogue->platform,
+    image = locate_in_repository(catalogue->host, catalogue->repository, tag, catalogue->platform,
                                  error);
     if (!image)
         return NULL;
@@ -86,11 +86,11 @@ static const json_t *read_config(const char *tag, void *context, GError **error)
     return image->config;
 }
 
-static bool choose_image(const Site *site, const BaseNeeds *needs, ResolvedBase *base,
+static bool choose_image(const Host *host, const BaseNeeds *needs, ResolvedBase *base,
                          GError **error)
 {
     g_auto(Catalogue) catalogue = { 0 };
-    if (!catalogue_open(&catalogue, site, needs, error) ||
+    if (!catalogue_open(&catalogue, host, needs, error) ||
         !resolver_choose(needs, catalogue.tags, read_config, &catalogue, &base->choice, error))
         return false;
     base->image = g_hash_table_lookup(catalogue.images, base->choice.tag);
@@ -99,7 +99,7 @@ static bool choose_image(const Site *site, const BaseNeeds *needs, ResolvedBase 
     return true;
 }
 
-static bool take_image(const Site *site, const BaseNeeds *needs, const BasePin *pin,
+static bool take_image(const Host *host, const BaseNeeds *needs, const BasePin *pin,
                        ResolvedBase *base, GError **error)
 {
     Reference reference = *needs->query->reference;
@@ -112,7 +112,7 @@ static bool take_image(const Site *site, const BaseNeeds *needs, const BasePin *
     Address address = { .kind = pulls ? ADDRESS_REGISTRY : ADDRESS_REFERENCE,
                         .text = text,
                         .reference = &reference };
-    base->image = locate_image(site, &address, target_get_platform(needs->target), error);
+    base->image = locate_image(host, &address, target_get_platform(needs->target), error);
     if (!base->image)
         return false;
     resolver_judge(needs, reference.tag, base->image->config, &base->choice);
@@ -120,12 +120,12 @@ static bool take_image(const Site *site, const BaseNeeds *needs, const BasePin *
     return true;
 }
 
-bool resolve_base(const Site *site, const BaseNeeds *needs, const BasePin *pin, ResolvedBase *base,
+bool resolve_base(const Host *host, const BaseNeeds *needs, const BasePin *pin, ResolvedBase *base,
                   GError **error)
 {
     *base = (ResolvedBase){ 0 };
-    if (pin || base_query_is_exact(needs->query) ? !take_image(site, needs, pin, base, error)
-                                                 : !choose_image(site, needs, base, error))
+    if (pin || base_query_is_exact(needs->query) ? !take_image(host, needs, pin, base, error)
+                                                 : !choose_image(host, needs, base, error))
         return false;
 
     const char *tag = base->choice.tag;
@@ -143,14 +143,14 @@ bool resolve_base(const Site *site, const BaseNeeds *needs, const BasePin *pin, 
     return true;
 }
 
-bool resolved_base_require_fit(const Site *site, const BaseNeeds *needs, const ResolvedBase *base,
+bool resolved_base_require_fit(const Host *host, const BaseNeeds *needs, const ResolvedBase *base,
                                GError **error)
 {
     if (base->choice.fit.suits)
         return true;
     /* The tags serve only the advice, so the verdict stands without them. */
     g_auto(Catalogue) catalogue = { 0 };
-    catalogue_open(&catalogue, site, needs, NULL);
+    catalogue_open(&catalogue, host, needs, NULL);
     return resolver_refuse(needs, &base->choice.fit, catalogue.tags, read_config, &catalogue,
                            error);
 }

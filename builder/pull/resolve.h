@@ -29,11 +29,11 @@ BaseNeeds base_needs_of_stage(const Plan *plan, const Stage *stage);
  * be NULL), leaves no choice: that image is taken, as locate_image() finds it, and a misfit
  * only shows in `base->choice.fit`. Clear `base` after a failure too.
  */
-bool resolve_base(const Site *site, const BaseNeeds *needs, const BasePin *pin, ResolvedBase *base,
+bool resolve_base(const Host *host, const BaseNeeds *needs, const BasePin *pin, ResolvedBase *base,
                   GError **error);
 
 /* Turns a misfit into ERROR_VERDICT, and looks for a tag to suggest instead. */
-bool resolved_base_require_fit(const Site *site, const BaseNeeds *needs, const ResolvedBase *base,
+bool resolved_base_require_fit(const Host *host, const BaseNeeds *needs, const ResolvedBase *base,
                                GError **error);
 
 /* Says on the progress stream what was chosen, and warns of a misfit. */

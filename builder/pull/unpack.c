@@ -63,41 +63,41 @@ static bool commit_draft(const Store *store, Slot *slot, const Rootfs *below, GE
            tree_commit(slot->tree, store, &slot->id, error);
 }
 
-static Rootfs *unpack_layers(const Site *site, const Image *image, guint count, GError **error)
+static Rootfs *unpack_layers(const Host *host, const Image *image, guint count, GError **error)
 {
     g_autoptr(GArray) slots = g_array_new(FALSE, TRUE, sizeof(Slot));
     g_array_set_clear_func(slots, slot_clear);
     g_array_set_size(slots, count);
-    Unpacking work = { site->store, image, (Slot *)slots->data };
+    Unpacking work = { host->store, image, (Slot *)slots->data };
 
     uint64_t fetch_size = 0, unpack_size = 0;
     for (guint i = 0; i < count; i++) {
         const Descriptor *layer = image->layers->pdata[i];
         work.slots[i].id = image_chain_id(image, i + 1);
-        if ((work.slots[i].tree = tree_open(site->store, &work.slots[i].id)))
+        if ((work.slots[i].tree = tree_open(host->store, &work.slots[i].id)))
             continue;
         unpack_size += layer->size;
-        fetch_size += store_has_blob(site->store, layer) ? 0 : layer->size;
+        fetch_size += store_has_blob(host->store, layer) ? 0 : layer->size;
     }
     g_autoptr(Meter) unpacked = work.unpacked = meter_new("unpacked", unpack_size);
     g_autoptr(Meter) fetched = work.fetched = meter_new("fetched", fetch_size);
-    if (!disk_check_layers(site->store, fetch_size, unpack_size, error) ||
-        !parallel_for(count, MAX(site->jobs, FEWEST_WORKERS), fill_draft, &work, error))
+    if (!disk_check_layers(host->store, fetch_size, unpack_size, error) ||
+        !parallel_for(count, MAX(host->jobs, FEWEST_WORKERS), fill_draft, &work, error))
         return NULL;
 
     g_autoptr(Rootfs) rootfs = rootfs_new();
     for (guint i = 0; i < count; i++) {
         Slot *slot = &work.slots[i];
-        if (slot->writer && !commit_draft(site->store, slot, rootfs, error))
+        if (slot->writer && !commit_draft(host->store, slot, rootfs, error))
             return NULL;
         g_ptr_array_add(rootfs->trees, tree_ref(slot->tree));
     }
     return g_steal_pointer(&rootfs);
 }
 
-Rootfs *unpack_image(const Site *site, const Image *image, GError **error)
+Rootfs *unpack_image(const Host *host, const Image *image, GError **error)
 {
-    return unpack_layers(site, image, image->layers->len, error);
+    return unpack_layers(host, image, image->layers->len, error);
 }
 
 bool unpack_adopt_draft(const Store *store, Tree *draft, const Digest *id, GError **error)
@@ -135,15 +135,15 @@ static Rootfs *open_steps(const Store *store, const json_t *record)
     return *ids ? g_steal_pointer(&steps) : NULL;
 }
 
-Rootfs *unpack_to_run(const Site *site, const Image *image, GError **error)
+Rootfs *unpack_to_run(const Host *host, const Image *image, GError **error)
 {
     guint count = image->layers->len;
     Digest key = image_chain_id(image, count);
-    json_auto_t *record = count ? store_read_record(site->store, RECORDS_STACKS, &key) : NULL;
-    g_autoptr(Rootfs) steps = open_steps(site->store, record);
+    json_auto_t *record = count ? store_read_record(host->store, RECORDS_STACKS, &key) : NULL;
+    g_autoptr(Rootfs) steps = open_steps(host->store, record);
     if (steps)
         count = (guint)CLAMP(json_get_integer(record, "base_layers"), 0, count);
-    Rootfs *rootfs = unpack_layers(site, image, count, error);
+    Rootfs *rootfs = unpack_layers(host, image, count, error);
     for (guint i = 0; rootfs && steps && i < steps->trees->len; i++)
         g_ptr_array_add(rootfs->trees, tree_ref(steps->trees->pdata[i]));
     return rootfs;

@@ -7,7 +7,7 @@
 #include "builder/recipe/recipe.h"
 #include "support/text.h"
 
-static void section_free(Section *section)
+static void section_free(DockerfileSection *section)
 {
     g_ptr_array_unref(section->instructions);
     json_decref(section->config);
@@ -42,8 +42,8 @@ static bool begin_section(Plan *plan, const Instruction *from, GError **error)
         return error_set(error, ERROR_USAGE, "write 'FROM IMAGE' or 'FROM IMAGE AS NAME'");
     if (!plan_check_stage_name(plan, words[1] ? words[2] : NULL, error))
         return false;
-    Section *section = g_new0(Section, 1);
-    *section = (Section){ plan_add_stage(plan), from, g_ptr_array_new() };
+    DockerfileSection *section = g_new0(DockerfileSection, 1);
+    *section = (DockerfileSection){ plan_add_stage(plan), from, g_ptr_array_new() };
     section->stage->name =
         words[1] ? g_ascii_strdown(words[2], -1) : g_strdup_printf("%u", sections->len);
     section->stage->base.position = (Position){ from->line };
@@ -58,7 +58,8 @@ static bool file_instruction(Plan *plan, Instruction *instruction, GError **erro
     if (g_str_equal(instruction->keyword, "FROM"))
         return begin_section(plan, instruction, error);
     if (sections->len)
-        g_ptr_array_add(((Section *)sections->pdata[sections->len - 1])->instructions, instruction);
+        g_ptr_array_add(((DockerfileSection *)sections->pdata[sections->len - 1])->instructions,
+                        instruction);
     return sections->len || g_str_equal(instruction->keyword, "ARG") ||
            error_set(error, ERROR_USAGE, "only ARG can come before the first FROM, not %s",
                      instruction->keyword);
@@ -203,7 +204,8 @@ static bool set_place(Base *base, const char *place, GError **error)
     return error_hint(error, "give a folder, docker-image://REF or oci-layout://DIR[:TAG]");
 }
 
-static bool bind_base(const Plan *plan, const Section *section, Expander *expander, GError **error)
+static bool bind_base(const Plan *plan, const DockerfileSection *section, Expander *expander,
+                      GError **error)
 {
     Base *base = &section->stage->base;
     const char *flag = instruction_get_flag(section->from, "platform");
@@ -240,7 +242,7 @@ static bool bind_stages(Plan *plan, Expander *expander, GError **error)
             return blame_line(plan, *at, error);
     }
     for (guint i = 0; i < dockerfile->sections->len; i++) {
-        const Section *section = dockerfile->sections->pdata[i];
+        const DockerfileSection *section = dockerfile->sections->pdata[i];
         bind_base(plan, section, expander, &section->stage->base.mistake);
     }
     return true;
@@ -297,7 +299,7 @@ bool dockerfile_find_origin(const Translation *translation, const char *name, Fi
     if (!g_ascii_string_to_unsigned(name, 10, 0, G_MAXUINT64, &index, NULL))
         origin->stage = plan_find_stage(translation->plan, name);
     else if (index < dockerfile->sections->len)
-        origin->stage = ((Section *)dockerfile->sections->pdata[index])->stage;
+        origin->stage = ((DockerfileSection *)dockerfile->sections->pdata[index])->stage;
     else
         return error_set(error, ERROR_USAGE, "there is no stage %s; they count from 0", name);
 

@@ -13,7 +13,7 @@ typedef struct {
     json_t *config;
     GStrv arguments; /* NAME=VALUE: the ARGs in force */
     bool base_is_unknown;
-} Section;
+} DockerfileSection;
 
 struct Dockerfile {
     char escape;
@@ -28,7 +28,7 @@ struct Dockerfile {
 /* One instruction on its way to becoming an operation. */
 typedef struct {
     const Plan *plan;
-    Section *section;
+    DockerfileSection *section;
     const Instruction *instruction;
     Operation *operation;
     Expander expander; /* with the variables from before the instruction */

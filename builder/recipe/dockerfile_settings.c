@@ -6,7 +6,7 @@
 #include "image/config.h"
 #include "support/text.h"
 
-typedef void (*PairSetter)(Section *section, const char *name, const char *value);
+typedef void (*PairSetter)(DockerfileSection *section, const char *name, const char *value);
 
 /* The config is JSON, which cannot hold other bytes. */
 static bool require_utf8(const char *text, GError **error)
@@ -23,13 +23,13 @@ static char *expand(Translation *translation, const char *text, GError **error)
     return expanded && require_utf8(expanded, error) ? g_steal_pointer(&expanded) : NULL;
 }
 
-static void set_variable(Section *section, const char *name, const char *value)
+static void set_variable(DockerfileSection *section, const char *name, const char *value)
 {
     config_set_env(section->config, name, value);
     section->arguments = g_environ_unsetenv(section->arguments, name);
 }
 
-static void set_label(Section *section, const char *name, const char *value)
+static void set_label(DockerfileSection *section, const char *name, const char *value)
 {
     config_set_label(section->config, name, value);
 }

@@ -58,7 +58,7 @@ bool dockerfile_read_switch(const char *name, const char *text, bool *value, GEr
            error_set(error, ERROR_USAGE, "'%s' is true or false, not '%s'", name, text);
 }
 
-static void record_config(const Section *section, Operation *operation)
+static void record_config(const DockerfileSection *section, Operation *operation)
 {
     json_t *exact = operation->settings.exact = json_object();
     for (const char *const *key = STRINGS("config", "author"); *key; key++) {
@@ -82,8 +82,8 @@ static size_t weigh(json_t *value)
 }
 
 /* An operation keeps its own copy of the settings, or of the user and the ARGs in force. */
-static bool count_copies(Dockerfile *dockerfile, const Section *section, const Operation *operation,
-                         GError **error)
+static bool count_copies(Dockerfile *dockerfile, const DockerfileSection *section,
+                         const Operation *operation, GError **error)
 {
     size_t weight = operation->kind == OPERATION_CONFIGURE ? weigh(operation->settings.exact)
                                                            : strlen(operation->user ?: "");
@@ -92,7 +92,7 @@ static bool count_copies(Dockerfile *dockerfile, const Section *section, const O
     return growth_add(&dockerfile->growth, weight, error);
 }
 
-static Operation *add_operation(const Section *section, const Instruction *instruction,
+static Operation *add_operation(const DockerfileSection *section, const Instruction *instruction,
                                 bool is_trigger)
 {
     const char *keyword = instruction->keyword;
@@ -125,7 +125,7 @@ static bool translate_by_kind(Translation *translation, GError **error)
 static bool translate_instruction(Translation *translation, const Instruction *instruction,
                                   bool is_trigger, GError **error)
 {
-    const Section *section = translation->section;
+    const DockerfileSection *section = translation->section;
     Operation *operation = translation->operation = add_operation(section, instruction, is_trigger);
     translation->instruction = instruction;
     Dockerfile *dockerfile = translation->plan->dockerfile;
@@ -163,10 +163,10 @@ static bool translate_triggers(Translation *translation, GStrv triggers, GError 
     return true;
 }
 
-static Section *find_section(const Dockerfile *dockerfile, const Stage *stage)
+static DockerfileSection *find_section(const Dockerfile *dockerfile, const Stage *stage)
 {
     for (guint i = 0; i < dockerfile->sections->len; i++) {
-        Section *section = dockerfile->sections->pdata[i];
+        DockerfileSection *section = dockerfile->sections->pdata[i];
         if (section->stage == stage)
             return section;
     }
@@ -174,7 +174,8 @@ static Section *find_section(const Dockerfile *dockerfile, const Stage *stage)
 }
 
 /* Returns the base's triggers, which its own children do not inherit. */
-static GStrv inherit(Section *section, const Section *parent, const json_t *base_config)
+static GStrv inherit(DockerfileSection *section, const DockerfileSection *parent,
+                     const json_t *base_config)
 {
     section->config = json_deep_copy(parent ? parent->config : base_config) ?: json_object();
     section->arguments = parent ? g_strdupv(parent->arguments) : NULL;
@@ -191,7 +192,7 @@ static GStrv inherit(Section *section, const Section *parent, const json_t *base
 
 bool dockerfile_translate(const Plan *plan, Stage *stage, const json_t *base_config, GError **error)
 {
-    Section *section = find_section(plan->dockerfile, stage);
+    DockerfileSection *section = find_section(plan->dockerfile, stage);
     if (!section || section->config)
         return true;
     g_auto(GStrv) triggers =

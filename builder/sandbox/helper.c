@@ -1,7 +1,7 @@
 /*
  * Three processes make a sandbox. The helper creates the namespaces, if any. Its child is the
- * warden, which mounts the root. That one's child gives up its powers and becomes the command. The
- * helper dies with cukiln, and the warden then ends everything else.
+ * reaper, which mounts the root. That one's child gives up its powers and becomes the command. The
+ * helper dies with cukiln, and the reaper then ends everything else.
  */
 #include "builder/sandbox/helper.h"
 
@@ -90,22 +90,22 @@ static bool reopen_input(GError **error)
            (dup2(null, STDIN_FILENO) >= 0 || error_errno(error, "cannot open '/dev/null'"));
 }
 
-static bool confine(const Launch *launch, Warden *warden, GError **error)
+static bool confine(const Launch *launch, Reaper *reaper, GError **error)
 {
     bool in_chroot = !launch->has_namespaces;
     if (in_chroot && (chroot(launch->root) < 0 || chdir("/") < 0))
         return error_errno(error, "cannot enter the image");
     return (in_chroot || launch->keep_terminal || reopen_input(error)) &&
-           filter_confine(in_chroot && launch->offline, error) && warden_submit(warden, error) &&
+           filter_confine(in_chroot && launch->offline, error) && reaper_submit(reaper, error) &&
            enter_workdir(launch->workdir, error) && drop_capabilities(!in_chroot, error) &&
            become_user(launch, error);
 }
 
-static _Noreturn void run_command(const Launch *launch, Warden *warden)
+static _Noreturn void run_command(const Launch *launch, Reaper *reaper)
 {
     g_autoptr(GError) error = NULL;
     /* A program of the host keeps root's powers, which it needs to make a root of its own. */
-    if (*launch->root ? !confine(launch, warden, &error) : !warden_submit(warden, &error))
+    if (*launch->root ? !confine(launch, reaper, &error) : !reaper_submit(reaper, &error))
         give_up(error);
 
     for (int number = 1; number < NSIG; number++)
@@ -136,7 +136,7 @@ static int fork_and_follow(void)
     _exit(outcome_status_of(status));
 }
 
-static _Noreturn void become_warden(const Launch *launch, int lifeline)
+static _Noreturn void become_reaper(const Launch *launch, int lifeline)
 {
     g_autoptr(GError) error = NULL;
     if (launch->has_namespaces) {
@@ -146,14 +146,14 @@ static _Noreturn void become_warden(const Launch *launch, int lifeline)
         if (!mounts_enter(launch, &error))
             give_up(error);
     }
-    Warden *warden = warden_fork(launch, &error);
-    if (!warden)
+    Reaper *reaper = reaper_fork(launch, &error);
+    if (!reaper)
         give_up(error);
-    if (warden_is_in_child(warden))
-        run_command(launch, warden);
+    if (reaper_is_in_child(reaper))
+        run_command(launch, reaper);
 
     g_autofree char *link = NULL;
-    int status = warden_watch(warden, lifeline, &link);
+    int status = reaper_watch(reaper, lifeline, &link);
     json_auto_t *report = json_pack("{s:o}", "inexact_link", json_text(link));
     if (link)
         json_dumpfd(report, REPORT_FD, 0);
@@ -213,5 +213,5 @@ void sandbox_helper_intercept(const char *program_name)
     if (launch->has_namespaces ? !create_namespaces(launch, &error)
                                : !*launch->root && !keep_mounts_private(&error))
         give_up(error);
-    become_warden(launch, fork_and_follow());
+    become_reaper(launch, fork_and_follow());
 }

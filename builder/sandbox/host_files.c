@@ -79,7 +79,7 @@ static bool lend_secrets(const GPtrArray *secrets, Launch *launch, GError **erro
     return true;
 }
 
-bool lend_host_settings(const Sandbox *sandbox, Launch *launch, GError **error)
+bool host_files_lend(const Sandbox *sandbox, Launch *launch, GError **error)
 {
     launch_add_mount(launch, NULL, SANDBOX_LENT_DIR, true);
     if (!lend_resolver(launch, error))

@@ -4,4 +4,4 @@
 #include "builder/sandbox/launch.h"
 
 /* The resolver always; proxies, certificates and secrets if the sandbox has them. */
-bool lend_host_settings(const Sandbox *sandbox, Launch *launch, GError **error);
+bool host_files_lend(const Sandbox *sandbox, Launch *launch, GError **error);

@@ -1,7 +1,7 @@
 /*
  * The users and groups that a sandbox's processes believe they are, where only root has an ID.
  *
- * The warden sees no fork(), yet a child must inherit its parent's identity. So a process carries
+ * The reaper sees no fork(), yet a child must inherit its parent's identity. So a process carries
  * the number of its identity as the value of a resource limit that Linux no longer uses.
  */
 #pragma once

@@ -1,7 +1,7 @@
 /*
- * Lets the warden answer some of the command's system calls, through seccomp's notifications.
+ * Lets the reaper answer some of the command's system calls, through seccomp's notifications.
  *
- * The command's process starts this and hands over the listener. For each call, the warden asks its
+ * The command's process starts this and hands over the listener. For each call, the reaper asks its
  * handlers in turn, and the kernel carries out whatever none of them answers. That makes this a way
  * to be helpful, and never a way to forbid. Only calls of the host's own word size are seen.
  */

@@ -9,7 +9,7 @@
 typedef enum {
     ISOLATION_AUTO,
     ISOLATION_USERNS, /* namespaces and mounts */
-    ISOLATION_CHROOT, /* neither; see relay.h and loans.h */
+    ISOLATION_CHROOT, /* neither; see relay.h and mounts.h */
 } Isolation;
 
 typedef enum {

@@ -9,7 +9,7 @@
 #include "support/file_draft.h"
 #include "support/root.h"
 
-struct LoanCopy {
+struct MountCopy {
     char *source, *place;
     bool writable;
     struct stat status; /* of the source, when it was copied */
@@ -18,7 +18,7 @@ struct LoanCopy {
     Workspace *workspace;
 };
 
-void loan_copy_free(LoanCopy *copy)
+void mount_copy_free(MountCopy *copy)
 {
     if (!copy)
         return;
@@ -30,7 +30,7 @@ void loan_copy_free(LoanCopy *copy)
 }
 
 /* Builds share a cache mount, and none may copy it while another writes back. */
-static int lock_source(const LoanCopy *copy, int operation)
+static int lock_source(const MountCopy *copy, int operation)
 {
     int fd = file_open(AT_FDCWD, copy->source, O_RDONLY, NULL);
     if (fd >= 0)
@@ -38,7 +38,7 @@ static int lock_source(const LoanCopy *copy, int operation)
     return fd;
 }
 
-static bool copy_folder(LoanCopy *copy, GError **error)
+static bool copy_folder(MountCopy *copy, GError **error)
 {
     if (root_contains(copy->source + 1, copy->place + 1)) {
         error_set(error, ERROR_USAGE, "'%s' holds the folder that it would be copied to",
@@ -56,7 +56,7 @@ static bool copy_folder(LoanCopy *copy, GError **error)
     return true;
 }
 
-static bool make_copy(LoanCopy *copy, GError **error)
+static bool make_copy(MountCopy *copy, GError **error)
 {
     if (S_ISDIR(copy->status.st_mode))
         return copy_folder(copy, error);
@@ -71,10 +71,10 @@ static bool make_copy(LoanCopy *copy, GError **error)
     return clone_file(copy->source, copy->place, &copy->status, error);
 }
 
-LoanCopy *loan_copy_new(const char *source, const char *place, bool writable, GError **error)
+MountCopy *mount_copy_new(const char *source, const char *place, bool writable, GError **error)
 {
-    g_autoptr(LoanCopy) copy = g_new(LoanCopy, 1);
-    *copy = (LoanCopy){ realpath(source, NULL), g_strdup(place), writable };
+    g_autoptr(MountCopy) copy = g_new(MountCopy, 1);
+    *copy = (MountCopy){ realpath(source, NULL), g_strdup(place), writable };
     if (!copy->source || stat(copy->source, &copy->status) < 0) {
         error_errno(error, "cannot read '%s'", source);
         return NULL;
@@ -126,7 +126,7 @@ static bool apply_directory(const Tree *changes, const char *path, const char *t
     return names != NULL;
 }
 
-static bool carry_back_folder(const LoanCopy *copy, const Store *store, GError **error)
+static bool carry_back_folder(const MountCopy *copy, const Store *store, GError **error)
 {
     g_autoptr(Tree) changes = tree_draft_new(store, error);
     g_autoptr(Rootfs) original = rootfs_of_tree(copy->original);
@@ -136,7 +136,7 @@ static bool carry_back_folder(const LoanCopy *copy, const Store *store, GError *
             error_wrap(error, "cannot carry the command's changes back to '%s'", copy->source));
 }
 
-static bool carry_back_file(const LoanCopy *copy, GError **error)
+static bool carry_back_file(const MountCopy *copy, GError **error)
 {
     struct stat now;
     auto_fd int from = file_open(AT_FDCWD, copy->place, O_RDONLY | O_NOFOLLOW, error);
@@ -150,7 +150,7 @@ static bool carry_back_file(const LoanCopy *copy, GError **error)
     return to >= 0 && fd_copy(from, to, copy->source, error);
 }
 
-bool loan_copy_carry_back(const LoanCopy *copy, const Store *store, GError **error)
+bool mount_copy_carry_back(const MountCopy *copy, const Store *store, GError **error)
 {
     if (!copy->writable)
         return true;

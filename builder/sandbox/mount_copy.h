@@ -3,12 +3,12 @@
 
 #include "builder/store/store.h"
 
-typedef struct LoanCopy LoanCopy;
+typedef struct MountCopy MountCopy;
 
 /* Makes the copy at `place`, which must not exist. A socket is linked instead. */
-LoanCopy *loan_copy_new(const char *source, const char *place, bool writable, GError **error);
-void loan_copy_free(LoanCopy *copy);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(LoanCopy, loan_copy_free)
+MountCopy *mount_copy_new(const char *source, const char *place, bool writable, GError **error);
+void mount_copy_free(MountCopy *copy);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(MountCopy, mount_copy_free)
 
 /* If it is writable, does to the source what was done to the copy, and touches nothing else. */
-bool loan_copy_carry_back(const LoanCopy *copy, const Store *store, GError **error);
+bool mount_copy_carry_back(const MountCopy *copy, const Store *store, GError **error);

@@ -6,17 +6,17 @@
 #include "support/file.h"
 #include "support/root.h"
 
-struct Ledger {
+struct OwnerTable {
     GHashTable *held;    /* name_inode() -> Owner */
     GHashTable *folders; /* the paths of those with links in `held` */
 };
 
-Ledger *ledger_new(void)
+OwnerTable *owner_table_new(void)
 {
-    Ledger *ledger = g_new(Ledger, 1);
-    ledger->held = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
-    ledger->folders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    return ledger;
+    OwnerTable *owners = g_new(OwnerTable, 1);
+    owners->held = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, g_free);
+    owners->folders = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    return owners;
 }
 
 /* With the type, since a deleted link's number may go to a file that we never hear of. */
@@ -26,15 +26,15 @@ static char *name_inode(const struct stat *status)
                            status->st_mode & S_IFMT);
 }
 
-static const Owner *find_held(const Ledger *ledger, const struct stat *status)
+static const Owner *find_held(const OwnerTable *owners, const struct stat *status)
 {
     g_autofree char *inode = name_inode(status);
-    return g_hash_table_lookup(ledger->held, inode);
+    return g_hash_table_lookup(owners->held, inode);
 }
 
-static void hold(Ledger *ledger, const struct stat *status, Owner owner)
+static void hold(OwnerTable *owners, const struct stat *status, Owner owner)
 {
-    g_hash_table_insert(ledger->held, name_inode(status), g_memdup2(&owner, sizeof owner));
+    g_hash_table_insert(owners->held, name_inode(status), g_memdup2(&owner, sizeof owner));
 }
 
 /* NULL for a pipe or a socket that is in no folder. */
@@ -44,11 +44,11 @@ static char *dup_path(int fd)
     return path && *path == '/' ? g_steal_pointer(&path) : NULL;
 }
 
-bool ledger_stat(const Ledger *ledger, int fd, struct stat *status)
+bool owner_table_stat(const OwnerTable *owners, int fd, struct stat *status)
 {
     if (fstat(fd, status) < 0)
         return false;
-    const Owner *held = find_held(ledger, status);
+    const Owner *held = find_held(owners, status);
     if (held) {
         status->st_uid = held->uid;
         status->st_gid = held->gid;
@@ -76,63 +76,63 @@ static GHashTable *list_links(const char *folder)
 }
 
 /* So that they do not follow their folder to its new owner. */
-static void hold_links_of(Ledger *ledger, const char *folder)
+static void hold_links_of(OwnerTable *owners, const char *folder)
 {
     g_autoptr(GHashTable) links = list_links(folder);
     g_autoptr(GList) paths = g_hash_table_get_keys(links);
     for (const GList *path = paths; path; path = path->next) {
         struct stat *status = g_hash_table_lookup(links, path->data);
         owner_correct(path->data, status);
-        if (!find_held(ledger, status))
-            hold(ledger, status, (Owner){ status->st_uid, status->st_gid });
+        if (!find_held(owners, status))
+            hold(owners, status, (Owner){ status->st_uid, status->st_gid });
     }
     if (paths)
-        g_hash_table_add(ledger->folders, g_strdup(folder));
+        g_hash_table_add(owners->folders, g_strdup(folder));
 }
 
-bool ledger_assign(Ledger *ledger, int fd, Owner owner)
+bool owner_table_assign(OwnerTable *owners, int fd, Owner owner)
 {
     struct stat status;
-    if (!ledger_stat(ledger, fd, &status))
+    if (!owner_table_stat(owners, fd, &status))
         return false;
     g_autofree char *path = S_ISREG(status.st_mode) ? NULL : dup_path(fd);
     if (owner_is_by_folder(status.st_mode)) {
         if (path)
-            g_hash_table_add(ledger->folders, g_path_get_dirname(path));
-        hold(ledger, &status, owner);
+            g_hash_table_add(owners->folders, g_path_get_dirname(path));
+        hold(owners, &status, owner);
         return true;
     }
     if (path && (status.st_uid != owner.uid || status.st_gid != owner.gid))
-        hold_links_of(ledger, path);
+        hold_links_of(owners, path);
     bool recorded = owner_record(fd_path(fd).text, status.st_mode, owner);
     if (!recorded && errno != ENOTSUP)
         return false;
-    if (!recorded || find_held(ledger, &status))
-        hold(ledger, &status, owner);
+    if (!recorded || find_held(owners, &status))
+        hold(owners, &status, owner);
     return true;
 }
 
-static void record_links_of(const Ledger *ledger, const char *folder, char **inexact)
+static void record_links_of(const OwnerTable *owners, const char *folder, char **inexact)
 {
     g_autoptr(GHashTable) links = list_links(folder);
     g_autoptr(GList) paths = g_list_sort(g_hash_table_get_keys(links), (GCompareFunc)strcmp);
     for (const GList *path = paths; path; path = path->next) {
         const struct stat *status = g_hash_table_lookup(links, path->data);
-        const Owner *held = find_held(ledger, status);
+        const Owner *held = find_held(owners, status);
         if (held && !owner_record(path->data, status->st_mode, *held) && errno != ENOTSUP &&
             !*inexact)
             *inexact = g_strdup(root_get_leaf(path->data));
     }
 }
 
-char *ledger_close(Ledger *ledger)
+char *owner_table_close(OwnerTable *owners)
 {
     char *inexact = NULL;
-    g_autoptr(GList) folders = g_hash_table_get_keys(ledger->folders);
+    g_autoptr(GList) folders = g_hash_table_get_keys(owners->folders);
     for (const GList *folder = folders; folder; folder = folder->next)
-        record_links_of(ledger, folder->data, &inexact);
-    g_hash_table_unref(ledger->held);
-    g_hash_table_unref(ledger->folders);
-    g_free(ledger);
+        record_links_of(owners, folder->data, &inexact);
+    g_hash_table_unref(owners->held);
+    g_hash_table_unref(owners->folders);
+    g_free(owners);
     return inexact;
 }

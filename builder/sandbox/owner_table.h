@@ -8,12 +8,12 @@
 
 #include "support/owner.h"
 
-typedef struct Ledger Ledger;
+typedef struct OwnerTable OwnerTable;
 
-Ledger *ledger_new(void);
-/* Records the links' owners and frees the ledger. Gives a link for which it could not, or NULL. */
-char *ledger_close(Ledger *ledger);
+OwnerTable *owner_table_new(void);
+/* Records the links' owners and frees the table. Gives a link for which it could not, or NULL. */
+char *owner_table_close(OwnerTable *owners);
 
 /* fstat(), with the recorded owner. These set errno on failure. */
-bool ledger_stat(const Ledger *ledger, int fd, struct stat *status);
-bool ledger_assign(Ledger *ledger, int fd, Owner owner);
+bool owner_table_stat(const OwnerTable *owners, int fd, struct stat *status);
+bool owner_table_assign(OwnerTable *owners, int fd, Owner owner);

@@ -13,10 +13,10 @@
 static int open_subject(const Ownership *ownership, const Call *call, struct stat *status)
 {
     auto_fd int fd = caller_open(call, call->path, !(call->flags & AT_SYMLINK_NOFOLLOW));
-    return fd >= 0 && ledger_stat(ownership->ledger, fd, status) ? fd_steal(&fd) : -1;
+    return fd >= 0 && owner_table_stat(ownership->owners, fd, status) ? fd_steal(&fd) : -1;
 }
 
-/* In /proc, "self" has led to the warden's own files. */
+/* In /proc, "self" has led to the reaper's own files. */
 static bool is_in_proc(int fd)
 {
     struct statfs disk;
@@ -70,7 +70,8 @@ static bool answer_chown(const Ownership *ownership, const Call *call, const Ide
     if (!may_chown(who, &status, wanted))
         return call_fail(call, EPERM);
     /* The real call copies the file up, clears its setuid bit, and meets read-only mounts. */
-    if (fchownat(fd, "", 0, 0, AT_EMPTY_PATH) < 0 || !ledger_assign(ownership->ledger, fd, wanted))
+    if (fchownat(fd, "", 0, 0, AT_EMPTY_PATH) < 0 ||
+        !owner_table_assign(ownership->owners, fd, wanted))
         return call_fail(call, errno);
     return call_return(call, 0);
 }
@@ -80,7 +81,7 @@ static bool is_nameless(const Call *call)
     return call->kind == CALL_OPEN && (call->arguments[0] & O_TMPFILE) == O_TMPFILE;
 }
 
-/* Does in the warden what the call asks, and gives a descriptor for the result. */
+/* Does in the reaper what the call asks, and gives a descriptor for the result. */
 static int make(const Call *call, int folder, const char *name)
 {
     const uint64_t *given = call->arguments;
@@ -104,7 +105,7 @@ static bool create_in(const Ownership *ownership, const Call *call, const Identi
                       const char *name)
 {
     struct stat status;
-    if (!ledger_stat(ownership->ledger, folder, &status) || !S_ISDIR(status.st_mode))
+    if (!owner_table_stat(ownership->owners, folder, &status) || !S_ISDIR(status.st_mode))
         return false;
     if (!may_write(who, folder, &status))
         return call_fail(call, EACCES);
@@ -117,7 +118,7 @@ static bool create_in(const Ownership *ownership, const Call *call, const Identi
     auto_fd int fd = make(call, folder, name);
     if (fd < 0)
         return false;
-    if (!ledger_assign(ownership->ledger, fd, owner))
+    if (!owner_table_assign(ownership->owners, fd, owner))
         return call_fail(call, errno);
     return call->kind == CALL_OPEN ? call_return_fd(call, fd) : call_return(call, 0);
 }

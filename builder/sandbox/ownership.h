@@ -12,7 +12,7 @@
 
 typedef struct {
     GArray *identities; /* see identity.h */
-    Ledger *ledger;
+    OwnerTable *owners;
 } Ownership;
 
 /* Returns whether it has answered the call. */

@@ -15,7 +15,7 @@
 #include "support/idmap.h"
 #include "support/size.h"
 
-struct Warden {
+struct Reaper {
     const Launch *launch;
     pid_t command;
     int deaths;  /* a signalfd */
@@ -49,16 +49,16 @@ static int receive_fd(int channel)
     return fd;
 }
 
-Warden *warden_fork(const Launch *launch, GError **error)
+Reaper *reaper_fork(const Launch *launch, GError **error)
 {
-    g_autofree Warden *warden = g_new0(Warden, 1);
-    warden->launch = launch;
+    g_autofree Reaper *reaper = g_new0(Reaper, 1);
+    reaper->launch = launch;
     if (launch->interception & INTERCEPT_OWNERS) {
         idmap_inherit_single();
-        warden->ownership = (Ownership){ identities_new(), ledger_new() };
+        reaper->ownership = (Ownership){ identities_new(), owner_table_new() };
     }
 
-    /* Whatever ends the whole process group must leave the warden to clear up. */
+    /* Whatever ends the whole process group must leave the reaper to clear up. */
     sigset_t all, deaths;
     sigfillset(&all);
     sigemptyset(&deaths);
@@ -66,52 +66,52 @@ Warden *warden_fork(const Launch *launch, GError **error)
     signal(SIGCHLD, SIG_DFL);
     int ends[2];
     if (sigprocmask(SIG_SETMASK, &all, NULL) < 0 || prctl(PR_SET_CHILD_SUBREAPER, 1) < 0 ||
-        (warden->deaths = signalfd(-1, &deaths, SFD_CLOEXEC)) < 0 ||
+        (reaper->deaths = signalfd(-1, &deaths, SFD_CLOEXEC)) < 0 ||
         socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) < 0 ||
-        (warden->command = fork()) < 0) {
+        (reaper->command = fork()) < 0) {
         error_errno(error, "cannot start a process");
         return NULL;
     }
-    bool in_child = warden_is_in_child(warden);
-    warden->channel = ends[in_child];
+    bool in_child = reaper_is_in_child(reaper);
+    reaper->channel = ends[in_child];
     close(ends[!in_child]);
     if (in_child)
         sigprocmask(SIG_UNBLOCK, &all, NULL);
-    return g_steal_pointer(&warden);
+    return g_steal_pointer(&reaper);
 }
 
-bool warden_is_in_child(const Warden *warden)
+bool reaper_is_in_child(const Reaper *reaper)
 {
-    return warden->command == 0;
+    return reaper->command == 0;
 }
 
-bool warden_submit(Warden *warden, GError **error)
+bool reaper_submit(Reaper *reaper, GError **error)
 {
-    auto_fd int channel = fd_steal(&warden->channel);
-    if (!warden->launch->interception)
+    auto_fd int channel = fd_steal(&reaper->channel);
+    if (!reaper->launch->interception)
         return true;
-    auto_fd int listener = intercept_start(warden->launch->interception, error);
+    auto_fd int listener = intercept_start(reaper->launch->interception, error);
     return listener >= 0 &&
            (send_fd(channel, listener) || error_errno(error, "cannot intercept system calls"));
 }
 
 static bool answer(Call *call, void *context)
 {
-    const Warden *warden = context;
-    const Launch *launch = warden->launch;
+    const Reaper *reaper = context;
+    const Launch *launch = reaper->launch;
     return (launch->interception & INTERCEPT_RELAY && relay_answer(launch, call)) ||
-           (launch->interception & INTERCEPT_OWNERS && ownership_answer(&warden->ownership, call));
+           (launch->interception & INTERCEPT_OWNERS && ownership_answer(&reaper->ownership, call));
 }
 
 /* Returns whether the command was among the dead. */
-static bool reap(const Warden *warden, int *status)
+static bool reap(const Reaper *reaper, int *status)
 {
     struct signalfd_siginfo notice;
-    if (read(warden->deaths, &notice, sizeof notice) < 0)
+    if (read(reaper->deaths, &notice, sizeof notice) < 0)
         return false;
     int ending;
     for (pid_t pid; (pid = waitpid(-1, &ending, WNOHANG)) > 0;) {
-        if (pid == warden->command) {
+        if (pid == reaper->command) {
             *status = ending;
             return true;
         }
@@ -144,23 +144,23 @@ static void kill_descendants(void)
     }
 }
 
-int warden_watch(Warden *warden, int lifeline, char **inexact_link)
+int reaper_watch(Reaper *reaper, int lifeline, char **inexact_link)
 {
-    struct pollfd watched[] = { { warden->deaths, POLLIN },
+    struct pollfd watched[] = { { reaper->deaths, POLLIN },
                                 { lifeline, POLLIN },
-                                { receive_fd(warden->channel), POLLIN } };
+                                { receive_fd(reaper->channel), POLLIN } };
     const struct pollfd *deaths = &watched[0], *parent = &watched[1];
     struct pollfd *calls = &watched[2];
     int status = SIGKILL;
-    while (!parent->revents && !(deaths->revents && reap(warden, &status))) {
+    while (!parent->revents && !(deaths->revents && reap(reaper, &status))) {
         if (calls->revents & POLLIN)
-            intercept_serve(calls->fd, answer, warden);
+            intercept_serve(calls->fd, answer, reaper);
         else if (calls->revents)
             fd_clear(&calls->fd);
         poll(watched, G_N_ELEMENTS(watched), -1);
     }
-    if (!warden->launch->has_namespaces)
+    if (!reaper->launch->has_namespaces)
         kill_descendants();
-    *inexact_link = warden->ownership.ledger ? ledger_close(warden->ownership.ledger) : NULL;
+    *inexact_link = reaper->ownership.owners ? owner_table_close(reaper->ownership.owners) : NULL;
     return status;
 }

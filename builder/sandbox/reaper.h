@@ -8,17 +8,17 @@
 
 #include "builder/sandbox/launch.h"
 
-typedef struct Warden Warden;
+typedef struct Reaper Reaper;
 
 /* Forks. In both processes, gives NULL only on failure. */
-Warden *warden_fork(const Launch *launch, GError **error);
-bool warden_is_in_child(const Warden *warden);
+Reaper *reaper_fork(const Launch *launch, GError **error);
+bool reaper_is_in_child(const Reaper *reaper);
 
 /* In the child: has its calls sent to the parent, if the launch asks for that. */
-bool warden_submit(Warden *warden, GError **error);
+bool reaper_submit(Reaper *reaper, GError **error);
 
 /*
  * In the parent: returns the command's wait status, once it has ended or `lifeline` has closed.
- * Sets `*inexact_link` as ledger_close() gives it.
+ * Sets `*inexact_link` as owner_table_close() gives it.
  */
-int warden_watch(Warden *warden, int lifeline, char **inexact_link);
+int reaper_watch(Reaper *reaper, int lifeline, char **inexact_link);

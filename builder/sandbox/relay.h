@@ -1,7 +1,7 @@
 /*
  * Stands in for the mounts of /proc, /sys and /dev, in a chroot that can have none.
  *
- * The warden is outside the chroot, and looks such paths up for the command. That must work: glibc
+ * The reaper is outside the chroot, and looks such paths up for the command. That must work: glibc
  * finds $ORIGIN through /proc/self/exe, and so every conda program finds its libraries. Other
  * processes stay out of sight, and only the command's own entries and devices can be written.
  */

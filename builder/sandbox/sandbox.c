@@ -97,19 +97,20 @@ static bool run_in_workspace(const Run *run, Workspace *workspace, GError **erro
     if (!workspace_update(workspace, run->below, run->draft, error))
         return false;
     launch->root = g_strdup(workspace_get_path(workspace));
-    g_autoptr(Loans) loans = NULL;
-    if (!launch->has_namespaces && !(loans = loans_place(run->sandbox->store, launch, error)))
+    g_autoptr(ChrootMounts) mounts = NULL;
+    if (!launch->has_namespaces &&
+        !(mounts = chroot_mounts_place(run->sandbox->store, launch, error)))
         return false;
-    const GPtrArray *lent = loans ? loans_get_targets(loans) : NULL;
+    const GPtrArray *lent = mounts ? chroot_mounts_get_targets(mounts) : NULL;
     workspace_watch(workspace, lent);
-    if (!start(run, error) || (loans && !loans_check(loans, error)))
+    if (!start(run, error) || (mounts && !chroot_mounts_check(mounts, error)))
         return false;
     /* Each of the draft's files has a second name, in the workspace. */
     if (run->sandbox->draft &&
         (!workspace_collect(workspace, run->below, run->draft, lent, error) ||
          !tree_prune_untouched(run->draft, run->below, 2, error)))
         return false;
-    return !loans || loans_return(loans, error);
+    return !mounts || chroot_mounts_return(mounts, error);
 }
 
 /* One workspace serves command after command, so that only the first copies the whole image. */
@@ -162,8 +163,8 @@ bool sandbox_try(const Sandbox *sandbox, const Command *command, Outcome *outcom
     launch->folder = g_strdup(folder);
     launch->workdir = g_canonicalize_filename(sandbox->workdir ?: "/", "/");
     launch->env = g_environ_setenv(launch->env, "PATH", DEFAULT_PATH, FALSE);
-    if (!choose_user(sandbox, draft, launch, error) ||
-        !lend_host_settings(sandbox, launch, error) || !add_mounts(&mode, command, launch, error))
+    if (!choose_user(sandbox, draft, launch, error) || !host_files_lend(sandbox, launch, error) ||
+        !add_mounts(&mode, command, launch, error))
         return false;
 
     g_autoptr(Rootfs) below = scaffold_raise(sandbox->store, sandbox->rootfs, draft, launch, error);

@@ -103,7 +103,7 @@ static int milliseconds_until(gint64 deadline)
     return deadline ? (int)CLAMP((deadline - g_get_monotonic_time()) / 1000, 0, INT_MAX) : -1;
 }
 
-/* The helper and the warden hold the pipes, so these close only when the sandbox is gone. */
+/* The helper and the reaper hold the pipes, so these close only when the sandbox is gone. */
 static void follow_output(Pipes *pipes, pid_t helper, const Command *command,
                           Transcript *transcript, GString *report, bool *timed_out)
 {

@@ -34,7 +34,7 @@ bool stamp_equal(Stamp a, Stamp b)
 
 static void node_free(void *item)
 {
-    Node *node = item;
+    WorkspaceFile *node = item;
     g_clear_pointer(&node->children, g_hash_table_unref);
     g_free(node);
 }
@@ -46,7 +46,7 @@ Workspace *workspace_new(const char *directory, GError **error)
     if (!files)
         return NULL;
     Workspace *workspace = g_new(Workspace, 1);
-    *workspace = (Workspace){ files, g_new0(Node, 1) };
+    *workspace = (Workspace){ files, g_new0(WorkspaceFile, 1) };
     return workspace;
 }
 
@@ -75,9 +75,11 @@ typedef struct {
     struct stat status;
 } Wanted;
 
-static bool update_path(const Update *update, const Wanted *wanted, Node *node, GError **error);
+static bool update_path(const Update *update, const Wanted *wanted, WorkspaceFile *node,
+                        GError **error);
 
-static bool update_file(const Update *update, const Wanted *wanted, Node *node, GError **error)
+static bool update_file(const Update *update, const Wanted *wanted, WorkspaceFile *node,
+                        GError **error)
 {
     const char *path = wanted->path;
     const Tree *tree = wanted->trees->pdata[0];
@@ -115,7 +117,7 @@ static GHashTable *list_names(const Wanted *directory, GError **error)
     return g_steal_pointer(&all);
 }
 
-static bool update_children(const Update *update, const Wanted *directory, Node *node,
+static bool update_children(const Update *update, const Wanted *directory, WorkspaceFile *node,
                             GError **error)
 {
     g_autoptr(GHashTable) names = list_names(directory, error);
@@ -134,7 +136,7 @@ static bool update_children(const Update *update, const Wanted *directory, Node 
         void *key, *child;
         if (!before || !g_hash_table_steal_extended(before, name->data, &key, &child)) {
             key = g_strdup(name->data);
-            child = g_new0(Node, 1);
+            child = g_new0(WorkspaceFile, 1);
         }
         g_hash_table_insert(node->children, key, child);
         if (!update_path(update, &wanted, child, error))
@@ -143,7 +145,7 @@ static bool update_children(const Update *update, const Wanted *directory, Node 
     return true;
 }
 
-static bool remove_strays(const Tree *files, const char *directory, const Node *node,
+static bool remove_strays(const Tree *files, const char *directory, const WorkspaceFile *node,
                           GError **error)
 {
     g_autoptr(GPtrArray) names = directory_list(files->fd, root_at(directory), error);
@@ -156,7 +158,8 @@ static bool remove_strays(const Tree *files, const char *directory, const Node *
     return names != NULL;
 }
 
-static bool update_directory(const Update *update, const Wanted *wanted, Node *node, GError **error)
+static bool update_directory(const Update *update, const Wanted *wanted, WorkspaceFile *node,
+                             GError **error)
 {
     const Tree *files = update->files, *tree = wanted->trees->pdata[0];
     const char *path = wanted->path;
@@ -181,7 +184,8 @@ static bool update_directory(const Update *update, const Wanted *wanted, Node *n
     return true;
 }
 
-static bool update_path(const Update *update, const Wanted *wanted, Node *node, GError **error)
+static bool update_path(const Update *update, const Wanted *wanted, WorkspaceFile *node,
+                        GError **error)
 {
     return S_ISDIR(wanted->status.st_mode) ? update_directory(update, wanted, node, error)
                                            : update_file(update, wanted, node, error);
@@ -197,7 +201,7 @@ bool workspace_update(Workspace *workspace, const Rootfs *below, Tree *draft, GE
            error_wrap(error, "cannot copy the image's files");
 }
 
-static Node *find_node(Node *node, const char *path)
+static WorkspaceFile *find_node(WorkspaceFile *node, const char *path)
 {
     g_auto(GStrv) names = g_strsplit(path, "/", -1);
     for (char **name = names; node && *name; name++)
@@ -221,7 +225,7 @@ void workspace_watch(Workspace *workspace, const GPtrArray *lent)
 {
     for (guint i = 0; lent && i < lent->len; i++) {
         g_autofree char *parent = root_dup_parent(lent->pdata[i]);
-        Node *node = find_node(workspace->top, parent);
+        WorkspaceFile *node = find_node(workspace->top, parent);
         if (node)
             node->copy = stamp_read(workspace->files, parent);
     }

@@ -12,8 +12,8 @@ typedef struct {
 } Collection;
 
 /* In these, `node` is NULL for a new path, and `hidden` says that the draft hides what is below. */
-static bool collect_path(const Collection *work, const char *path, const Node *node, bool hidden,
-                         GError **error);
+static bool collect_path(const Collection *work, const char *path, const WorkspaceFile *node,
+                         bool hidden, GError **error);
 
 static bool is_lent(const Collection *work, const char *path)
 {
@@ -40,8 +40,8 @@ static bool clear_place(const Collection *work, const char *path, GError **error
     return make_folder(work, parent, error) && path_remove(work->draft->fd, path, error);
 }
 
-static bool collect_deletions(const Collection *work, const char *directory, const Node *node,
-                              bool hidden, GError **error)
+static bool collect_deletions(const Collection *work, const char *directory,
+                              const WorkspaceFile *node, bool hidden, GError **error)
 {
     g_autoptr(GList) names = g_hash_table_get_keys(node->children);
     for (const GList *name = names; name; name = name->next) {
@@ -55,13 +55,14 @@ static bool collect_deletions(const Collection *work, const char *directory, con
     return true;
 }
 
-static bool collect_children(const Collection *work, const char *directory, const Node *node,
-                             bool hidden, GError **error)
+static bool collect_children(const Collection *work, const char *directory,
+                             const WorkspaceFile *node, bool hidden, GError **error)
 {
     g_autoptr(GPtrArray) names = directory_list(work->files->fd, root_at(directory), error);
     for (guint i = 0; names && i < names->len; i++) {
         g_autofree char *path = root_join(directory, names->pdata[i]);
-        const Node *child = node ? g_hash_table_lookup(node->children, names->pdata[i]) : NULL;
+        const WorkspaceFile *child =
+            node ? g_hash_table_lookup(node->children, names->pdata[i]) : NULL;
         if (!is_lent(work, path) && !collect_path(work, path, child, hidden, error))
             return false;
     }
@@ -86,8 +87,8 @@ static bool collect_new_directory(const Collection *work, const char *path, bool
            collect_children(work, path, NULL, true, error) && collect_metadata(work, path, error);
 }
 
-static bool collect_path(const Collection *work, const char *path, const Node *node, bool hidden,
-                         GError **error)
+static bool collect_path(const Collection *work, const char *path, const WorkspaceFile *node,
+                         bool hidden, GError **error)
 {
     Stamp now = stamp_read(work->files, path);
     bool changed = !node || !stamp_equal(now, node->copy);

@@ -17,10 +17,10 @@ bool stamp_equal(Stamp a, Stamp b);
 typedef struct {
     Stamp copy;
     Stamp source;         /* of the file that it was copied from; zero for a link to the draft's */
-    GHashTable *children; /* of a directory: name -> Node */
-} Node;
+    GHashTable *children; /* of a directory: name -> WorkspaceFile */
+} WorkspaceFile;
 
 struct Workspace {
     Tree *files;
-    Node *top;
+    WorkspaceFile *top;
 };

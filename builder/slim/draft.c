@@ -27,7 +27,7 @@ typedef struct {
     GPtrArray *candidates;
     GPtrArray *kept; /* what the patterns reach through symbolic links, as a tree's paths */
     Digest change;   /* names the options */
-    Shelf *shelf;
+    FileCache *cache;
     Meter *meter;
 } Work;
 
@@ -42,7 +42,7 @@ static void candidate_free(void *item)
 static void work_clear(Work *work)
 {
     meter_free(work->meter);
-    shelf_free(work->shelf);
+    file_cache_free(work->cache);
     g_ptr_array_unref(work->kept);
     g_ptr_array_unref(work->candidates);
     g_clear_pointer(&work->entries, g_ptr_array_unref);
@@ -131,8 +131,8 @@ static void list_candidates(const Work *work)
 static json_t *rewrite(const Work *work, const Entry *entry, SlimLibrary *library,
                        TreeWriter *writer, GError **error)
 {
-    Digest key = shelf_make_key(work->shelf, entry->path, work->change.text), digest;
-    json_t *facts = shelf_fetch(work->shelf, &key, entry->path);
+    Digest key = file_cache_make_key(work->cache, entry->path, work->change.text), digest;
+    json_t *facts = file_cache_fetch(work->cache, &key, entry->path);
     if (facts)
         return facts;
     meter_grow(work->meter, entry->size);
@@ -143,7 +143,7 @@ static json_t *rewrite(const Work *work, const Entry *entry, SlimLibrary *librar
         return NULL;
     facts = json_pack("{s:s, s:I, s:O}", "digest", digest.text, "removed",
                       (json_int_t)library->removed, "forms", library->forms);
-    shelf_keep(work->shelf, &key, entry->path, facts);
+    file_cache_keep(work->cache, &key, entry->path, facts);
     return facts;
 }
 
@@ -219,7 +219,7 @@ bool slim_draft(const Slimming *slimming, Tree *draft, const Rootfs *below, GErr
         .meter = meter_new("slimmed", 0),
     };
     if (!(work.entries = tree_scan(draft, error)) ||
-        !(work.shelf = shelf_new(slimming->store, draft, slimming->no_cache, error)))
+        !(work.cache = file_cache_new(slimming->store, draft, slimming->no_cache, error)))
         return false;
     follow_patterns(&work);
     list_candidates(&work);
@@ -230,6 +230,6 @@ bool slim_draft(const Slimming *slimming, Tree *draft, const Rootfs *below, GErr
             return false;
     return !g_hash_table_size(slimming->rewritten) ||
            (hashes_update(work.stack, slimming->below_may_be_outline, slimming->rewritten,
-                          work.shelf, error) &&
-            restore_folder_times(&work, error) && shelf_finish(work.shelf, error));
+                          work.cache, error) &&
+            restore_folder_times(&work, error) && file_cache_finish(work.cache, error));
 }

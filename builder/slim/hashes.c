@@ -22,7 +22,7 @@ typedef struct {
     Tree *draft;
     bool draft_only;
     GHashTable *rewritten;
-    Shelf *shelf;
+    FileCache *cache;
     TreeWriter *writer;
     GPtrArray *stems;   /* of the rewritten files: see dup_stem() */
     const char *home;   /* where the current record's paths start */
@@ -193,16 +193,16 @@ static bool write_record(const Update *update, const char *path, const char *tex
     if (g_str_equal(stem, "RECORD"))
         text_array_add_once(update->stems, stem);
 
-    Digest key =
-        holder == update->draft ? shelf_make_key(update->shelf, path, digest.text) : (Digest){ "" };
-    json_auto_t *facts = shelf_fetch(update->shelf, &key, path);
+    Digest key = holder == update->draft ? file_cache_make_key(update->cache, path, digest.text)
+                                         : (Digest){ "" };
+    json_auto_t *facts = file_cache_fetch(update->cache, &key, path);
     if (facts)
         return true;
     g_autoptr(Entry) entry = tree_read_entry(holder, path, error);
     g_autoptr(Source) source = source_bytes_new(content);
     if (!entry || !tree_writer_add(update->writer, entry, source, error))
         return false;
-    shelf_keep(update->shelf, &key, path, facts = json_object());
+    file_cache_keep(update->cache, &key, path, facts = json_object());
     return true;
 }
 
@@ -258,7 +258,7 @@ static GPtrArray *find_records(const Rootfs *stack, const GPtrArray *folders, co
     return records;
 }
 
-bool hashes_update(const Rootfs *stack, bool draft_only, GHashTable *rewritten, Shelf *shelf,
+bool hashes_update(const Rootfs *stack, bool draft_only, GHashTable *rewritten, FileCache *cache,
                    GError **error)
 {
     g_autoptr(GPtrArray) folders = list_folders_above(rewritten);
@@ -270,7 +270,7 @@ bool hashes_update(const Rootfs *stack, bool draft_only, GHashTable *rewritten, 
     }
     Tree *draft = stack->trees->pdata[stack->trees->len - 1];
     g_autoptr(TreeWriter) writer = tree_writer_new(draft);
-    Update update = { stack, draft, draft_only, rewritten, shelf, writer, stems };
+    Update update = { stack, draft, draft_only, rewritten, cache, writer, stems };
     for (size_t i = 0; i < G_N_ELEMENTS(record_kinds); i++) {
         g_autoptr(GPtrArray) records = find_records(stack, folders, record_kinds[i].pattern);
         for (guint j = 0; j < records->len; j++)

@@ -12,8 +12,8 @@ GHashTable *rewritten_files_new(void);
 void rewritten_files_add(GHashTable *rewritten, const char *path, const Digest *digest);
 
 /*
- * Writes each record that is out of date anew in the top tree of `stack`, which is the shelf's
+ * Writes each record that is out of date anew in the top tree of `stack`, which is the file cache's
  * draft, and adds it to `rewritten`. With `draft_only`, the records below are passed over.
  */
-bool hashes_update(const Rootfs *stack, bool draft_only, GHashTable *rewritten, Shelf *shelf,
+bool hashes_update(const Rootfs *stack, bool draft_only, GHashTable *rewritten, FileCache *cache,
                    GError **error);

@@ -100,7 +100,8 @@ static void read_link(HostGpu *gpu, const char *link)
     }
 }
 
-/* Hooks need a container runtime, so their effects are imitated. gpu_loan_new() runs ldconfig. */
+/* Hooks need a container runtime, so their effects are imitated. driver_injection_new() runs
+ * ldconfig. */
 static bool read_hook(HostGpu *gpu, const YamlNode *hook, GError **error)
 {
     g_auto(GStrv) arguments = NULL;

@@ -12,15 +12,15 @@
 static const char *const *const ldconfig_paths =
     STRINGS("/sbin/ldconfig.real", "/sbin/ldconfig", "/usr/sbin/ldconfig");
 
-void gpu_loan_free(GpuLoan *loan)
+void driver_injection_free(DriverInjection *injection)
 {
-    if (!loan)
+    if (!injection)
         return;
-    rootfs_free(loan->rootfs);
-    g_free(loan->mounts);
-    g_strfreev(loan->env);
-    g_string_chunk_free(loan->strings);
-    g_free(loan);
+    rootfs_free(injection->rootfs);
+    g_free(injection->mounts);
+    g_strfreev(injection->env);
+    g_string_chunk_free(injection->strings);
+    g_free(injection);
 }
 
 static GArray *list_mounts(const HostGpu *gpu, const Rootfs *rootfs, GStringChunk *strings)
@@ -98,18 +98,19 @@ static bool run_ldconfig(const HostGpu *gpu, const Sandbox *sandbox, GArray *dri
     return ldconfig && sandbox_run(sandbox, &command, error);
 }
 
-GpuLoan *gpu_loan_new(const HostGpu *gpu, const Store *store, const Rootfs *rootfs, GError **error)
+DriverInjection *driver_injection_new(const HostGpu *gpu, const Store *store, const Rootfs *rootfs,
+                                      GError **error)
 {
-    g_autoptr(GpuLoan) loan = g_new0(GpuLoan, 1);
-    loan->strings = g_string_chunk_new(1024);
-    g_autoptr(GArray) mounts = list_mounts(gpu, rootfs, loan->strings);
+    g_autoptr(DriverInjection) injection = g_new0(DriverInjection, 1);
+    injection->strings = g_string_chunk_new(1024);
+    g_autoptr(GArray) mounts = list_mounts(gpu, rootfs, injection->strings);
     g_autoptr(Tree) links = tree_draft_new(store, error);
     Sandbox sandbox = { .store = store, .rootfs = rootfs, .draft = links };
     if (!links || !run_ldconfig(gpu, &sandbox, mounts, error))
         return NULL;
 
-    loan->rootfs = rootfs_extend(rootfs, links);
-    loan->mounts = (Mount *)g_array_free(g_steal_pointer(&mounts), FALSE);
-    loan->env = g_strdupv(gpu->env);
-    return g_steal_pointer(&loan);
+    injection->rootfs = rootfs_extend(rootfs, links);
+    injection->mounts = (Mount *)g_array_free(g_steal_pointer(&mounts), FALSE);
+    injection->env = g_strdupv(gpu->env);
+    return g_steal_pointer(&injection);
 }

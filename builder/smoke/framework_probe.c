@@ -5,16 +5,16 @@
 #include "builder/smoke/probe_output.h"
 #include "support/text.h"
 
-static json_t *run_script(const FrameworkProbe *probe, const Rig *rig, const char *folder,
-                          bool computing, Outcome *outcome, GError **error)
+static json_t *run_script(const FrameworkProbe *probe, const ProbeRunner *runner,
+                          const char *folder, bool computing, Outcome *outcome, GError **error)
 {
-    g_autofree char *script = rig_dup_file_path(
-        rig, g_str_has_prefix(probe->name, "r-") ? PROBE_R_SCRIPT : PROBE_PYTHON_SCRIPT);
-    Command command = rig->command;
+    g_autofree char *script = probe_runner_dup_file_path(
+        runner, g_str_has_prefix(probe->name, "r-") ? PROBE_R_SCRIPT : PROBE_PYTHON_SCRIPT);
+    Command command = runner->command;
     command.argv =
         STRINGS(probe->interpreter, script, probe->name, computing ? "compute" : "import", folder);
     command.offline = !computing;
-    return rig_collect(rig, command, outcome, error);
+    return probe_runner_collect(runner, command, outcome, error);
 }
 
 static void judge(const FrameworkProbe *probe, const json_t *output, const Outcome *outcome,
@@ -22,45 +22,46 @@ static void judge(const FrameworkProbe *probe, const json_t *output, const Outco
 {
     probe_output_judge(output, outcome, result);
     result->unfound = probe_output_get(output, "unfound") != NULL;
-    if (result->status != TRIAL_PASSED || g_strcmp0(probe_output_get(output, "build"), "cpu") != 0)
+    if (result->status != SMOKE_PASSED || g_strcmp0(probe_output_get(output, "build"), "cpu") != 0)
         return;
-    probe_result_set(result, probe->needs_cuda ? TRIAL_FAILED : TRIAL_WARNED,
+    probe_result_set(result, probe->needs_cuda ? SMOKE_FAILED : SMOKE_WARNED,
                      "it imports, but is not a CUDA build");
     text_assign(&result->hint,
                 "install a CUDA build, or waive the rule 'cpu-build' if the CPU is meant");
 }
 
-bool framework_probe_recall(const FrameworkProbe *probe, const Rig *rig, ProbeResult *result)
+bool framework_probe_recall(const FrameworkProbe *probe, const ProbeRunner *runner,
+                            ProbeResult *result)
 {
-    Digest key = import_cache_key(&rig->sandbox, probe->interpreter, result->path);
-    json_auto_t *output = import_cache_read(&rig->sandbox, &key);
+    Digest key = import_cache_key(&runner->sandbox, probe->interpreter, result->path);
+    json_auto_t *output = import_cache_read(&runner->sandbox, &key);
     result->cached = output != NULL;
     if (output)
         judge(probe, output, &(Outcome){ 0 }, result);
     return result->cached;
 }
 
-bool framework_probe_import(const FrameworkProbe *probe, const Rig *rig, ProbeResult *result,
-                            GError **error)
+bool framework_probe_import(const FrameworkProbe *probe, const ProbeRunner *runner,
+                            ProbeResult *result, GError **error)
 {
     g_auto(Outcome) outcome = { 0 };
-    json_auto_t *output = run_script(probe, rig, result->path, false, &outcome, error);
+    json_auto_t *output = run_script(probe, runner, result->path, false, &outcome, error);
     if (!output)
         return false;
     judge(probe, output, &outcome, result);
 
     /* A failure says too little about what it depended on, and may not recur. */
-    if (outcome.status != 0 || result->status == TRIAL_FAILED)
+    if (outcome.status != 0 || result->status == SMOKE_FAILED)
         return true;
-    Digest key = import_cache_key(&rig->sandbox, probe->interpreter, result->path);
-    return import_cache_write(&rig->sandbox, &key, output, error);
+    Digest key = import_cache_key(&runner->sandbox, probe->interpreter, result->path);
+    return import_cache_write(&runner->sandbox, &key, output, error);
 }
 
-bool framework_probe_compute(const FrameworkProbe *probe, const Rig *rig, ProbeResult *result,
-                             GError **error)
+bool framework_probe_compute(const FrameworkProbe *probe, const ProbeRunner *runner,
+                             ProbeResult *result, GError **error)
 {
     g_auto(Outcome) outcome = { 0 };
-    json_auto_t *output = run_script(probe, rig, result->path, true, &outcome, error);
+    json_auto_t *output = run_script(probe, runner, result->path, true, &outcome, error);
     if (output)
         judge(probe, output, &outcome, result);
     return output != NULL;

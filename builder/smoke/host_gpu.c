@@ -83,7 +83,7 @@ static bool require_gpu(const json_t *output, const Outcome *outcome, GError **e
 {
     g_autoptr(ProbeResult) result = probe_result_new(PROBE_KERNEL, "the host's driver", NULL);
     probe_output_judge(output, outcome, result);
-    if (result->status == TRIAL_PASSED)
+    if (result->status == SMOKE_PASSED)
         return true;
     if (!result->driver && strstr(result->reason, "libcuda.so.1: cannot open")) {
         error_set(error, ERROR_NO_GPU, "this host has no NVIDIA driver");

@@ -2,8 +2,8 @@
  * The host's NVIDIA driver, and its loan to an image.
  *
  * host_gpu_find() takes the driver's files from a CDI spec if there is one, and otherwise asks the
- * host's loader. gpu_loan_new() then does for one image what NVIDIA's container runtime does.
- * To use the loan, run in its `rootfs` and give the Command its `mounts` and `env`.
+ * host's loader. driver_injection_new() then does for one image what NVIDIA's container runtime
+ * does. To use the loan, run in its `rootfs` and give the Command its `mounts` and `env`.
  */
 #pragma once
 
@@ -49,12 +49,13 @@ typedef struct {
     Mount *mounts;  /* ends with a NULL target */
     GStrv env;
     GStringChunk *strings; /* of the mounts */
-} GpuLoan;
+} DriverInjection;
 
 /*
  * The driver goes where the image's loader looks last, so a stub or compat library that would win
  * on a real node wins here too. Fails with ERROR_DENIED where the host forbids the sandbox.
  */
-GpuLoan *gpu_loan_new(const HostGpu *gpu, const Store *store, const Rootfs *rootfs, GError **error);
-void gpu_loan_free(GpuLoan *loan);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(GpuLoan, gpu_loan_free)
+DriverInjection *driver_injection_new(const HostGpu *gpu, const Store *store, const Rootfs *rootfs,
+                                      GError **error);
+void driver_injection_free(DriverInjection *injection);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(DriverInjection, driver_injection_free)

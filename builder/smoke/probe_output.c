@@ -74,7 +74,7 @@ static void explain_failure(const json_t *output, const Outcome *outcome, ProbeR
 
     const CudaError *known = cuda_error_find(detail, result->cuda_error);
     if (!known) {
-        probe_result_set(result, TRIAL_FAILED, "%s", detail);
+        probe_result_set(result, SMOKE_FAILED, "%s", detail);
         return;
     }
     g_autoptr(GString) reason = g_string_new(NULL);
@@ -84,7 +84,7 @@ static void explain_failure(const json_t *output, const Outcome *outcome, ProbeR
         g_string_append_printf(reason, "the driver library is %s%s%s\n", result->driver,
                                supports ? ", for CUDA up to " : "", supports ?: "");
     }
-    probe_result_set(result, TRIAL_FAILED, "%s%s", reason->str, detail);
+    probe_result_set(result, SMOKE_FAILED, "%s%s", reason->str, detail);
     result->cuda_error = known->code;
     text_assign(&result->hint, known->remedy);
 }
@@ -96,9 +96,9 @@ void probe_output_judge(const json_t *output, const Outcome *outcome, ProbeResul
     text_assign(&result->driver, probe_output_get(output, "driver"));
     result->devices = json_to_strv(json_object_get(output, "device"));
     if (done && outcome->status == 0)
-        probe_result_set(result, TRIAL_PASSED, "%s", done);
+        probe_result_set(result, SMOKE_PASSED, "%s", done);
     else if (skip && outcome->status == 0)
-        probe_result_set(result, TRIAL_SKIPPED, "%s", skip);
+        probe_result_set(result, SMOKE_SKIPPED, "%s", skip);
     else
         explain_failure(output, outcome, result);
 }

@@ -7,102 +7,105 @@
 #include "image/config.h"
 #include "support/text.h"
 
-void rig_free(Rig *rig)
+void probe_runner_free(ProbeRunner *runner)
 {
-    if (!rig)
+    if (!runner)
         return;
-    temp_dir_free(rig->files);
-    gpu_loan_free(rig->loan);
-    g_array_unref(rig->mounts);
-    g_strfreev(rig->env);
-    g_free(rig);
+    temp_dir_free(runner->files);
+    driver_injection_free(runner->injection);
+    g_array_unref(runner->mounts);
+    g_strfreev(runner->env);
+    g_free(runner);
 }
 
-Rig *rig_new(const Store *store, const Rootfs *rootfs, const json_t *config, const HostGpu *gpu,
-             GError **error)
+ProbeRunner *probe_runner_new(const Store *store, const Rootfs *rootfs, const json_t *config,
+                              const HostGpu *gpu, GError **error)
 {
-    g_autoptr(Rig) rig = g_new0(Rig, 1);
-    rig->mounts = g_array_new(TRUE, FALSE, sizeof(Mount));
-    if (!(rig->files = probe_files_write(store, error)))
+    g_autoptr(ProbeRunner) runner = g_new0(ProbeRunner, 1);
+    runner->mounts = g_array_new(TRUE, FALSE, sizeof(Mount));
+    if (!(runner->files = probe_files_write(store, error)))
         return NULL;
-    if (gpu && !(rig->loan = gpu_loan_new(gpu, store, rootfs, error)))
+    if (gpu && !(runner->injection = driver_injection_new(gpu, store, rootfs, error)))
         return NULL;
 
-    g_array_append_vals(rig->mounts, &(Mount){ rig->files, PROBE_FILES_DIR }, 1);
-    for (const Mount *mount = gpu ? rig->loan->mounts : NULL; mount && mount->target; mount++)
-        g_array_append_vals(rig->mounts, mount, 1);
-    rig->env = config_dup_env(config);
-    rig->sandbox = (Sandbox){ .store = store,
-                              .rootfs = gpu ? rig->loan->rootfs : rootfs,
-                              .env = (const char *const *)rig->env,
-                              .user = config_get_text(config, "User"),
-                              .workdir = config_get_text(config, "WorkingDir") };
-    rig->command = (Command){ .env = gpu ? (const char *const *)rig->loan->env : NULL,
-                              .mounts = (Mount *)rig->mounts->data };
-    return g_steal_pointer(&rig);
+    g_array_append_vals(runner->mounts, &(Mount){ runner->files, PROBE_FILES_DIR }, 1);
+    for (const Mount *mount = gpu ? runner->injection->mounts : NULL; mount && mount->target;
+         mount++)
+        g_array_append_vals(runner->mounts, mount, 1);
+    runner->env = config_dup_env(config);
+    runner->sandbox = (Sandbox){ .store = store,
+                                 .rootfs = gpu ? runner->injection->rootfs : rootfs,
+                                 .env = (const char *const *)runner->env,
+                                 .user = config_get_text(config, "User"),
+                                 .workdir = config_get_text(config, "WorkingDir") };
+    runner->command = (Command){ .env = gpu ? (const char *const *)runner->injection->env : NULL,
+                                 .mounts = (Mount *)runner->mounts->data };
+    return g_steal_pointer(&runner);
 }
 
-Rig *rig_new_in_place(const Store *store, GError **error)
+ProbeRunner *probe_runner_new_in_place(const Store *store, GError **error)
 {
-    Rig *rig = rig_new(store, NULL, NULL, NULL, error);
-    if (rig)
-        rig->in_place = true;
-    return rig;
+    ProbeRunner *runner = probe_runner_new(store, NULL, NULL, NULL, error);
+    if (runner)
+        runner->in_place = true;
+    return runner;
 }
 
-char *rig_dup_file_path(const Rig *rig, const char *name)
+char *probe_runner_dup_file_path(const ProbeRunner *runner, const char *name)
 {
-    return g_build_filename(rig->in_place ? rig->files : PROBE_FILES_DIR, name, NULL);
+    return g_build_filename(runner->in_place ? runner->files : PROBE_FILES_DIR, name, NULL);
 }
 
-static bool try_command(const Rig *rig, const Network *network, const Command *command,
+static bool try_command(const ProbeRunner *runner, const Network *network, const Command *command,
                         Outcome *outcome, GError **error)
 {
-    if (rig->in_place)
+    if (runner->in_place)
         return in_place_try(command, outcome, error);
-    Sandbox sandbox = rig->sandbox;
+    Sandbox sandbox = runner->sandbox;
     sandbox.network = network;
     return sandbox_try(&sandbox, command, outcome, error);
 }
 
-json_t *rig_collect(const Rig *rig, Command command, Outcome *outcome, GError **error)
+json_t *probe_runner_collect(const ProbeRunner *runner, Command command, Outcome *outcome,
+                             GError **error)
 {
     g_autoptr(GString) captured = g_string_new(NULL);
     command.output = OUTPUT_QUIET;
     command.capture = captured;
-    if (!try_command(rig, NULL, &command, outcome, error))
+    if (!try_command(runner, NULL, &command, outcome, error))
         return NULL;
     return probe_output_parse(captured->str);
 }
 
-bool rig_launch_kernel(const Rig *rig, ProbeResult *result, GError **error)
+bool probe_runner_launch_kernel(const ProbeRunner *runner, ProbeResult *result, GError **error)
 {
-    Command command = rig->command;
-    g_autofree char *probe = rig_dup_file_path(rig, PROBE_PROGRAM);
+    Command command = runner->command;
+    g_autofree char *probe = probe_runner_dup_file_path(runner, PROBE_PROGRAM);
     command.argv = STRINGS(probe, "launch", result->path);
     g_auto(Outcome) outcome = { 0 };
-    json_auto_t *output = rig_collect(rig, command, &outcome, error);
+    json_auto_t *output = probe_runner_collect(runner, command, &outcome, error);
     if (output)
         probe_output_judge(output, &outcome, result);
     return output != NULL;
 }
 
-bool rig_run_command(const Rig *rig, const Network *network, ProbeResult *result, GError **error)
+bool probe_runner_run_command(const ProbeRunner *runner, const Network *network,
+                              ProbeResult *result, GError **error)
 {
-    Command command = rig->command;
+    Command command = runner->command;
     command.argv = STRINGS("/bin/sh", "-c", result->name);
     g_auto(Outcome) outcome = { 0 };
-    if (!try_command(rig, network, &command, &outcome, error))
+    if (!try_command(runner, network, &command, &outcome, error))
         return false;
     if (outcome.status == 0 && !outcome.timed_out) {
-        result->status = TRIAL_PASSED;
+        result->status = SMOKE_PASSED;
         return true;
     }
 
-    result->status = TRIAL_FAILED;
+    result->status = SMOKE_FAILED;
     result->reason = outcome_describe(&outcome);
     const CudaError *known = cuda_error_find(result->reason, 0);
-    if (!rig->loan && !rig->in_place && known) {
+    if (!runner->injection && !runner->in_place && known) {
         result->hint = g_strdup("tests get no GPU; list a command that needs one under 'smoke'");
     } else if (known) {
         result->cuda_error = known->code;

@@ -1,4 +1,4 @@
-/* A Rig: an image made ready for probes, which run as its user and with its variables. */
+/* A ProbeRunner: an image made ready for probes, which run as its user and with its variables. */
 #pragma once
 
 #include "builder/smoke/host_gpu.h"
@@ -12,27 +12,30 @@ typedef struct {
 
     /* The rest is private. */
     TempDir *files;
-    GpuLoan *loan;
+    DriverInjection *injection;
     GArray *mounts;
     GStrv env;
-} Rig;
+} ProbeRunner;
 
-/* Lends the probe's files, and the driver unless `gpu` is NULL. Fails as gpu_loan_new() does. */
-Rig *rig_new(const Store *store, const Rootfs *rootfs, const json_t *config, const HostGpu *gpu,
-             GError **error);
+/* Lends the probe's files, and the driver unless `gpu` is NULL. Fails as driver_injection_new()
+ * does. */
+ProbeRunner *probe_runner_new(const Store *store, const Rootfs *rootfs, const json_t *config,
+                              const HostGpu *gpu, GError **error);
 /* For the container that cukiln itself is in, which has its driver already. */
-Rig *rig_new_in_place(const Store *store, GError **error);
-void rig_free(Rig *rig);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Rig, rig_free)
+ProbeRunner *probe_runner_new_in_place(const Store *store, GError **error);
+void probe_runner_free(ProbeRunner *runner);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProbeRunner, probe_runner_free)
 
-/* Where the rig's commands find one of probe_files.h. */
-char *rig_dup_file_path(const Rig *rig, const char *name);
+/* Where the runner's commands find one of probe_files.h. */
+char *probe_runner_dup_file_path(const ProbeRunner *runner, const char *name);
 /* Runs the command with its standard output captured, and parses that. Fails as sandbox_try(). */
-json_t *rig_collect(const Rig *rig, Command command, Outcome *outcome, GError **error);
+json_t *probe_runner_collect(const ProbeRunner *runner, Command command, Outcome *outcome,
+                             GError **error);
 
 /* These two fill in `result`, and fail only if the sandbox does. */
 
 /* Through the CUDA Runtime at `result->path`, or the driver API alone if that is NULL. */
-bool rig_launch_kernel(const Rig *rig, ProbeResult *result, GError **error);
+bool probe_runner_launch_kernel(const ProbeRunner *runner, ProbeResult *result, GError **error);
 /* Runs `result->name` with the image's shell. */
-bool rig_run_command(const Rig *rig, const Network *network, ProbeResult *result, GError **error);
+bool probe_runner_run_command(const ProbeRunner *runner, const Network *network,
+                              ProbeResult *result, GError **error);

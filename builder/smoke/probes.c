@@ -5,14 +5,14 @@
 #include "image/config.h"
 #include "support/text.h"
 
-bool trial_skip(TrialReport *report, const char *reason)
+bool smoke_skip(SmokeReport *report, const char *reason)
 {
-    report->status = TRIAL_SKIPPED;
+    report->status = SMOKE_SKIPPED;
     text_assign(&report->reason, reason);
     return true;
 }
 
-char *trial_describe_foreign_platform(const json_t *config)
+char *smoke_describe_foreign_platform(const json_t *config)
 {
     Platform image = platform_from_json(config), host = platform_of_host();
     if (g_str_equal(image.architecture, host.architecture))
@@ -21,13 +21,13 @@ char *trial_describe_foreign_platform(const json_t *config)
                            host.architecture);
 }
 
-bool trial_has_target(const json_t *config)
+bool smoke_has_target(const json_t *config)
 {
     g_autoptr(Target) target = target_from_config(config);
     return !target_is_empty(target);
 }
 
-ProbeResult *trial_framework_result_new(const Framework *framework)
+ProbeResult *smoke_framework_result_new(const Framework *framework)
 {
     g_autofree char *name = g_strconcat(framework->title, " ", framework->version, NULL);
     return probe_result_new(PROBE_FRAMEWORK, g_strchomp(name), framework->folder->path);
@@ -43,96 +43,97 @@ static bool has_cuda_framework(const Inventory *inventory)
 }
 
 /* Puts the real files in place of the outline, now that something is to run. */
-static bool unpack_rig(const Trial *trial, Rig *rig, GError **error)
+static bool unpack_for_runner(const Smoke *smoke, ProbeRunner *runner, GError **error)
 {
-    return (rig->sandbox.rootfs = evaluation_get_rootfs(trial->evaluation, error));
+    return (runner->sandbox.rootfs = working_image_get_rootfs(smoke->working, error));
 }
 
-static bool run_probe(const Trial *trial, Rig *rig, const FrameworkProbe *probe,
+static bool run_probe(const Smoke *smoke, ProbeRunner *runner, const FrameworkProbe *probe,
                       ProbeResult *result, GError **error)
 {
-    if (!trial->evaluation)
-        return framework_probe_compute(probe, rig, result, error);
-    if (!trial->evaluation->no_cache && framework_probe_recall(probe, rig, result))
+    if (!smoke->working)
+        return framework_probe_compute(probe, runner, result, error);
+    if (!smoke->working->no_cache && framework_probe_recall(probe, runner, result))
         return true;
-    return unpack_rig(trial, rig, error) && framework_probe_import(probe, rig, result, error);
+    return unpack_for_runner(smoke, runner, error) &&
+           framework_probe_import(probe, runner, result, error);
 }
 
 /* With the Python on PATH, and then with the folder's own, which an entrypoint may choose. */
-static bool run_python_probe(const Trial *trial, Rig *rig, FrameworkProbe probe,
+static bool run_python_probe(const Smoke *smoke, ProbeRunner *runner, FrameworkProbe probe,
                              ProbeResult *result, GError **error)
 {
     const char *own = probe.interpreter;
     g_autofree char *on_path =
-        python_find_on_path(trial->rootfs, config_get_env(trial->config, "PATH"));
+        python_find_on_path(smoke->rootfs, config_get_env(smoke->config, "PATH"));
     probe.interpreter = on_path ?: own;
-    if (!run_probe(trial, rig, &probe, result, error))
+    if (!run_probe(smoke, runner, &probe, result, error))
         return false;
     if (!result->unfound || !on_path || g_str_equal(on_path, own))
         return true;
 
     probe.interpreter = own;
     g_clear_pointer(&result->devices, g_strfreev);
-    if (!run_probe(trial, rig, &probe, result, error))
+    if (!run_probe(smoke, runner, &probe, result, error))
         return false;
-    if (result->status == TRIAL_PASSED) {
-        probe_result_set(result, TRIAL_WARNED, "%s, the Python on PATH, does not find it; %s does",
+    if (result->status == SMOKE_PASSED) {
+        probe_result_set(result, SMOKE_WARNED, "%s, the Python on PATH, does not find it; %s does",
                          on_path, own);
         text_assign(&result->hint, "put its environment first on PATH, unless an entrypoint does");
     }
     return true;
 }
 
-static bool try_framework(const Trial *trial, Rig *rig, const Framework *framework, bool needs_cuda,
-                          ProbeResult *result, GError **error)
+static bool try_framework(const Smoke *smoke, ProbeRunner *runner, const Framework *framework,
+                          bool needs_cuda, ProbeResult *result, GError **error)
 {
-    bool waived = trial->policy && check_policy_find_waiver(trial->policy, RULE_CPU_BUILD,
+    bool waived = smoke->policy && check_policy_find_waiver(smoke->policy, RULE_CPU_BUILD,
                                                             framework->marker->path, 0);
     /* Beside a CUDA framework, a CPU one may be only a dependency, as the check allows too. */
     bool auxiliary =
-        framework->flavour != FRAMEWORK_FOR_CUDA && has_cuda_framework(trial->inventory);
+        framework->flavour != FRAMEWORK_FOR_CUDA && has_cuda_framework(smoke->inventory);
     FrameworkProbe probe = { .name = framework->name,
                              .interpreter = framework->interpreter,
                              .needs_cuda = needs_cuda && !waived && !auxiliary };
     if (!probe.interpreter)
-        probe_result_set(result, TRIAL_SKIPPED, "the image has no interpreter for it");
+        probe_result_set(result, SMOKE_SKIPPED, "the image has no interpreter for it");
     else if (waived && framework->flavour == FRAMEWORK_INCOMPLETE)
-        probe_result_set(result, TRIAL_SKIPPED, "it lacks its native libraries, which is waived");
+        probe_result_set(result, SMOKE_SKIPPED, "it lacks its native libraries, which is waived");
     else if (framework->kind == FRAMEWORK_R_TORCH)
-        return run_probe(trial, rig, &probe, result, error);
+        return run_probe(smoke, runner, &probe, result, error);
     else
-        return run_python_probe(trial, rig, probe, result, error);
+        return run_python_probe(smoke, runner, probe, result, error);
     return true;
 }
 
-bool trial_try_frameworks(const Trial *trial, Rig *rig, bool needs_cuda, TrialReport *report,
-                          GError **error)
+bool smoke_try_frameworks(const Smoke *smoke, ProbeRunner *runner, bool needs_cuda,
+                          SmokeReport *report, GError **error)
 {
-    for (guint i = 0; i < trial->inventory->frameworks->len; i++) {
-        const Framework *framework = trial->inventory->frameworks->pdata[i];
-        g_autoptr(ProbeResult) result = trial_framework_result_new(framework);
-        if (!try_framework(trial, rig, framework, needs_cuda, result, error))
+    for (guint i = 0; i < smoke->inventory->frameworks->len; i++) {
+        const Framework *framework = smoke->inventory->frameworks->pdata[i];
+        g_autoptr(ProbeResult) result = smoke_framework_result_new(framework);
+        if (!try_framework(smoke, runner, framework, needs_cuda, result, error))
             return error_wrap(error, "cannot try %s", result->name);
-        trial_report_take(report, g_steal_pointer(&result));
+        smoke_report_take(report, g_steal_pointer(&result));
     }
     return true;
 }
 
-bool trial_run_commands(const Trial *trial, const Rig *rig, const char *const *commands,
-                        TrialReport *report, GError **error)
+bool smoke_run_commands(const Smoke *smoke, const ProbeRunner *runner, const char *const *commands,
+                        SmokeReport *report, GError **error)
 {
     for (; commands && *commands; commands++) {
         g_autoptr(ProbeResult) result = probe_result_new(PROBE_COMMAND, *commands, NULL);
-        if (!rig_run_command(rig, trial->site->network, result, error))
+        if (!probe_runner_run_command(runner, smoke->host->network, result, error))
             return error_wrap(error, "cannot run '%s'", *commands);
-        trial_report_take(report, g_steal_pointer(&result));
+        smoke_report_take(report, g_steal_pointer(&result));
     }
     return true;
 }
 
-bool trial_abandon(TrialReport *report, GError **error)
+bool smoke_abandon(SmokeReport *report, GError **error)
 {
-    report->status = TRIAL_FAILED;
+    report->status = SMOKE_FAILED;
     text_assign(&report->reason, error && *error ? (*error)->message : NULL);
     return false;
 }

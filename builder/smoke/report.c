@@ -11,7 +11,7 @@ ProbeResult *probe_result_new(const char *kind, const char *name, const char *pa
     return result;
 }
 
-void probe_result_set(ProbeResult *result, TrialStatus status, const char *format, ...)
+void probe_result_set(ProbeResult *result, SmokeStatus status, const char *format, ...)
 {
     char *reason = TEXT_FROM_VARARGS(format);
     g_free(result->reason);
@@ -32,24 +32,24 @@ void probe_result_free(ProbeResult *result)
     g_free(result);
 }
 
-void trial_report_clear(TrialReport *report)
+void smoke_report_clear(SmokeReport *report)
 {
     g_clear_pointer(&report->reason, g_free);
     g_clear_pointer(&report->probes, g_ptr_array_unref);
 }
 
-const char *trial_status_name(TrialStatus status)
+const char *smoke_status_name(SmokeStatus status)
 {
     static const char *const names[] = {
-        [TRIAL_SKIPPED] = "skipped",
-        [TRIAL_PASSED] = "passed",
-        [TRIAL_WARNED] = "warned",
-        [TRIAL_FAILED] = "failed",
+        [SMOKE_SKIPPED] = "skipped",
+        [SMOKE_PASSED] = "passed",
+        [SMOKE_WARNED] = "warned",
+        [SMOKE_FAILED] = "failed",
     };
     return names[status];
 }
 
-static guint count_probes(const TrialReport *report)
+static guint count_probes(const SmokeReport *report)
 {
     return report->probes ? report->probes->len : 0;
 }
@@ -70,7 +70,7 @@ static void redact_field(char **field)
     *field = text ? redact_message(text) : NULL;
 }
 
-void trial_report_take(TrialReport *report, ProbeResult *result)
+void smoke_report_take(SmokeReport *report, ProbeResult *result)
 {
     redact_field(&result->name);
     redact_field(&result->reason);
@@ -78,11 +78,11 @@ void trial_report_take(TrialReport *report, ProbeResult *result)
         report->probes = g_ptr_array_new_with_free_func((GDestroyNotify)probe_result_free);
     g_ptr_array_add(report->probes, result);
     g_autofree char *summary = summarise(result);
-    progress_note("%-7s  %s", trial_status_name(result->status), summary);
+    progress_note("%-7s  %s", smoke_status_name(result->status), summary);
 }
 
-const ProbeResult *trial_report_find(const TrialReport *report, const char *kind,
-                                     TrialStatus status)
+const ProbeResult *smoke_report_find(const SmokeReport *report, const char *kind,
+                                     SmokeStatus status)
 {
     for (guint i = 0; i < count_probes(report); i++) {
         const ProbeResult *result = report->probes->pdata[i];
@@ -92,15 +92,15 @@ const ProbeResult *trial_report_find(const TrialReport *report, const char *kind
     return NULL;
 }
 
-bool trial_report_conclude(TrialReport *report, const char *title, GError **error)
+bool smoke_report_conclude(SmokeReport *report, const char *title, GError **error)
 {
-    const ProbeResult *failure = trial_report_find(report, NULL, TRIAL_FAILED);
+    const ProbeResult *failure = smoke_report_find(report, NULL, SMOKE_FAILED);
     if (!failure) {
         report->status =
-            trial_report_find(report, NULL, TRIAL_PASSED) ? TRIAL_PASSED : TRIAL_SKIPPED;
+            smoke_report_find(report, NULL, SMOKE_PASSED) ? SMOKE_PASSED : SMOKE_SKIPPED;
         return true;
     }
-    report->status = TRIAL_FAILED;
+    report->status = SMOKE_FAILED;
     g_free(report->reason);
     report->reason = summarise(failure);
     error_set(error, ERROR_VERDICT, "%s failed: %s: %s", title, failure->name, failure->reason);
@@ -111,7 +111,7 @@ static json_t *probe_result_to_json(const ProbeResult *result)
 {
     return json_pack("{s:s, s:o, s:o, s:s, s:o, s:o, s:o, s:o, s:o, s:b}", "kind", result->kind,
                      "name", json_text(result->name), "path", json_text(result->path), "status",
-                     trial_status_name(result->status), "reason", json_text(result->reason), "hint",
+                     smoke_status_name(result->status), "reason", json_text(result->reason), "hint",
                      json_text(result->hint), "cuda_error",
                      result->cuda_error ? json_integer(result->cuda_error) : json_null(), "driver",
                      json_text(result->driver), "devices",
@@ -119,24 +119,24 @@ static json_t *probe_result_to_json(const ProbeResult *result)
                      result->cached);
 }
 
-json_t *trial_report_to_json(const TrialReport *report)
+json_t *smoke_report_to_json(const SmokeReport *report)
 {
     json_t *probes = json_array();
     for (guint i = 0; i < count_probes(report); i++)
         json_array_append_new(probes, probe_result_to_json(report->probes->pdata[i]));
-    return json_pack("{s:s, s:o, s:o}", "status", trial_status_name(report->status), "reason",
+    return json_pack("{s:s, s:o, s:o}", "status", smoke_status_name(report->status), "reason",
                      json_text(report->reason), "probes", probes);
 }
 
-void trial_report_print(const TrialReport *report, const char *title, FILE *to)
+void smoke_report_print(const SmokeReport *report, const char *title, FILE *to)
 {
-    bool explained = report->reason && report->status != TRIAL_FAILED;
-    fprintf(to, "%s: %s%s%s\n", title, trial_status_name(report->status), explained ? ": " : "",
+    bool explained = report->reason && report->status != SMOKE_FAILED;
+    fprintf(to, "%s: %s%s%s\n", title, smoke_status_name(report->status), explained ? ": " : "",
             explained ? report->reason : "");
     for (guint i = 0; i < count_probes(report); i++) {
         const ProbeResult *result = report->probes->pdata[i];
         g_autofree char *summary = summarise(result);
-        fprintf(to, "  %-7s  %s\n", trial_status_name(result->status), summary);
+        fprintf(to, "  %-7s  %s\n", smoke_status_name(result->status), summary);
         if (result->path)
             fprintf(to, "           from %s\n", result->path);
         for (char **device = result->devices; device && *device; device++)

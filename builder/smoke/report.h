@@ -6,11 +6,11 @@
 #include "support/json.h"
 
 typedef enum {
-    TRIAL_SKIPPED,
-    TRIAL_PASSED,
-    TRIAL_WARNED, /* of a probe only: it failed, but the image can do its job without */
-    TRIAL_FAILED,
-} TrialStatus;
+    SMOKE_SKIPPED,
+    SMOKE_PASSED,
+    SMOKE_WARNED, /* of a probe only: it failed, but the image can do its job without */
+    SMOKE_FAILED,
+} SmokeStatus;
 
 #define PROBE_KERNEL "kernel"
 #define PROBE_FRAMEWORK "framework"
@@ -21,7 +21,7 @@ typedef struct {
     const char *kind; /* one of those three */
     char *name;
     char *path; /* of the runtime or framework, in the image */
-    TrialStatus status;
+    SmokeStatus status;
     char *reason; /* what was verified, or what went wrong */
     char *hint;
     int cuda_error;
@@ -32,32 +32,32 @@ typedef struct {
 } ProbeResult;
 
 ProbeResult *probe_result_new(const char *kind, const char *name, const char *path);
-void probe_result_set(ProbeResult *result, TrialStatus status, const char *format, ...)
+void probe_result_set(ProbeResult *result, SmokeStatus status, const char *format, ...)
     G_GNUC_PRINTF(3, 4);
 void probe_result_free(ProbeResult *result);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProbeResult, probe_result_free)
 
 /* Starts as { 0 }. */
 typedef struct {
-    TrialStatus status;
+    SmokeStatus status;
     char *reason;      /* why it failed or was skipped, or what a pass leaves out; may be NULL */
     GPtrArray *probes; /* of ProbeResult; may be NULL */
-} TrialReport;
+} SmokeReport;
 
-void trial_report_clear(TrialReport *report);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TrialReport, trial_report_clear)
+void smoke_report_clear(SmokeReport *report);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(SmokeReport, smoke_report_clear)
 
 /* Consumes `result`, and shows it as progress. */
-void trial_report_take(TrialReport *report, ProbeResult *result);
+void smoke_report_take(SmokeReport *report, ProbeResult *result);
 /* The first probe of this kind (NULL: of any) with this status, or NULL. */
-const ProbeResult *trial_report_find(const TrialReport *report, const char *kind,
-                                     TrialStatus status);
+const ProbeResult *smoke_report_find(const SmokeReport *report, const char *kind,
+                                     SmokeStatus status);
 /* Sets the status from the probes'. If one failed, so does this, with ERROR_VERDICT. */
-bool trial_report_conclude(TrialReport *report, const char *title, GError **error);
+bool smoke_report_conclude(SmokeReport *report, const char *title, GError **error);
 
 /* "passed", "failed" and so on. */
-const char *trial_status_name(TrialStatus status);
+const char *smoke_status_name(SmokeStatus status);
 /* {status, reason, probes[]} */
-json_t *trial_report_to_json(const TrialReport *report);
+json_t *smoke_report_to_json(const SmokeReport *report);
 /* "TITLE: STATUS" and a line for each probe. */
-void trial_report_print(const TrialReport *report, const char *title, FILE *to);
+void smoke_report_print(const SmokeReport *report, const char *title, FILE *to);

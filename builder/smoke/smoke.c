@@ -86,137 +86,137 @@ static ProbeResult *kernel_result_new(const CudaLibrary *runtime)
     return probe_result_new(PROBE_KERNEL, g_strchomp(name), runtime->file->path);
 }
 
-/* Without a rig, on the host. */
-static bool launch_kernels(const Trial *trial, const HostGpu *gpu, const Rig *rig,
-                           TrialReport *report, GError **error)
+/* Without a runner, on the host. */
+static bool launch_kernels(const Smoke *smoke, const HostGpu *gpu, const ProbeRunner *runner,
+                           SmokeReport *report, GError **error)
 {
-    g_autoptr(GPtrArray) runtimes = list_distinct_runtimes(trial->inventory);
+    g_autoptr(GPtrArray) runtimes = list_distinct_runtimes(smoke->inventory);
     if (!runtimes->len)
         g_ptr_array_add(runtimes, NULL);
     for (guint i = 0; i < runtimes->len; i++) {
         g_autoptr(ProbeResult) result = kernel_result_new(runtimes->pdata[i]);
-        if (rig ? !rig_launch_kernel(rig, result, error)
-                : !unconfined_launch_kernel(trial->site->store, trial->rootfs, trial->config, gpu,
-                                            result, error))
+        if (runner ? !probe_runner_launch_kernel(runner, result, error)
+                   : !unconfined_launch_kernel(smoke->host->store, smoke->rootfs, smoke->config,
+                                               gpu, result, error))
             return error_wrap(error, "cannot run the probe");
-        trial_report_take(report, g_steal_pointer(&result));
+        smoke_report_take(report, g_steal_pointer(&result));
     }
     return true;
 }
 
 /* A base's toolkit that is too new for the driver is harmless if frameworks bring their own. */
-static void excuse_unused_runtimes(TrialReport *report)
+static void excuse_unused_runtimes(SmokeReport *report)
 {
-    if (!trial_report_find(report, PROBE_FRAMEWORK, TRIAL_PASSED) ||
-        trial_report_find(report, PROBE_FRAMEWORK, TRIAL_FAILED))
+    if (!smoke_report_find(report, PROBE_FRAMEWORK, SMOKE_PASSED) ||
+        smoke_report_find(report, PROBE_FRAMEWORK, SMOKE_FAILED))
         return;
     for (guint i = 0; i < report->probes->len; i++) {
         ProbeResult *result = report->probes->pdata[i];
-        if (result->status == TRIAL_FAILED && result->cuda_error == ERROR_DRIVER_TOO_OLD)
-            probe_result_set(result, TRIAL_WARNED, "the frameworks do not use it, but %s",
+        if (result->status == SMOKE_FAILED && result->cuda_error == ERROR_DRIVER_TOO_OLD)
+            probe_result_set(result, SMOKE_WARNED, "the frameworks do not use it, but %s",
                              result->reason);
     }
 }
 
-static void skip_all_but_kernels(const Trial *trial, const char *const *commands,
-                                 const char *reason, TrialReport *report)
+static void skip_all_but_kernels(const Smoke *smoke, const char *const *commands,
+                                 const char *reason, SmokeReport *report)
 {
     g_autoptr(GPtrArray) results = g_ptr_array_new();
-    for (guint i = 0; i < trial->inventory->frameworks->len; i++)
+    for (guint i = 0; i < smoke->inventory->frameworks->len; i++)
         g_ptr_array_add(results,
-                        trial_framework_result_new(trial->inventory->frameworks->pdata[i]));
+                        smoke_framework_result_new(smoke->inventory->frameworks->pdata[i]));
     for (; *commands; commands++)
         g_ptr_array_add(results, probe_result_new(PROBE_COMMAND, *commands, NULL));
     for (guint i = 0; i < results->len; i++) {
-        probe_result_set(results->pdata[i], TRIAL_SKIPPED, "%s", reason);
-        trial_report_take(report, results->pdata[i]);
+        probe_result_set(results->pdata[i], SMOKE_SKIPPED, "%s", reason);
+        smoke_report_take(report, results->pdata[i]);
     }
 }
 
-static bool smoke_unconfined(const Trial *trial, const HostGpu *gpu, const char *const *commands,
-                             TrialReport *report, GError **error)
+static bool smoke_unconfined(const Smoke *smoke, const HostGpu *gpu, const char *const *commands,
+                             SmokeReport *report, GError **error)
 {
-    if (!launch_kernels(trial, gpu, NULL, report, error))
+    if (!launch_kernels(smoke, gpu, NULL, report, error))
         return false;
-    skip_all_but_kernels(trial, commands, "this host forbids the sandbox", report);
+    skip_all_but_kernels(smoke, commands, "this host forbids the sandbox", report);
     text_assign(&report->reason, "only the kernel ran, outside a sandbox and without the image's "
                                  "ld.so.conf or user");
     return true;
 }
 
-static bool smoke_on_gpu(const Trial *trial, const HostGpu *gpu, SmokeOptions options,
-                         TrialReport *report, GError **error)
+static bool smoke_on_gpu(const Smoke *smoke, const HostGpu *gpu, SmokeOptions options,
+                         SmokeReport *report, GError **error)
 {
-    g_auto(GStrv) listed = smoke_read_commands(trial->config, error);
+    g_auto(GStrv) listed = smoke_read_commands(smoke->config, error);
     if (!listed)
         return false;
     strv_extend(&listed, options.commands);
     const char *const *commands = (const char *const *)listed;
     g_autoptr(GError) refusal = NULL;
-    const Store *store = trial->site->store;
-    g_autoptr(Rig) rig = trial->in_place
-                             ? rig_new_in_place(store, &refusal)
-                             : rig_new(store, trial->rootfs, trial->config, gpu, &refusal);
+    const Store *store = smoke->host->store;
+    g_autoptr(ProbeRunner) runner =
+        smoke->in_place ? probe_runner_new_in_place(store, &refusal)
+                        : probe_runner_new(store, smoke->rootfs, smoke->config, gpu, &refusal);
     if (error_is(refusal, ERROR_DENIED)) {
         progress_warn("%s; the image's libraries will run unconfined", refusal->message);
-        return smoke_unconfined(trial, gpu, commands, report, error);
+        return smoke_unconfined(smoke, gpu, commands, report, error);
     }
-    if (!rig) {
+    if (!runner) {
         g_propagate_error(error, g_steal_pointer(&refusal));
         return error_wrap(error, "cannot lend the driver to the image");
     }
 
-    rig->command.timeout_s = options.timeout_s;
-    if (!launch_kernels(trial, gpu, rig, report, error))
+    runner->command.timeout_s = options.timeout_s;
+    if (!launch_kernels(smoke, gpu, runner, report, error))
         return false;
-    bool needs_cuda = options.mode == SMOKE_REQUIRE || trial_has_target(trial->config);
-    if (!trial_try_frameworks(trial, rig, needs_cuda, report, error))
+    bool needs_cuda = options.mode == SMOKE_REQUIRE || smoke_has_target(smoke->config);
+    if (!smoke_try_frameworks(smoke, runner, needs_cuda, report, error))
         return false;
     excuse_unused_runtimes(report);
-    return trial_run_commands(trial, rig, commands, report, error);
+    return smoke_run_commands(smoke, runner, commands, report, error);
 }
 
 /* An image that was never meant for a GPU, such as BusyBox, must still build on a host with one. */
-static bool smoke_without_glibc(const Trial *trial, SmokeOptions options, TrialReport *report,
+static bool smoke_without_glibc(const Smoke *smoke, SmokeOptions options, SmokeReport *report,
                                 GError **error)
 {
     static const char reason[] = "the image has no " GLIBC_LOADER ", and the driver needs glibc";
-    if (options.mode == SMOKE_AUTO && !trial->inventory->libraries->len)
-        return trial_skip(report, reason);
+    if (options.mode == SMOKE_AUTO && !smoke->inventory->libraries->len)
+        return smoke_skip(report, reason);
     ProbeResult *result = kernel_result_new(NULL);
-    probe_result_set(result, TRIAL_FAILED, "%s", reason);
+    probe_result_set(result, SMOKE_FAILED, "%s", reason);
     text_assign(&result->hint, "use a base with glibc, such as Debian, rather than musl or none");
-    trial_report_take(report, result);
-    return trial_report_conclude(report, "the smoke test", error);
+    smoke_report_take(report, result);
+    return smoke_report_conclude(report, "the smoke test", error);
 }
 
-static bool smoke(const Trial *trial, const HostGpu *gpu, SmokeOptions options, TrialReport *report,
-                  GError **error)
+static bool run_probes(const Smoke *smoke, const HostGpu *gpu, SmokeOptions options,
+                       SmokeReport *report, GError **error)
 {
     progress_step("smoke test");
     progress_note("the driver is %s, from %s", gpu->libcuda, gpu->spec ?: "the host's loader");
-    if (!rootfs_exists(trial->rootfs, GLIBC_LOADER))
-        return smoke_without_glibc(trial, options, report, error);
-    if (!smoke_on_gpu(trial, gpu, options, report, error))
-        return trial_abandon(report, error);
-    return trial_report_conclude(report, "the smoke test", error);
+    if (!rootfs_exists(smoke->rootfs, GLIBC_LOADER))
+        return smoke_without_glibc(smoke, options, report, error);
+    if (!smoke_on_gpu(smoke, gpu, options, report, error))
+        return smoke_abandon(report, error);
+    return smoke_report_conclude(report, "the smoke test", error);
 }
 
 /* Leaves `*gpu` NULL, and the report complete, if there is to be no smoke test. */
-static bool find_gpu(const Site *site, const json_t *config, SmokeMode mode, HostGpu **gpu,
-                     TrialReport *report, GError **error)
+static bool find_gpu(const Host *host, const json_t *config, SmokeMode mode, HostGpu **gpu,
+                     SmokeReport *report, GError **error)
 {
     if (mode == SMOKE_OFF)
-        return trial_skip(report, "--smoke is off");
+        return smoke_skip(report, "--smoke is off");
     g_autoptr(GError) absence = NULL;
-    g_autofree char *foreign = trial_describe_foreign_platform(config);
+    g_autofree char *foreign = smoke_describe_foreign_platform(config);
     if (foreign)
         error_set(&absence, ERROR_NO_GPU, "%s", foreign);
-    else if ((*gpu = host_gpu_find(site->store, &absence)))
+    else if ((*gpu = host_gpu_find(host->store, &absence)))
         return true;
 
     bool lacking = error_is(absence, ERROR_NO_GPU);
-    report->status = lacking ? TRIAL_SKIPPED : TRIAL_FAILED;
+    report->status = lacking ? SMOKE_SKIPPED : SMOKE_FAILED;
     text_assign(&report->reason, absence->message);
     if (lacking && mode == SMOKE_AUTO)
         return true;
@@ -235,72 +235,72 @@ static const char *find_unserved_device(const HostGpu *gpu, const json_t *config
 }
 
 /* A failure on the build host would say nothing about the target. */
-static bool skip_unserved_device(const char *device, SmokeMode mode, TrialReport *report,
+static bool skip_unserved_device(const char *device, SmokeMode mode, SmokeReport *report,
                                  GError **error)
 {
     g_autofree char *reason =
         g_strdup_printf("the image is slimmed for other GPUs than this host's %s", device);
-    trial_skip(report, reason);
+    smoke_skip(report, reason);
     if (mode == SMOKE_AUTO)
         return true;
     error_set(error, ERROR_NO_GPU, "cannot run the smoke test: %s", reason);
     return error_hint(error, "add it to the target, or hide it with CUDA_VISIBLE_DEVICES");
 }
 
-bool trial_smoke(Evaluation *evaluation, const CheckPolicy *policy, SmokeOptions options,
-                 TrialReport *report, GError **error)
+bool smoke_run(WorkingImage *working, const CheckPolicy *policy, SmokeOptions options,
+               SmokeReport *report, GError **error)
 {
     g_autoptr(HostGpu) gpu = NULL;
-    if (!find_gpu(evaluation->site, evaluation->config, options.mode, &gpu, report, error))
+    if (!find_gpu(working->host, working->config, options.mode, &gpu, report, error))
         return false;
     if (!gpu)
         return true;
-    const char *unserved = find_unserved_device(gpu, evaluation->config);
+    const char *unserved = find_unserved_device(gpu, working->config);
     if (unserved)
         return skip_unserved_device(unserved, options.mode, report, error);
 
-    const Rootfs *rootfs = evaluation_get_rootfs(evaluation, error);
-    const Inventory *inventory = rootfs ? evaluation_get_inventory(evaluation, error) : NULL;
+    const Rootfs *rootfs = working_image_get_rootfs(working, error);
+    const Inventory *inventory = rootfs ? working_image_get_inventory(working, error) : NULL;
     if (!inventory)
-        return trial_abandon(report, error);
-    Trial trial = { evaluation->site, rootfs, evaluation->config, inventory, policy };
-    return smoke(&trial, gpu, options, report, error);
+        return smoke_abandon(report, error);
+    Smoke smoke = { working->host, rootfs, working->config, inventory, policy };
+    return run_probes(&smoke, gpu, options, report, error);
 }
 
-bool trial_smoke_image(const Site *site, const Image *image, const CheckPolicy *policy,
-                       SmokeOptions options, TrialReport *report, GError **error)
+bool smoke_run_image(const Host *host, const Image *image, const CheckPolicy *policy,
+                     SmokeOptions options, SmokeReport *report, GError **error)
 {
     g_autoptr(HostGpu) gpu = NULL;
-    if (!find_gpu(site, image->config, options.mode, &gpu, report, error))
+    if (!find_gpu(host, image->config, options.mode, &gpu, report, error))
         return false;
     if (!gpu)
         return true;
 
-    g_autoptr(Rootfs) rootfs = unpack_to_run(site, image, error);
+    g_autoptr(Rootfs) rootfs = unpack_to_run(host, image, error);
     g_autoptr(Inventory) inventory =
-        rootfs ? inventory_of_rootfs(site->store, site->jobs, rootfs, 0, error) : NULL;
+        rootfs ? inventory_of_rootfs(host->store, host->jobs, rootfs, 0, error) : NULL;
     if (!inventory)
-        return trial_abandon(report, error);
-    Trial trial = { site, rootfs, image->config, inventory, policy };
-    return smoke(&trial, gpu, options, report, error);
+        return smoke_abandon(report, error);
+    Smoke smoke = { host, rootfs, image->config, inventory, policy };
+    return run_probes(&smoke, gpu, options, report, error);
 }
 
-bool trial_smoke_in_place(const Site *site, const CheckPolicy *policy, SmokeOptions options,
-                          TrialReport *report, GError **error)
+bool smoke_run_in_place(const Host *host, const CheckPolicy *policy, SmokeOptions options,
+                        SmokeReport *report, GError **error)
 {
     Platform platform = platform_of_host();
     json_auto_t *config = config_new(&platform);
     g_autoptr(HostGpu) gpu = NULL;
-    if (!find_gpu(site, config, options.mode, &gpu, report, error))
+    if (!find_gpu(host, config, options.mode, &gpu, report, error))
         return false;
     if (!gpu)
         return true;
 
     g_autoptr(Tree) root = tree_wrap("/", error);
-    g_autoptr(Inventory) inventory = root ? inventory_of_live_root(root, site->jobs, error) : NULL;
+    g_autoptr(Inventory) inventory = root ? inventory_of_live_root(root, host->jobs, error) : NULL;
     if (!inventory)
-        return trial_abandon(report, error);
+        return smoke_abandon(report, error);
     g_autoptr(Rootfs) rootfs = rootfs_of_tree(root);
-    Trial trial = { site, rootfs, config, inventory, policy, .in_place = true };
-    return smoke(&trial, gpu, options, report, error);
+    Smoke smoke = { host, rootfs, config, inventory, policy, .in_place = true };
+    return run_probes(&smoke, gpu, options, report, error);
 }

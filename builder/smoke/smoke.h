@@ -18,11 +18,11 @@
  * commands (may be NULL). Fails with ERROR_VERDICT if any of that does. Unpacks the image only if
  * something has to run.
  *
- * The evaluation's config is final: with the user, TARGET_LABEL and SMOKE_LABEL. `policy` may be
+ * The working image's config is final: with the user, TARGET_LABEL and SMOKE_LABEL. `policy` may be
  * NULL; its waiver of a CPU build holds here too.
  */
-bool trial_test(Evaluation *evaluation, const CheckPolicy *policy, const char *const *commands,
-                TrialReport *report, GError **error);
+bool smoke_run_tests(WorkingImage *working, const CheckPolicy *policy, const char *const *commands,
+                     SmokeReport *report, GError **error);
 
 typedef enum {
     SMOKE_AUTO,
@@ -50,11 +50,11 @@ GStrv smoke_read_commands(const json_t *config, GError **error);
  * with ERROR_VERDICT if any of that does. Without a usable GPU the report says `skipped` and why,
  * which under SMOKE_REQUIRE is ERROR_NO_GPU. The image is unpacked only if there is a GPU.
  */
-bool trial_smoke(Evaluation *evaluation, const CheckPolicy *policy, SmokeOptions options,
-                 TrialReport *report, GError **error);
+bool smoke_run(WorkingImage *working, const CheckPolicy *policy, SmokeOptions options,
+               SmokeReport *report, GError **error);
 /* The same for a finished image. */
-bool trial_smoke_image(const Site *site, const Image *image, const CheckPolicy *policy,
-                       SmokeOptions options, TrialReport *report, GError **error);
+bool smoke_run_image(const Host *host, const Image *image, const CheckPolicy *policy,
+                     SmokeOptions options, SmokeReport *report, GError **error);
 /* The same for the container that cukiln itself is in, as its user and with its variables. */
-bool trial_smoke_in_place(const Site *site, const CheckPolicy *policy, SmokeOptions options,
-                          TrialReport *report, GError **error);
+bool smoke_run_in_place(const Host *host, const CheckPolicy *policy, SmokeOptions options,
+                        SmokeReport *report, GError **error);

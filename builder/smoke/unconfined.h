@@ -10,6 +10,6 @@
 #include "builder/smoke/host_gpu.h"
 #include "builder/smoke/report.h"
 
-/* As rig_launch_kernel(). */
+/* As probe_runner_launch_kernel(). */
 bool unconfined_launch_kernel(const Store *store, const Rootfs *rootfs, const json_t *config,
                               const HostGpu *gpu, ProbeResult *result, GError **error);

@@ -13,7 +13,7 @@
 #define DEFAULT_NAME "user"
 
 typedef struct {
-    Evaluation *evaluation;
+    WorkingImage *working;
     GStrv writable;
 
     /* These are set once the step runs. */
@@ -44,7 +44,7 @@ static void share_with_group_0(const Opening *opening, Entry *entry)
 static bool make_writable(const Opening *opening, const InventoryFile *file, GError **error)
 {
     bool is_folder = file->kind == ENTRY_DIRECTORY;
-    if (stranger_may(file, R_OK | W_OK | (is_folder ? X_OK : 0)) ||
+    if (unknown_uid_may(file, R_OK | W_OK | (is_folder ? X_OK : 0)) ||
         !g_hash_table_add(opening->written, (void *)file))
         return true;
     g_autoptr(Entry) entry = read_entry(opening, file, error);
@@ -81,7 +81,7 @@ static bool open_all_below(const Opening *opening, const InventoryFile *file, bo
 /* Unlike inventory_file_sum_sizes(), by names: each hard link would become a copy. */
 static uint64_t count_bytes_to_copy(const InventoryFile *file)
 {
-    uint64_t size = stranger_may(file, R_OK | W_OK) ? 0 : file->size;
+    uint64_t size = unknown_uid_may(file, R_OK | W_OK) ? 0 : file->size;
     for (guint i = 0; file->children && i < file->children->len; i++)
         size += count_bytes_to_copy(file->children->pdata[i]);
     return size;
@@ -123,7 +123,7 @@ static bool open_for_writing(const Opening *opening, const char *path, GError **
 /* Lets anyone pass through to `file`, which may be NULL. */
 static bool open_way_to(const Opening *opening, const InventoryFile *file, GError **error)
 {
-    for (; (file = stranger_find_closed_folder(file)); file = file->parent) {
+    for (; (file = unknown_uid_find_closed_folder(file)); file = file->parent) {
         if (!g_hash_table_add(opening->written, (void *)file))
             continue;
         g_autoptr(Entry) entry = read_entry(opening, file, error);
@@ -139,9 +139,9 @@ static bool open_way_to(const Opening *opening, const InventoryFile *file, GErro
 /* `paths` are the writable ones. Adds the others that a container starts from. */
 static bool open_ways(const Opening *opening, GStrv paths, GError **error)
 {
-    const json_t *config = opening->evaluation->config;
+    const json_t *config = opening->working->config;
     const Inventory *inventory = opening->inventory;
-    g_autoptr(GPtrArray) goals = stranger_list_needs(inventory, config);
+    g_autoptr(GPtrArray) goals = unknown_uid_list_needs(inventory, config);
     for (; *paths; paths++)
         g_ptr_array_add(goals, (void *)find_nearest(inventory, *paths));
     g_auto(GStrv) search = g_strsplit(config_get_env(config, "PATH") ?: DEFAULT_PATH, ":", -1);
@@ -157,7 +157,7 @@ static bool open_ways(const Opening *opening, GStrv paths, GError **error)
 /* Without a passwd entry, these two are all that tells programs who and where the user is. */
 static void name_user_and_home(const Opening *opening)
 {
-    json_t *config = opening->evaluation->config;
+    json_t *config = opening->working->config;
     const Account *account = opening->account;
     const char *home = config_get_env(config, "HOME");
     if (!home || *home != '/' || !home[1]) {
@@ -174,7 +174,7 @@ static void name_user_and_home(const Opening *opening)
 
 static GStrv resolve_writable(const Opening *opening, GError **error)
 {
-    const json_t *config = opening->evaluation->config;
+    const json_t *config = opening->working->config;
     g_auto(GStrv) env = config_dup_env(config);
     g_auto(GStrv) given = g_strdupv(opening->writable);
     g_auto(GStrv) paths = NULL;
@@ -192,9 +192,9 @@ static GStrv resolve_writable(const Opening *opening, GError **error)
 static bool open_image(const Rootfs *below, Tree *draft, void *context, GError **error)
 {
     Opening *opening = context;
-    json_t *config = opening->evaluation->config;
+    json_t *config = opening->working->config;
     g_autoptr(Account) account = account_lookup(below, config_get_text(config, "User"), error);
-    if (!account || !(opening->inventory = evaluation_get_inventory(opening->evaluation, error)))
+    if (!account || !(opening->inventory = working_image_get_inventory(opening->working, error)))
         return false;
     g_autoptr(TreeWriter) writer = opening->writer = tree_writer_new(draft);
     g_autoptr(GHashTable) written = opening->written = g_hash_table_new(NULL, NULL);
@@ -210,14 +210,14 @@ static bool open_image(const Rootfs *below, Tree *draft, void *context, GError *
     return paths && open_ways(opening, paths, error) && tree_writer_finish(writer, below, error);
 }
 
-bool any_uid_apply(Evaluation *evaluation, GStrv writable, GError **error)
+bool any_uid_apply(WorkingImage *working, GStrv writable, GError **error)
 {
-    const json_t *config = evaluation->config;
+    const json_t *config = working->config;
     json_auto_t *inputs = json_pack("[s, o, O?, O?, O?, O?]", "any-uid",
                                     json_from_strv((const char *const *)writable),
                                     config_get(config, "User"), config_get(config, "WorkingDir"),
                                     config_get(config, "Entrypoint"), config_get(config, "Cmd"));
     progress_step("any-uid");
-    return evaluation_apply(evaluation, "any-uid", inputs, open_image,
-                            &(Opening){ evaluation, writable }, error);
+    return working_image_apply(working, "any-uid", inputs, open_image,
+                               &(Opening){ working, writable }, error);
 }

@@ -10,4 +10,4 @@
 #include "builder/steps/working_image.h"
 
 /* `writable` holds paths, which may have variables in them. The home folder is added. */
-bool any_uid_apply(Evaluation *evaluation, GStrv writable, GError **error);
+bool any_uid_apply(WorkingImage *working, GStrv writable, GError **error);

@@ -47,19 +47,19 @@ static bool prepare_user_and_workdir(const Rootfs *below, Tree *draft, void *con
            tree_writer_finish(writer, below, error);
 }
 
-static bool make_workdir(Evaluation *evaluation, const char *title, GError **error)
+static bool make_workdir(WorkingImage *working, const char *title, GError **error)
 {
-    json_t *config = evaluation->config;
+    json_t *config = working->config;
     json_auto_t *inputs = json_pack("[s, O?, O?]", "workdir", config_get(config, "User"),
                                     config_get(config, "WorkingDir"));
-    return evaluation_apply_to_outline(evaluation, title, inputs, prepare_user_and_workdir, config,
-                                       error);
+    return working_image_apply_to_outline(working, title, inputs, prepare_user_and_workdir, config,
+                                          error);
 }
 
-static bool set_user_and_workdir(Evaluation *evaluation, const Settings *settings, GStrv env,
+static bool set_user_and_workdir(WorkingImage *working, const Settings *settings, GStrv env,
                                  GError **error)
 {
-    json_t *config = evaluation->config;
+    json_t *config = working->config;
     g_autofree char *user =
         variables_expand(settings->user ?: config_get_text(config, "User") ?: "", env, error);
     g_autofree char *workdir =
@@ -73,16 +73,16 @@ static bool set_user_and_workdir(Evaluation *evaluation, const Settings *setting
 
     g_autofree char *title = g_strdup_printf("user %s, workdir %s", *user ? user : "root", workdir);
     progress_step("%s", title);
-    return make_workdir(evaluation, title, error);
+    return make_workdir(working, title, error);
 }
 
-bool configure_apply(Evaluation *evaluation, const Operation *operation, GError **error)
+bool configure_apply(WorkingImage *working, const Operation *operation, GError **error)
 {
-    json_t *config = evaluation->config;
+    json_t *config = working->config;
     const Settings *settings = &operation->settings;
     if (settings->exact) {
         json_object_update_new(config, json_deep_copy(settings->exact));
-        return !settings->makes_workdir || make_workdir(evaluation, operation->title, error);
+        return !settings->makes_workdir || make_workdir(working, operation->title, error);
     }
     g_auto(GStrv) env = config_dup_env(config);
     if (!variables_assign(&env, settings->env, error))
@@ -102,5 +102,5 @@ bool configure_apply(Evaluation *evaluation, const Operation *operation, GError 
     if (settings->cmd)
         config_take(config, "Cmd", json_from_strv((const char *const *)settings->cmd));
     return !(settings->user || settings->workdir) ||
-           set_user_and_workdir(evaluation, settings, env, error);
+           set_user_and_workdir(working, settings, env, error);
 }

@@ -4,7 +4,7 @@
 #include "builder/recipe/plan.h"
 #include "builder/steps/working_image.h"
 
-bool configure_apply(Evaluation *evaluation, const Operation *operation, GError **error);
+bool configure_apply(WorkingImage *working, const Operation *operation, GError **error);
 
 /* Expands `path`, and makes it absolute from the image's working directory. */
 char *configure_resolve_path(const json_t *config, const char *path, GStrv env, GError **error);

@@ -39,13 +39,13 @@ static Context *keep_context(Copy *copy, Context *context)
 
 static Context *open_origin(const Supply *supply, const FileOrigin *origin, GError **error)
 {
-    const Store *store = supply->site->store;
+    const Store *store = supply->host->store;
     if (origin->folder)
         return context_open(origin->folder, store, error);
     if (!origin->stage)
         return context_open_for(supply->plan->context_dir, supply->plan->file, store, error);
     const Rootfs *rootfs =
-        evaluation_get_rootfs(g_hash_table_lookup(supply->evaluations, origin->stage), error);
+        working_image_get_rootfs(g_hash_table_lookup(supply->working_images, origin->stage), error);
     return rootfs ? context_of_image(rootfs, origin->stage->name, store, error) : NULL;
 }
 
@@ -148,7 +148,7 @@ static bool gather_source(Copy *copy, const CopyStep *step, const CopySource *so
 {
     if (source->kind == SOURCE_PATH)
         return gather_paths(copy, step, source, error);
-    TempDir *folder = temp_dir_new(store_get_temp_dir(copy->site->store), error);
+    TempDir *folder = temp_dir_new(store_get_temp_dir(copy->host->store), error);
     if (!folder)
         return false;
     g_ptr_array_add(copy->folders, folder);
@@ -192,7 +192,7 @@ static bool confirm_stage(const CopyStep *step, GError **error)
     if (!stage)
         return true;
     const Rootfs *rootfs =
-        evaluation_get_rootfs(g_hash_table_lookup(step->supply->evaluations, stage), error);
+        working_image_get_rootfs(g_hash_table_lookup(step->supply->working_images, stage), error);
     return rootfs && rootfs_confirm(rootfs, error);
 }
 
@@ -201,7 +201,7 @@ Copy *copy_gather(const CopyStep *step, GError **error)
     g_autoptr(Copy) copy = g_new0(Copy, 1);
     *copy = (Copy){
         .request = step->request,
-        .site = step->supply->site,
+        .host = step->supply->host,
         .suspects = step->supply->own->suspects,
         .contexts = g_ptr_array_new_with_free_func((GDestroyNotify)context_free),
         .folders = g_ptr_array_new_with_free_func((GDestroyNotify)temp_dir_free),
@@ -244,7 +244,7 @@ static bool examine_item(const Copy *copy, const CopyItem *item, const Digest *f
 
 static json_t *describe_item(const Copy *copy, const CopyItem *item, GError **error)
 {
-    const Store *store = copy->site->store;
+    const Store *store = copy->host->store;
     g_autoptr(Hasher) hasher = hasher_new();
     for (guint i = 0; !item->commit && i < item->entries->len; i++) {
         Entry timeless = *(Entry *)item->entries->pdata[i];
@@ -277,12 +277,12 @@ json_t *copy_describe(const Copy *copy, GError **error)
                      json_from_strv((const char *const *)request->excludes));
 }
 
-bool copy_confirm(const Copy *copy, Evaluation *evaluation)
+bool copy_confirm(const Copy *copy, WorkingImage *working)
 {
     for (guint i = 0; i < copy->contexts->len; i++) {
         g_autoptr(GError) change = NULL;
         if (!context_confirm(copy->contexts->pdata[i], &change)) {
-            evaluation_forgo_cache(evaluation, change);
+            working_image_forgo_cache(working, change);
             return false;
         }
     }
@@ -291,7 +291,7 @@ bool copy_confirm(const Copy *copy, Evaluation *evaluation)
 
 typedef struct {
     const Copy *copy;
-    Evaluation *evaluation;
+    WorkingImage *working;
 } CopyAction;
 
 static bool run_copy(const Rootfs *below, Tree *draft, void *context, GError **error)
@@ -299,14 +299,14 @@ static bool run_copy(const Rootfs *below, Tree *draft, void *context, GError **e
     const CopyAction *action = context;
     if (!copy_write(action->copy, below, draft, error))
         return false;
-    copy_confirm(action->copy, action->evaluation);
+    copy_confirm(action->copy, action->working);
     return true;
 }
 
-bool copy_apply(Evaluation *evaluation, const CopyStep *step, const char *title, GError **error)
+bool copy_apply(WorkingImage *working, const CopyStep *step, const char *title, GError **error)
 {
     g_autoptr(Copy) copy = copy_gather(step, error);
     json_auto_t *inputs = copy ? copy_describe(copy, error) : NULL;
-    return inputs && evaluation_apply_to_outline(evaluation, title, inputs, run_copy,
-                                                 &(CopyAction){ copy, evaluation }, error);
+    return inputs && working_image_apply_to_outline(working, title, inputs, run_copy,
+                                                    &(CopyAction){ copy, working }, error);
 }

@@ -6,10 +6,10 @@
 
 /* All that a step can take files from. */
 typedef struct {
-    const Site *site;
+    const Host *host;
     const Plan *plan;
-    GHashTable *evaluations; /* Stage -> Evaluation */
-    Evaluation *own;         /* that of the step's stage */
+    GHashTable *working_images; /* Stage -> WorkingImage */
+    WorkingImage *own;          /* that of the step's stage */
 } Supply;
 
 typedef struct {
@@ -21,7 +21,7 @@ typedef struct {
     bool is_for_mount; /* so times stay, and a folder keeps its own owner and mode */
 } CopyStep;
 
-bool copy_apply(Evaluation *evaluation, const CopyStep *step, const char *title, GError **error);
+bool copy_apply(WorkingImage *working, const CopyStep *step, const char *title, GError **error);
 
 /* The same in parts, for copies that go elsewhere than into the image. */
 typedef struct Copy Copy;
@@ -36,4 +36,4 @@ json_t *copy_describe(const Copy *copy, GError **error);
 bool copy_write(const Copy *copy, const Rootfs *below, Tree *draft, GError **error);
 /* After writing: whether that was what copy_describe() described. If not, the step is not cached.
  */
-bool copy_confirm(const Copy *copy, Evaluation *evaluation);
+bool copy_confirm(const Copy *copy, WorkingImage *working);

@@ -20,7 +20,7 @@ char *copy_name_url(const char *url)
     return g_strdup(g_strv_contains(STRINGS("/", ".", ".."), name) ? "__unnamed__" : name);
 }
 
-static bool has_sound_download(const Store *store, const char *home, const Digest *wanted)
+static bool has_intact_download(const Store *store, const char *home, const Digest *wanted)
 {
     g_autoptr(Tree) folder = tree_wrap(home, NULL);
     Digest actual;
@@ -33,18 +33,18 @@ char *copy_fetch_url(const Copy *copy, const char *url, const char *folder, GErr
     Digest wanted, actual;
     bool is_pinned = digest_parse(copy->request->checksum, &wanted, NULL);
     g_autofree char *home =
-        is_pinned ? store_dup_cache_dir(copy->site->store, "downloads", error) : g_strdup(folder);
+        is_pinned ? store_dup_cache_dir(copy->host->store, "downloads", error) : g_strdup(folder);
     if (!home)
         return NULL;
     g_autofree char *path =
         g_build_filename(home, is_pinned ? digest_get_hex(&wanted) : "download", NULL);
-    if (is_pinned && has_sound_download(copy->site->store, home, &wanted))
+    if (is_pinned && has_intact_download(copy->host->store, home, &wanted))
         return g_steal_pointer(&path);
 
     g_autoptr(FileDraft) draft = file_draft_new(path, error);
     g_autoptr(Sink) file = draft ? sink_fd_new(draft->fd, path) : NULL;
     g_autoptr(Sink) hash = sink_sha256_new(file, &actual, NULL);
-    if (!draft || !download_url(copy->site->network, url, hash, error)) {
+    if (!draft || !download_url(copy->host->network, url, hash, error)) {
         g_autofree char *name = copy_name_url(url);
         error_wrap(error, "cannot download '%s'", name);
         return NULL;
@@ -62,7 +62,7 @@ char *copy_fetch_git(const Copy *copy, const char *url, const char *folder, GErr
     g_autofree char *remote = g_strndup(url, strcspn(url, "#"));
     const char *fragment = url + strlen(remote) + (strchr(url, '#') != NULL);
     g_autofree char *ref = g_strndup(fragment, strcspn(fragment, ":"));
-    const char *ca_file = copy->site->network->ca_file;
+    const char *ca_file = copy->host->network->ca_file;
     g_autofree char *trust = ca_file ? g_strconcat("GIT_SSL_CAINFO=", ca_file, NULL) : NULL;
     g_auto(GStrv) env = g_get_environ();
     env_overlay(&env, STRINGS("GIT_TERMINAL_PROMPT=0", trust));

@@ -18,7 +18,7 @@ typedef struct {
 
 struct Copy {
     const CopyRequest *request;
-    const Site *site;
+    const Host *host;
     Suspects *suspects;
     GPtrArray *contexts;
     GPtrArray *folders; /* of TempDir: what was fetched */

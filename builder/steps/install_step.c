@@ -22,14 +22,14 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Job, job_clear)
 
 static Job job_of(const InstallStep *step)
 {
-    const Evaluator *evaluator = step->evaluator;
+    const BuildOptions *options = step->options;
     InputSources sources = {
-        .context_dir = evaluator->plan->context_dir,
-        .recipe_file = evaluator->plan->file,
-        .store = evaluator->site->store,
-        .network = evaluator->site->network,
-        .suspects = step->evaluation->suspects,
-        .micromamba = evaluator->micromamba,
+        .context_dir = options->plan->context_dir,
+        .recipe_file = options->plan->file,
+        .store = options->host->store,
+        .network = options->host->network,
+        .suspects = step->working->suspects,
+        .micromamba = options->micromamba,
         .unpinned_trees = step->unpinned_trees,
     };
     return (Job){ step, &step->operation->install, inputs_new(sources) };
@@ -38,7 +38,7 @@ static Job job_of(const InstallStep *step)
 /* All that an installer sees of the image's config. */
 static json_t *dup_visible_config(const Job *job)
 {
-    const json_t *config = job->step->evaluation->config;
+    const json_t *config = job->step->working->config;
     return json_pack("{s:{s:o*, s:O*}}", "config", "Env", json_deep_copy(config_get(config, "Env")),
                      "User", config_get(config, "User"));
 }
@@ -46,18 +46,18 @@ static json_t *dup_visible_config(const Job *job)
 static InstallContext context_of(const Job *job, json_t *config, const Rootfs *below, Tree *draft)
 {
     const InstallStep *step = job->step;
-    const Plan *plan = step->evaluator->plan;
+    const Plan *plan = step->options->plan;
     bool uses_target = job->request->installer->uses_target;
     InstallContext context = {
         .sandbox = step->sandbox,
         .inputs = job->inputs,
         .config = config,
-        .base_config = step->evaluation->base->config,
-        .base_tree_count = step->evaluation->base_tree_count,
+        .base_config = step->working->base->config,
+        .base_tree_count = step->working->base_tree_count,
         .target = uses_target ? plan->target : NULL,
         .python = uses_target ? plan->python : NULL,
-        .jobs = step->evaluator->site->jobs,
-        .no_cache = step->evaluator->no_cache,
+        .jobs = step->options->host->jobs,
+        .no_cache = step->options->no_cache,
     };
     context.sandbox.rootfs = below;
     context.sandbox.draft = draft;
@@ -84,7 +84,7 @@ static json_t *make_key(const Job *job, GError **error)
 /* In a draft of its own, since nothing that a solver does is kept. */
 static json_t *solve(const Job *job, const Rootfs *below, GError **error)
 {
-    g_autoptr(Tree) draft = tree_draft_new(job->step->evaluator->site->store, error);
+    g_autoptr(Tree) draft = tree_draft_new(job->step->options->host->store, error);
     if (!draft)
         return NULL;
     json_auto_t *config = dup_visible_config(job);
@@ -110,7 +110,7 @@ static bool install(const Rootfs *below, Tree *draft, void *data, GError **error
     if (!job->request->installer->install(job->request, &context, error) ||
         !inputs_finish(job->inputs, below, error))
         return false;
-    config_take(job->step->evaluation->config, "Env", json_incref(config_get(config, "Env")));
+    config_take(job->step->working->config, "Env", json_incref(config_get(config, "Env")));
     return true;
 }
 
@@ -126,7 +126,7 @@ bool install_step_apply(const InstallStep *step, const json_t *common, GError **
         g_autofree char *allowed_drift = g_strdup(job.drift);
         if (allowed_drift)
             json_object_set_new(key, "drift", json_text(allowed_drift));
-        if (evaluation_apply(step->evaluation, step->operation->title, key, install, &job, error))
+        if (working_image_apply(step->working, step->operation->title, key, install, &job, error))
             return true;
         const char *stale = inputs_get_stale(job.inputs);
         bool drifts =
@@ -143,7 +143,7 @@ bool install_step_apply(const InstallStep *step, const json_t *common, GError **
 
 static json_t *solve_for_lock(const Job *job, GError **error)
 {
-    const Rootfs *below = evaluation_get_rootfs(job->step->evaluation, error);
+    const Rootfs *below = working_image_get_rootfs(job->step->working, error);
     for (unsigned attempt = 1; below; attempt++) {
         json_auto_t *key = make_key(job, error);
         if (!key)

@@ -5,8 +5,8 @@
 
 /* All borrowed. */
 typedef struct {
-    const Evaluator *evaluator;
-    Evaluation *evaluation;
+    const BuildOptions *options;
+    WorkingImage *working;
     const Operation *operation;
     Sandbox sandbox; /* with no files yet */
     Pinning *pinning;

@@ -15,10 +15,10 @@ static bool draw_file(TreeWriter *writer, const ScannedFile *file)
     return tree_writer_add(writer, &entry, content, NULL);
 }
 
-static Tree *draw(const Site *site, const Digest *id, const Digest *key, const Rootfs *below)
+static Tree *draw(const Host *host, const Digest *id, const Digest *key, const Rootfs *below)
 {
-    g_autoptr(GPtrArray) scan = inventory_scan_tree_id(site->store, site->jobs, id, NULL);
-    g_autoptr(Tree) draft = scan ? tree_draft_new(site->store, NULL) : NULL;
+    g_autoptr(GPtrArray) scan = inventory_scan_tree_id(host->store, host->jobs, id, NULL);
+    g_autoptr(Tree) draft = scan ? tree_draft_new(host->store, NULL) : NULL;
     if (!draft)
         return NULL;
     g_autoptr(TreeWriter) writer = tree_writer_new(draft);
@@ -26,17 +26,17 @@ static Tree *draw(const Site *site, const Digest *id, const Digest *key, const R
         if (!draw_file(writer, scan->pdata[i]))
             return NULL;
     }
-    if (!tree_writer_finish(writer, below, NULL) || !tree_commit(draft, site->store, key, NULL))
+    if (!tree_writer_finish(writer, below, NULL) || !tree_commit(draft, host->store, key, NULL))
         return NULL;
     return g_steal_pointer(&draft);
 }
 
-Tree *outline_open(const Site *site, const Digest *id, const Rootfs *below)
+Tree *outline_open(const Host *host, const Digest *id, const Rootfs *below)
 {
     json_auto_t *name = json_pack("[s, i, s]", "outline", SCAN_FORMAT, id->text);
     Digest key = digest_of_json(name);
-    auto_fd int lock = store_lock_key(site->store, &key, NULL);
-    Tree *outline = lock < 0 ? NULL : tree_open(site->store, &key) ?: draw(site, id, &key, below);
+    auto_fd int lock = store_lock_key(host->store, &key, NULL);
+    Tree *outline = lock < 0 ? NULL : tree_open(host->store, &key) ?: draw(host, id, &key, below);
     if (outline)
         outline->id = *id;
     return outline;

@@ -11,6 +11,6 @@
 #include "builder/store/rootfs.h"
 
 /* NULL if there is no scan to draw it from, or the drawing fails: the tree itself must serve. */
-Tree *outline_open(const Site *site, const Digest *id, const Rootfs *below);
+Tree *outline_open(const Host *host, const Digest *id, const Rootfs *below);
 /* False if the account files are links to files that were left empty. */
 bool outline_knows_accounts(const Rootfs *outline);

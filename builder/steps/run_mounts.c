@@ -20,8 +20,8 @@ typedef struct {
 
 struct RunMounts {
     const Store *store;
-    Evaluation *evaluation;
-    Credentials credentials;
+    WorkingImage *working;
+    StepSecrets credentials;
     GArray *slots;
     /* While it runs. */
     TempDir *folder;
@@ -49,7 +49,7 @@ void run_mounts_free(RunMounts *mounts)
     g_free(mounts);
 }
 
-static Secret *find_secret(Credentials credentials, const RunMount *mount, GError **error)
+static Secret *find_secret(StepSecrets credentials, const RunMount *mount, GError **error)
 {
     g_autoptr(GPtrArray) found =
         secrets_select(credentials.secrets, (char *[]){ mount->id, NULL }, error);
@@ -57,7 +57,7 @@ static Secret *find_secret(Credentials credentials, const RunMount *mount, GErro
 }
 
 /* Leaves `*socket` NULL if there is no such agent and none is required. */
-static bool find_agent(Credentials credentials, const RunMount *mount, const char **socket,
+static bool find_agent(StepSecrets credentials, const RunMount *mount, const char **socket,
                        GError **error)
 {
     *socket = g_environ_getenv(credentials.ssh_agents, mount->id);
@@ -74,7 +74,7 @@ static bool find_agent(Credentials credentials, const RunMount *mount, const cha
     return error_hint(error, "start ssh-agent, run ssh-add, and pass --ssh %s", mount->id);
 }
 
-bool run_mounts_check(const GPtrArray *wanted, Credentials credentials, GError **error)
+bool run_mounts_check(const GPtrArray *wanted, StepSecrets credentials, GError **error)
 {
     for (guint i = 0; i < wanted->len; i++) {
         const RunMount *mount = wanted->pdata[i];
@@ -103,7 +103,7 @@ static json_t *gather_files(Slot *slot, const Supply *supply, GError **error)
 }
 
 /* A command may do something else when an optional secret or agent is missing. */
-static bool is_given(Credentials credentials, const RunMount *mount)
+static bool is_given(StepSecrets credentials, const RunMount *mount)
 {
     const char *socket = NULL;
     if (mount->kind == MOUNT_SSH)
@@ -111,11 +111,11 @@ static bool is_given(Credentials credentials, const RunMount *mount)
     return socket || (mount->kind == MOUNT_SECRET && find_secret(credentials, mount, NULL));
 }
 
-RunMounts *run_mounts_gather(const GPtrArray *wanted, const Supply *supply, Credentials credentials,
+RunMounts *run_mounts_gather(const GPtrArray *wanted, const Supply *supply, StepSecrets credentials,
                              json_t *inputs, GError **error)
 {
     g_autoptr(RunMounts) mounts = g_new0(RunMounts, 1);
-    *mounts = (RunMounts){ supply->site->store, supply->own, credentials,
+    *mounts = (RunMounts){ supply->host->store, supply->own, credentials,
                            g_array_new(FALSE, TRUE, sizeof(Slot)), .secrets = g_ptr_array_new() };
     g_array_set_clear_func(mounts->slots, slot_clear);
     g_array_set_size(mounts->slots, wanted->len);
@@ -144,7 +144,7 @@ static bool lend_files(const RunMounts *mounts, Slot *slot, GError **error)
     slot->host_path = tree_dup_host_path(slot->files, COPY_NAME);
     if (!copy_write(slot->copy, nothing, slot->files, error))
         return false;
-    copy_confirm(slot->copy, mounts->evaluation);
+    copy_confirm(slot->copy, mounts->working);
     return true;
 }
 
@@ -162,7 +162,7 @@ static bool seed_cache(const RunMounts *mounts, Slot *slot, const char *home, GE
     g_autoptr(Tree) draft = folder ? tree_wrap(folder, error) : NULL;
     if (!draft || !copy_write(slot->copy, nothing, draft, error))
         return false;
-    if (copy_confirm(slot->copy, mounts->evaluation))
+    if (copy_confirm(slot->copy, mounts->working))
         return renameat(draft->fd, COPY_NAME, AT_FDCWD, slot->host_path) == 0 ||
                error_errno(error, "cannot write '%s'", slot->host_path);
     /* The cache is named after other files than these, so this step gets a copy of its own. */
@@ -177,7 +177,7 @@ static bool lend_cache(const RunMounts *mounts, Slot *slot, GError **error)
                                       wanted->uid, wanted->gid, slot->content.text);
     Digest key = digest_of_json(identity);
     g_autofree char *name = g_strconcat("mount-", digest_get_hex(&key), NULL);
-    if (mounts->evaluation->no_cache && !store_renew_cache_dir(mounts->store, name, error))
+    if (mounts->working->no_cache && !store_renew_cache_dir(mounts->store, name, error))
         return false;
     g_autofree char *home = store_dup_cache_dir(mounts->store, name, error);
     if (!home)

@@ -8,15 +8,15 @@
 typedef struct {
     const GPtrArray *secrets; /* of Secret */
     GStrv ssh_agents;         /* ID or ID=SOCKET; may be NULL */
-} Credentials;
+} StepSecrets;
 
 typedef struct RunMounts RunMounts;
 
 /* Fails, with ERROR_USAGE, if a secret or an agent is required and was not given. */
-bool run_mounts_check(const GPtrArray *wanted, Credentials credentials, GError **error);
+bool run_mounts_check(const GPtrArray *wanted, StepSecrets credentials, GError **error);
 
 /* `wanted` is of RunMount, and is borrowed. Adds to `inputs` what the step's cache key needs. */
-RunMounts *run_mounts_gather(const GPtrArray *wanted, const Supply *supply, Credentials credentials,
+RunMounts *run_mounts_gather(const GPtrArray *wanted, const Supply *supply, StepSecrets credentials,
                              json_t *inputs, GError **error);
 void run_mounts_free(RunMounts *mounts);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(RunMounts, run_mounts_free)

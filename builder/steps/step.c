@@ -15,8 +15,8 @@
 
 /* An operation, with its variables expanded for the image that it meets. */
 typedef struct {
-    const Evaluator *evaluator;
-    Evaluation *evaluation;
+    const BuildOptions *options;
+    WorkingImage *working;
     const Operation *operation;
     GStrv env;
     char *user;
@@ -48,9 +48,9 @@ static bool may_compile(const Operation *operation)
 /* A base's own architecture list names every GPU, so the target's replaces it. */
 static void steer_compilers(Step *step)
 {
-    const json_t *config = step->evaluation->config, *base = step->evaluation->base->config;
+    const json_t *config = step->working->config, *base = step->working->base->config;
     Version toolkit = version_scan(config_get_env(config, "CUDA_VERSION"));
-    g_auto(GStrv) settings = target_dup_compiler_env(step->evaluator->plan->target, toolkit);
+    g_auto(GStrv) settings = target_dup_compiler_env(step->options->plan->target, toolkit);
     for (char **setting = settings; *setting; setting++) {
         g_autofree char *name = g_strndup(*setting, strcspn(*setting, "="));
         if (g_strcmp0(config_get_env(config, name), config_get_env(base, name)) == 0)
@@ -61,8 +61,8 @@ static void steer_compilers(Step *step)
 /* With no GPU in sight, conda would choose CPU builds. A conda step steers its own solver. */
 static void steer_conda(Step *step)
 {
-    const Target *target = step->evaluator->plan->target;
-    Version base = version_scan(config_get_env(step->evaluation->config, "CUDA_VERSION"));
+    const Target *target = step->options->plan->target;
+    Version base = version_scan(config_get_env(step->working->config, "CUDA_VERSION"));
     Version cuda = conda_steering_for(target, base).driver;
     if (!target_is_empty(target) && cuda.count)
         step->env =
@@ -84,7 +84,7 @@ static bool expand_own_settings(Step *step, GError **error)
 static bool step_prepare(Step *step, GError **error)
 {
     const Operation *operation = step->operation;
-    const json_t *config = step->evaluation->config;
+    const json_t *config = step->working->config;
     step->env = config_dup_env(config);
     if (may_compile(operation))
         steer_compilers(step);
@@ -92,23 +92,23 @@ static bool step_prepare(Step *step, GError **error)
         steer_conda(step);
     if (!expand_own_settings(step, error))
         return false;
-    g_auto(GStrv) base_env = config_dup_env(step->evaluation->base->config);
-    suspects_add_variables(step->evaluation->suspects, step->env, base_env);
+    g_auto(GStrv) base_env = config_dup_env(step->working->base->config);
+    suspects_add_variables(step->working->suspects, step->env, base_env);
     step->workdir = configure_resolve_path(config, operation->workdir ?: ".", step->env, error);
     return step->workdir &&
-           (step->secrets = secrets_select(step->evaluator->secrets, operation->secrets, error));
+           (step->secrets = secrets_select(step->options->secrets, operation->secrets, error));
 }
 
 static Sandbox sandbox_of(const Step *step, const Rootfs *below, Tree *draft)
 {
     return (Sandbox){
-        .store = step->evaluator->site->store,
+        .store = step->options->host->store,
         .rootfs = below,
         .draft = draft,
         .env = (const char *const *)step->env,
         .user = step->user,
         .workdir = step->workdir,
-        .network = step->evaluator->site->network,
+        .network = step->options->host->network,
         .secrets = step->secrets,
     };
 }
@@ -121,36 +121,35 @@ static json_t *common_inputs(const Step *step)
                      json_from_strv((const char *const *)step->operation->secrets));
 }
 
-static Credentials credentials_of(const Evaluator *evaluator)
+static StepSecrets credentials_of(const BuildOptions *options)
 {
-    return (Credentials){ evaluator->secrets, evaluator->ssh_agents };
+    return (StepSecrets){ options->secrets, options->ssh_agents };
 }
 
 static bool run_exec(const Rootfs *below, Tree *draft, void *context, GError **error)
 {
     const Step *step = context;
-    g_auto(GStrv) env = g_strdupv(step->evaluator->plan->proxies);
+    g_auto(GStrv) env = g_strdupv(step->options->plan->proxies);
     env_overlay(&env, (const char *const *)step->env);
     Command command = { .argv = (const char *const *)step->operation->argv,
                         .env = (const char *const *)env,
-                        .offline = step->operation->offline || step->evaluator->offline };
+                        .offline = step->operation->offline || step->options->offline };
     return run_mounts_run(step->mounts, sandbox_of(step, below, draft), command, error);
 }
 
 static bool apply_exec(Step *step, GError **error)
 {
     const Operation *operation = step->operation;
-    suspects_add_command(step->evaluation->suspects, operation->argv);
+    suspects_add_command(step->working->suspects, operation->argv);
     json_auto_t *inputs = common_inputs(step);
     json_object_update_new(
         inputs,
         json_pack("{s:o, s:b, s:[]}", "exec", json_from_strv((const char *const *)operation->argv),
-                  "offline", operation->offline || step->evaluator->offline, "mounts"));
-    step->mounts =
-        run_mounts_gather(operation->mounts, step->supply, credentials_of(step->evaluator),
-                          json_object_get(inputs, "mounts"), error);
+                  "offline", operation->offline || step->options->offline, "mounts"));
+    step->mounts = run_mounts_gather(operation->mounts, step->supply, credentials_of(step->options),
+                                     json_object_get(inputs, "mounts"), error);
     return step->mounts &&
-           evaluation_apply(step->evaluation, operation->title, inputs, run_exec, step, error);
+           working_image_apply(step->working, operation->title, inputs, run_exec, step, error);
 }
 
 static InstallStep install_step_of(const Step *step)
@@ -173,7 +172,7 @@ static bool apply_step(Step *step, GError **error)
     if (operation->kind == OPERATION_COPY) {
         CopyStep copy = { &operation->copy, step->supply, operation->is_literal ? NULL : step->env,
                           step->workdir, step->user };
-        return copy_apply(step->evaluation, &copy, operation->title, error);
+        return copy_apply(step->working, &copy, operation->title, error);
     }
     return operation->kind == OPERATION_EXEC ? apply_exec(step, error) : apply_install(step, error);
 }
@@ -199,8 +198,8 @@ static bool lock_step(Step *step, GError **error)
 static bool apply_settings(const Step *step, GError **error)
 {
     GStrv writable = step->operation->settings.any_uid;
-    return writable ? any_uid_apply(step->evaluation, writable, error)
-                    : configure_apply(step->evaluation, step->operation, error);
+    return writable ? any_uid_apply(step->working, writable, error)
+                    : configure_apply(step->working, step->operation, error);
 }
 
 static bool take_step(Step *step, GError **error)
@@ -211,18 +210,17 @@ static bool take_step(Step *step, GError **error)
            (step->planned ? lock_step(step, error) : apply_step(step, error));
 }
 
-bool evaluate_look_ahead(const Evaluator *evaluator, const Stage *stage, const Evaluation *base,
-                         GError **error)
+bool steps_look_ahead(const BuildOptions *options, const Stage *stage, const WorkingImage *base,
+                      GError **error)
 {
     for (guint i = 0; i < stage->operations->len; i++) {
         const Operation *operation = stage->operations->pdata[i];
         bool runs = operation->kind == OPERATION_EXEC || operation->kind == OPERATION_INSTALL;
-        g_autoptr(GPtrArray) secrets =
-            secrets_select(evaluator->secrets, operation->secrets, error);
-        if (!secrets || (runs && !evaluation_require_native(base, error)) ||
+        g_autoptr(GPtrArray) secrets = secrets_select(options->secrets, operation->secrets, error);
+        if (!secrets || (runs && !working_image_require_native(base, error)) ||
             (operation->kind == OPERATION_EXEC &&
-             !run_mounts_check(operation->mounts, credentials_of(evaluator), error)))
-            return plan_blame(evaluator->plan, operation->position, operation->title, error);
+             !run_mounts_check(operation->mounts, credentials_of(options), error)))
+            return plan_blame(options->plan, operation->position, operation->title, error);
     }
     return true;
 }
@@ -251,7 +249,7 @@ static void announce_step(const StageWork *work, guint index)
 /* So that a shell in what is left meets what the step met. */
 static void leave_for_inspection(const Step *step)
 {
-    json_t *config = step->evaluation->config;
+    json_t *config = step->working->config;
     if (step->workdir) {
         config_take(config, "Env", json_from_strv((const char *const *)step->env));
         config_take(config, "WorkingDir", json_text(step->workdir));
@@ -261,22 +259,22 @@ static void leave_for_inspection(const Step *step)
     config_take(config, "Cmd", json_from_strv(STRINGS("/bin/sh")));
 }
 
-bool evaluate_stage(const Evaluator *evaluator, const StageWork *work, GError **error)
+bool steps_run_stage(const BuildOptions *options, const StageWork *work, GError **error)
 {
-    Evaluation *evaluation = g_hash_table_lookup(work->evaluations, work->stage);
-    const Supply supply = { evaluator->site, evaluator->plan, work->evaluations, evaluation };
+    WorkingImage *working = g_hash_table_lookup(work->working_images, work->stage);
+    const Supply supply = { options->host, options->plan, work->working_images, working };
     json_auto_t *planned = work->only_pins ? json_object() : NULL;
     g_autoptr(GArray) unpinned_trees = g_array_new(FALSE, FALSE, sizeof(Digest));
     for (guint i = 0; i < work->stage->operations->len; i++) {
         const Operation *operation = work->stage->operations->pdata[i];
         announce_step(work, i);
-        guint snapshots = evaluation->snapshots->len;
+        guint snapshots = working->snapshots->len;
         g_auto(Step) step = {
-            .evaluator = evaluator,
-            .evaluation = evaluation,
+            .options = options,
+            .working = working,
             .operation = operation,
-            .install = { .evaluator = evaluator,
-                         .evaluation = evaluation,
+            .install = { .options = options,
+                         .working = working,
                          .operation = operation,
                          .pinning = work->pinning,
                          .index = i,
@@ -289,11 +287,11 @@ bool evaluate_stage(const Evaluator *evaluator, const StageWork *work, GError **
         };
         if (!take_step(&step, error)) {
             leave_for_inspection(&step);
-            return plan_blame(evaluator->plan, operation->position, operation->title, error);
+            return plan_blame(options->plan, operation->position, operation->title, error);
         }
-        if (operation->kind != OPERATION_INSTALL && snapshots < evaluation->snapshots->len)
+        if (operation->kind != OPERATION_INSTALL && snapshots < working->snapshots->len)
             g_array_append_val(unpinned_trees,
-                               ((Snapshot *)evaluation->snapshots->pdata[snapshots])->id);
+                               ((Snapshot *)working->snapshots->pdata[snapshots])->id);
     }
     return true;
 }

@@ -6,28 +6,28 @@
 
 /* All borrowed. */
 typedef struct {
-    const Site *site;
+    const Host *host;
     const Plan *plan;
     const GPtrArray *secrets; /* of Secret: all that the user gave. A step sees those it names. */
     const char *micromamba;   /* may be NULL */
     bool no_cache;
     Pinning *pinning;
-    GStrv ssh_agents;    /* as in Credentials */
+    GStrv ssh_agents;    /* as in StepSecrets */
     bool pull;           /* asks the registry for a tag that the store has too */
     bool refuses_misfit; /* of the image's own base, rather than leave that to the check */
     bool offline;        /* for every command, as if it had --network=none */
-} Evaluator;
+} BuildOptions;
 
 typedef struct {
     const Stage *stage;
-    Pinning *pinning;        /* the stage's own */
-    GHashTable *evaluations; /* Stage -> Evaluation: its own, and those that it reads */
-    bool has_company;        /* so its steps are shown with its name */
-    bool only_pins;          /* solves the steps, and carries out only what that needs */
-    bool is_read;            /* by a later stage's step, so even then all are carried out */
+    Pinning *pinning;           /* the stage's own */
+    GHashTable *working_images; /* Stage -> WorkingImage: its own, and those that it reads */
+    bool has_company;           /* so its steps are shown with its name */
+    bool only_pins;             /* solves the steps, and carries out only what that needs */
+    bool is_read;               /* by a later stage's step, so even then all are carried out */
 } StageWork;
 
 /* What would stop a late step is better said before the first has taken an hour. */
-bool evaluate_look_ahead(const Evaluator *evaluator, const Stage *stage, const Evaluation *base,
-                         GError **error);
-bool evaluate_stage(const Evaluator *evaluator, const StageWork *work, GError **error);
+bool steps_look_ahead(const BuildOptions *options, const Stage *stage, const WorkingImage *base,
+                      GError **error);
+bool steps_run_stage(const BuildOptions *options, const StageWork *work, GError **error);

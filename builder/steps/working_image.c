@@ -11,11 +11,11 @@
 #include "support/idmap.h"
 #include "support/text.h"
 
-Evaluation *evaluation_new(const Site *site, Image *base, bool no_cache)
+WorkingImage *working_image_new(const Host *host, Image *base, bool no_cache)
 {
-    Evaluation *evaluation = g_new0(Evaluation, 1);
-    *evaluation = (Evaluation){
-        .site = site,
+    WorkingImage *working = g_new0(WorkingImage, 1);
+    *working = (WorkingImage){
+        .host = host,
         .no_cache = no_cache,
         .base = base,
         .base_tree_count = base->layers->len,
@@ -25,13 +25,13 @@ Evaluation *evaluation_new(const Site *site, Image *base, bool no_cache)
         .slimmed = slim_tally_new(),
         .top = image_chain_id(base, base->layers->len),
     };
-    return evaluation;
+    return working;
 }
 
-Evaluation *evaluation_fork(const Evaluation *parent, GError **error)
+WorkingImage *working_image_fork(const WorkingImage *parent, GError **error)
 {
-    g_autoptr(Evaluation) fork =
-        evaluation_new(parent->site, image_share(parent->base), parent->no_cache);
+    g_autoptr(WorkingImage) fork =
+        working_image_new(parent->host, image_share(parent->base), parent->no_cache);
     fork->base_tree_count = parent->base_tree_count;
     fork->top = parent->top;
     fork->suspects = suspects_ref(parent->suspects);
@@ -40,7 +40,7 @@ Evaluation *evaluation_fork(const Evaluation *parent, GError **error)
     slim_tally_merge(fork->slimmed, parent->slimmed);
     for (guint i = 0; i < parent->snapshots->len; i++) {
         const Snapshot *step = parent->snapshots->pdata[i];
-        Snapshot *same = snapshot_recall(parent->site->store, step->id.text, step->title);
+        Snapshot *same = snapshot_recall(parent->host->store, step->id.text, step->title);
         if (!same) {
             error_set(error, ERROR_FAILED, "the files of '%s' have vanished", step->title);
             return NULL;
@@ -50,78 +50,78 @@ Evaluation *evaluation_fork(const Evaluation *parent, GError **error)
     return g_steal_pointer(&fork);
 }
 
-void evaluation_replace_base(Evaluation *evaluation, Image *base)
+void working_image_replace_base(WorkingImage *working, Image *base)
 {
-    g_clear_pointer(&evaluation->inventory, inventory_free);
-    g_clear_pointer(&evaluation->outline, rootfs_free);
-    g_clear_pointer(&evaluation->rootfs, rootfs_free);
-    image_free(evaluation->base);
-    evaluation->base = base;
-    evaluation->top = image_chain_id(base, base->layers->len);
+    g_clear_pointer(&working->inventory, inventory_free);
+    g_clear_pointer(&working->outline, rootfs_free);
+    g_clear_pointer(&working->rootfs, rootfs_free);
+    image_free(working->base);
+    working->base = base;
+    working->top = image_chain_id(base, base->layers->len);
     /* They name an image whose layers are no longer in this one. */
-    json_object_clear(evaluation->annotations);
+    json_object_clear(working->annotations);
 }
 
-void evaluation_free(Evaluation *evaluation)
+void working_image_free(WorkingImage *working)
 {
-    if (!evaluation)
+    if (!working)
         return;
-    suspects_unref(evaluation->suspects);
-    tree_unref(evaluation->failed_draft);
-    g_free(evaluation->failed_title);
-    inventory_free(evaluation->inventory);
-    rootfs_free(evaluation->outline);
-    rootfs_free(evaluation->rootfs);
-    g_ptr_array_unref(evaluation->snapshots);
-    json_decref(evaluation->config);
-    json_decref(evaluation->annotations);
-    json_decref(evaluation->slimmed);
-    image_free(evaluation->base);
-    g_free(evaluation);
+    suspects_unref(working->suspects);
+    tree_unref(working->failed_draft);
+    g_free(working->failed_title);
+    inventory_free(working->inventory);
+    rootfs_free(working->outline);
+    rootfs_free(working->rootfs);
+    g_ptr_array_unref(working->snapshots);
+    json_decref(working->config);
+    json_decref(working->annotations);
+    json_decref(working->slimmed);
+    image_free(working->base);
+    g_free(working);
 }
 
-GArray *evaluation_list_tree_ids(const Evaluation *evaluation)
+GArray *working_image_list_tree_ids(const WorkingImage *working)
 {
     GArray *ids = g_array_new(FALSE, FALSE, sizeof(Digest));
-    for (guint i = 0; i < evaluation->base->layers->len; i++) {
-        Digest id = image_chain_id(evaluation->base, i + 1);
+    for (guint i = 0; i < working->base->layers->len; i++) {
+        Digest id = image_chain_id(working->base, i + 1);
         g_array_append_val(ids, id);
     }
-    for (guint i = 0; i < evaluation->snapshots->len; i++) {
-        const Snapshot *snapshot = evaluation->snapshots->pdata[i];
+    for (guint i = 0; i < working->snapshots->len; i++) {
+        const Snapshot *snapshot = working->snapshots->pdata[i];
         if (!snapshot_is_empty(snapshot))
             g_array_append_val(ids, snapshot->id);
     }
     return ids;
 }
 
-const Rootfs *evaluation_get_rootfs(Evaluation *evaluation, GError **error)
+const Rootfs *working_image_get_rootfs(WorkingImage *working, GError **error)
 {
-    if (!evaluation->rootfs &&
-        !(evaluation->rootfs = unpack_image(evaluation->site, evaluation->base, error))) {
+    if (!working->rootfs &&
+        !(working->rootfs = unpack_image(working->host, working->base, error))) {
         error_wrap(error, "cannot unpack the base");
         return NULL;
     }
-    while (evaluation->snapshots_stacked < evaluation->snapshots->len) {
-        Snapshot *snapshot = evaluation->snapshots->pdata[evaluation->snapshots_stacked];
+    while (working->snapshots_stacked < working->snapshots->len) {
+        Snapshot *snapshot = working->snapshots->pdata[working->snapshots_stacked];
         if (!snapshot_is_empty(snapshot)) {
-            if (!snapshot_unpack(snapshot, evaluation->site->store, evaluation->rootfs, error))
+            if (!snapshot_unpack(snapshot, working->host->store, working->rootfs, error))
                 return NULL;
-            g_ptr_array_add(evaluation->rootfs->trees, tree_ref(snapshot->tree));
+            g_ptr_array_add(working->rootfs->trees, tree_ref(snapshot->tree));
         }
-        evaluation->snapshots_stacked++;
+        working->snapshots_stacked++;
     }
-    return evaluation->rootfs;
+    return working->rootfs;
 }
 
-static Rootfs *stack_outlines(const Evaluation *evaluation)
+static Rootfs *stack_outlines(const WorkingImage *working)
 {
-    g_autoptr(GArray) ids = evaluation_list_tree_ids(evaluation);
+    g_autoptr(GArray) ids = working_image_list_tree_ids(working);
     g_autoptr(Rootfs) outline = rootfs_new();
     for (guint i = 0; i < ids->len; i++) {
         const Digest *id = &g_array_index(ids, Digest, i);
         Tree *tree =
-            tree_open(evaluation->site->store, id) ?: outline_open(evaluation->site, id, outline);
+            tree_open(working->host->store, id) ?: outline_open(working->host, id, outline);
         if (!tree)
             return NULL;
         g_ptr_array_add(outline->trees, tree);
@@ -129,207 +129,206 @@ static Rootfs *stack_outlines(const Evaluation *evaluation)
     return outline_knows_accounts(outline) ? g_steal_pointer(&outline) : NULL;
 }
 
-const Rootfs *evaluation_get_outline(Evaluation *evaluation, GError **error)
+const Rootfs *working_image_get_outline(WorkingImage *working, GError **error)
 {
-    if (!evaluation->outline)
-        evaluation->outline = stack_outlines(evaluation);
-    return evaluation->outline ?: evaluation_get_rootfs(evaluation, error);
+    if (!working->outline)
+        working->outline = stack_outlines(working);
+    return working->outline ?: working_image_get_rootfs(working, error);
 }
 
-const Inventory *evaluation_get_inventory(Evaluation *evaluation, GError **error)
+const Inventory *working_image_get_inventory(WorkingImage *working, GError **error)
 {
-    if (evaluation->inventory)
-        return evaluation->inventory;
-    const Site *site = evaluation->site;
-    guint base_count = evaluation->base_tree_count;
-    g_autoptr(GArray) ids = evaluation_list_tree_ids(evaluation);
-    evaluation->inventory = inventory_of_tree_ids(site->store, site->jobs, ids, base_count, NULL);
-    const Rootfs *rootfs = evaluation->inventory ? NULL : evaluation_get_rootfs(evaluation, error);
+    if (working->inventory)
+        return working->inventory;
+    const Host *host = working->host;
+    guint base_count = working->base_tree_count;
+    g_autoptr(GArray) ids = working_image_list_tree_ids(working);
+    working->inventory = inventory_of_tree_ids(host->store, host->jobs, ids, base_count, NULL);
+    const Rootfs *rootfs = working->inventory ? NULL : working_image_get_rootfs(working, error);
     if (rootfs)
-        evaluation->inventory =
-            inventory_of_rootfs(site->store, site->jobs, rootfs, base_count, error);
-    return evaluation->inventory;
+        working->inventory =
+            inventory_of_rootfs(host->store, host->jobs, rootfs, base_count, error);
+    return working->inventory;
 }
 
 typedef struct {
     const char *title;
-    const Rootfs *(*get_below)(Evaluation *evaluation, GError **error);
+    const Rootfs *(*get_below)(WorkingImage *working, GError **error);
     StepAction action;
     void *context;
 } Change;
 
-static bool admit_leaks(const Evaluation *evaluation, const json_t *leaks, GError **error)
+static bool admit_leaks(const WorkingImage *working, const json_t *leaks, GError **error)
 {
-    return !evaluation->leak_policy || leaks_refuse(leaks, evaluation->leak_policy, error);
+    return !working->leak_policy || leaks_refuse(leaks, working->leak_policy, error);
 }
 
 /* The leaks that may stay: waived ones, and those of a stage that is only copied from. */
-static json_t *screen_draft(const Evaluation *evaluation, const Tree *draft, GError **error)
+static json_t *screen_draft(const WorkingImage *working, const Tree *draft, GError **error)
 {
     json_auto_t *leaks =
-        evaluation->suspects ? leaks_in_tree(evaluation->suspects, draft, error) : json_array();
-    return leaks && admit_leaks(evaluation, leaks, error) ? json_incref(leaks) : NULL;
+        working->suspects ? leaks_in_tree(working->suspects, draft, error) : json_array();
+    return leaks && admit_leaks(working, leaks, error) ? json_incref(leaks) : NULL;
 }
 
-static Snapshot *recall_step(Evaluation *evaluation, const json_t *record, const char *title)
+static Snapshot *recall_step(WorkingImage *working, const json_t *record, const char *title)
 {
-    const Store *store = evaluation->site->store;
+    const Store *store = working->host->store;
     const char *tree = json_get_text(record, "tree");
     Snapshot *snapshot = tree ? snapshot_recall(store, tree, title) : NULL;
     if (snapshot) {
         if (json_object_get(record, "env"))
-            config_take(evaluation->config, "Env", json_incref(json_object_get(record, "env")));
-        slim_tally_merge(evaluation->slimmed, json_object_get(record, "slim"));
+            config_take(working->config, "Env", json_incref(json_object_get(record, "env")));
+        slim_tally_merge(working->slimmed, json_object_get(record, "slim"));
         progress_note("cached");
     }
     return snapshot;
 }
 
-static bool slim_step(const Evaluation *evaluation, const Change *change, const Rootfs *below,
+static bool slim_step(const WorkingImage *working, const Change *change, const Rootfs *below,
                       Tree *draft, json_t *tally, GError **error)
 {
     g_autoptr(GHashTable) rewritten = rewritten_files_new();
     Slimming slimming = {
-        .store = evaluation->site->store,
-        .jobs = evaluation->site->jobs,
-        .no_cache = evaluation->no_cache,
-        .options = evaluation->slim,
-        .below_may_be_outline = change->get_below != evaluation_get_rootfs,
+        .store = working->host->store,
+        .jobs = working->host->jobs,
+        .no_cache = working->no_cache,
+        .options = working->slim,
+        .below_may_be_outline = change->get_below != working_image_get_rootfs,
         .rewritten = rewritten,
         .tally = tally,
     };
     return slim_draft(&slimming, draft, below, error);
 }
 
-static Snapshot *run_step(Evaluation *evaluation, const Digest *key, const Change *change,
+static Snapshot *run_step(WorkingImage *working, const Digest *key, const Change *change,
                           GError **error)
 {
-    const Store *store = evaluation->site->store;
-    const Rootfs *below = change->get_below(evaluation, error);
+    const Store *store = working->host->store;
+    const Rootfs *below = change->get_below(working, error);
     g_autoptr(Tree) draft = below ? tree_draft_new(store, error) : NULL;
     g_autoptr(GTimer) timer = g_timer_new();
     bool empty;
     if (!draft)
         return NULL;
-    evaluation->forgoes_cache = false;
-    json_auto_t *old_env = json_deep_copy(config_get(evaluation->config, "Env"));
+    working->forgoes_cache = false;
+    json_auto_t *old_env = json_deep_copy(config_get(working->config, "Env"));
     if (!change->action(below, draft, change->context, error)) {
-        tree_unref(evaluation->failed_draft);
-        evaluation->failed_draft = g_steal_pointer(&draft);
-        text_assign(&evaluation->failed_title, change->title);
+        tree_unref(working->failed_draft);
+        working->failed_draft = g_steal_pointer(&draft);
+        text_assign(&working->failed_title, change->title);
         return NULL;
     }
     if (!tree_normalise(draft, below, &empty, error) || !rootfs_confirm(below, error))
         return NULL;
-    json_auto_t *leaks = screen_draft(evaluation, draft, error);
+    json_auto_t *leaks = screen_draft(working, draft, error);
     if (!leaks)
         return NULL;
-    json_auto_t *tally = evaluation->slim ? slim_tally_new() : NULL;
-    if (tally && !slim_step(evaluation, change, below, draft, tally, error))
+    json_auto_t *tally = working->slim ? slim_tally_new() : NULL;
+    if (tally && !slim_step(working, change, below, draft, tally, error))
         return NULL;
-    slim_tally_merge(evaluation->slimmed, tally);
+    slim_tally_merge(working->slimmed, tally);
 
     g_autoptr(Snapshot) snapshot =
         snapshot_commit(store, empty ? NULL : draft, change->title, error);
     if (!snapshot)
         return NULL;
     /* Variables may hold credentials, so they are recorded only where that is of use. */
-    const json_t *env = config_get(evaluation->config, "Env");
+    const json_t *env = config_get(working->config, "Env");
     json_auto_t *record = json_pack("{s:s, s:O*, s:O*, s:O*}", "tree", snapshot->id.text, "env",
                                     json_equal(env, old_env) ? NULL : env, "slim", tally, "leaks",
                                     json_array_size(leaks) ? leaks : NULL);
-    if (!evaluation->forgoes_cache && !store_write_record(store, RECORDS_STEPS, key, record, error))
+    if (!working->forgoes_cache && !store_write_record(store, RECORDS_STEPS, key, record, error))
         return NULL;
     progress_note("done in %.1f s", g_timer_elapsed(timer, NULL));
     return g_steal_pointer(&snapshot);
 }
 
 /* So that a series of copy steps does not open every tree again for each. `top` may be NULL. */
-static void extend_outline(Evaluation *evaluation, Tree *top)
+static void extend_outline(WorkingImage *working, Tree *top)
 {
-    if (evaluation->outline && top)
-        g_ptr_array_add(evaluation->outline->trees, tree_ref(top));
-    if (evaluation->outline && !(top && outline_knows_accounts(evaluation->outline)))
-        g_clear_pointer(&evaluation->outline, rootfs_free);
+    if (working->outline && top)
+        g_ptr_array_add(working->outline->trees, tree_ref(top));
+    if (working->outline && !(top && outline_knows_accounts(working->outline)))
+        g_clear_pointer(&working->outline, rootfs_free);
 }
 
-static void add_snapshot(Evaluation *evaluation, Snapshot *snapshot)
+static void add_snapshot(WorkingImage *working, Snapshot *snapshot)
 {
-    g_ptr_array_add(evaluation->snapshots, snapshot);
+    g_ptr_array_add(working->snapshots, snapshot);
     if (!snapshot_is_empty(snapshot)) {
-        evaluation->top = snapshot->id;
-        extend_outline(evaluation, snapshot->tree);
+        working->top = snapshot->id;
+        extend_outline(working, snapshot->tree);
     }
-    g_clear_pointer(&evaluation->inventory, inventory_free);
+    g_clear_pointer(&working->inventory, inventory_free);
 }
 
-static bool apply_change(Evaluation *evaluation, const Change *change, const json_t *inputs,
+static bool apply_change(WorkingImage *working, const Change *change, const json_t *inputs,
                          GError **error)
 {
     json_auto_t *everything =
-        json_pack("[i, b, s, O?, O]", STEP_SEMANTICS, idmap_is_single(), evaluation->top.text,
-                  config_get(evaluation->config, "Env"), inputs);
-    if (evaluation->slim)
-        json_array_append_new(everything, slim_options_to_key(evaluation->slim));
+        json_pack("[i, b, s, O?, O]", STEP_SEMANTICS, idmap_is_single(), working->top.text,
+                  config_get(working->config, "Env"), inputs);
+    if (working->slim)
+        json_array_append_new(everything, slim_options_to_key(working->slim));
     Digest key = digest_of_json(everything);
-    auto_fd int lock = store_lock_key(evaluation->site->store, &key, error);
+    auto_fd int lock = store_lock_key(working->host->store, &key, error);
     if (lock < 0)
         return false;
 
-    json_auto_t *record = evaluation->no_cache
-                              ? NULL
-                              : store_read_record(evaluation->site->store, RECORDS_STEPS, &key);
-    if (!admit_leaks(evaluation, json_object_get(record, "leaks"), error))
+    json_auto_t *record =
+        working->no_cache ? NULL : store_read_record(working->host->store, RECORDS_STEPS, &key);
+    if (!admit_leaks(working, json_object_get(record, "leaks"), error))
         return false;
-    Snapshot *snapshot = recall_step(evaluation, record, change->title);
-    if (!snapshot && !(snapshot = run_step(evaluation, &key, change, error)))
+    Snapshot *snapshot = recall_step(working, record, change->title);
+    if (!snapshot && !(snapshot = run_step(working, &key, change, error)))
         return false;
-    add_snapshot(evaluation, snapshot);
+    add_snapshot(working, snapshot);
     return true;
 }
 
-bool evaluation_apply(Evaluation *evaluation, const char *title, const json_t *inputs,
-                      StepAction action, void *context, GError **error)
+bool working_image_apply(WorkingImage *working, const char *title, const json_t *inputs,
+                         StepAction action, void *context, GError **error)
 {
-    Change change = { title, evaluation_get_rootfs, action, context };
-    return apply_change(evaluation, &change, inputs, error);
+    Change change = { title, working_image_get_rootfs, action, context };
+    return apply_change(working, &change, inputs, error);
 }
 
-bool evaluation_apply_to_outline(Evaluation *evaluation, const char *title, const json_t *inputs,
-                                 StepAction action, void *context, GError **error)
+bool working_image_apply_to_outline(WorkingImage *working, const char *title, const json_t *inputs,
+                                    StepAction action, void *context, GError **error)
 {
-    Change change = { title, evaluation_get_outline, action, context };
-    return apply_change(evaluation, &change, inputs, error);
+    Change change = { title, working_image_get_outline, action, context };
+    return apply_change(working, &change, inputs, error);
 }
 
-void evaluation_forgo_cache(Evaluation *evaluation, const GError *reason)
+void working_image_forgo_cache(WorkingImage *working, const GError *reason)
 {
-    if (!evaluation->forgoes_cache)
+    if (!working->forgoes_cache)
         progress_note("%s, so this step is not cached", reason->message);
-    evaluation->forgoes_cache = true;
+    working->forgoes_cache = true;
 }
 
-bool evaluation_keep_failed_step(Evaluation *evaluation, GError **error)
+bool working_image_keep_failed_step(WorkingImage *working, GError **error)
 {
-    g_autoptr(Tree) draft = g_steal_pointer(&evaluation->failed_draft);
+    g_autoptr(Tree) draft = g_steal_pointer(&working->failed_draft);
     if (!draft)
         return true;
-    const Rootfs *below = evaluation_get_outline(evaluation, error);
+    const Rootfs *below = working_image_get_outline(working, error);
     bool empty;
     if (!below || !tree_normalise(draft, below, &empty, error))
         return false;
-    json_auto_t *leaks = screen_draft(evaluation, draft, error);
+    json_auto_t *leaks = screen_draft(working, draft, error);
     if (!leaks)
         return false;
-    Snapshot *snapshot = snapshot_commit(evaluation->site->store, empty ? NULL : draft,
-                                         evaluation->failed_title, error);
+    Snapshot *snapshot =
+        snapshot_commit(working->host->store, empty ? NULL : draft, working->failed_title, error);
     if (snapshot)
-        add_snapshot(evaluation, snapshot);
+        add_snapshot(working, snapshot);
     return snapshot != NULL;
 }
 
-bool evaluation_require_native(const Evaluation *evaluation, GError **error)
+bool working_image_require_native(const WorkingImage *working, GError **error)
 {
-    return config_require_native(evaluation->config, error) ||
+    return config_require_native(working->config, error) ||
            error_hint(error, "build on a host of that kind; copy steps and settings work anywhere");
 }

@@ -1,7 +1,7 @@
 /*
  * An image in the making: a base, the snapshots of the steps so far, and the config.
  *
- * Every change to the files goes through evaluation_apply(), which is the step cache. Nothing is
+ * Every change to the files goes through working_image_apply(), which is the step cache. Nothing is
  * downloaded or unpacked until a step that runs a program misses it, or somebody asks for the root
  * filesystem.
  */
@@ -14,7 +14,7 @@
 #include "builder/steps/snapshot.h"
 
 typedef struct {
-    const Site *site;
+    const Host *host;
     bool no_cache;
     Image *base;
     guint base_tree_count; /* more than the base's layers, if it was bootstrapped */
@@ -36,46 +36,47 @@ typedef struct {
     bool forgoes_cache; /* for the step under way */
     Tree *failed_draft;
     char *failed_title;
-} Evaluation;
+} WorkingImage;
 
 /* Consumes `base`. */
-Evaluation *evaluation_new(const Site *site, Image *base, bool no_cache);
+WorkingImage *working_image_new(const Host *host, Image *base, bool no_cache);
 /* One that goes on from where `parent` is now, and apart from it. */
-Evaluation *evaluation_fork(const Evaluation *parent, GError **error);
+WorkingImage *working_image_fork(const WorkingImage *parent, GError **error);
 /* Before any step. Consumes `base`, which differs from the old one in its layers alone. */
-void evaluation_replace_base(Evaluation *evaluation, Image *base);
-void evaluation_free(Evaluation *evaluation);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Evaluation, evaluation_free)
+void working_image_replace_base(WorkingImage *working, Image *base);
+void working_image_free(WorkingImage *working);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(WorkingImage, working_image_free)
 
 /* Of Digest: the base's trees, and then those of the steps that changed a file. */
-GArray *evaluation_list_tree_ids(const Evaluation *evaluation);
+GArray *working_image_list_tree_ids(const WorkingImage *working);
 
 /* These three are borrowed, and hold until the next step. */
-const Rootfs *evaluation_get_rootfs(Evaluation *evaluation, GError **error);
+const Rootfs *working_image_get_rootfs(WorkingImage *working, GError **error);
 /* The same, but with outlines (outline.h) for trees that are not here. Nothing can run in it. */
-const Rootfs *evaluation_get_outline(Evaluation *evaluation, GError **error);
+const Rootfs *working_image_get_outline(WorkingImage *working, GError **error);
 /* Needs only the trees that were never scanned. */
-const Inventory *evaluation_get_inventory(Evaluation *evaluation, GError **error);
+const Inventory *working_image_get_inventory(WorkingImage *working, GError **error);
 
-/* Fills `draft`. It may set variables in the evaluation's config, which are cached with the files.
+/* Fills `draft`. It may set variables in the working image's config, which are cached with the
+ * files.
  */
 typedef bool (*StepAction)(const Rootfs *below, Tree *draft, void *context, GError **error);
 
 /* Runs `action`, unless it has run on the same files and variables with the same `inputs`. */
-bool evaluation_apply(Evaluation *evaluation, const char *title, const json_t *inputs,
-                      StepAction action, void *context, GError **error);
+bool working_image_apply(WorkingImage *working, const char *title, const json_t *inputs,
+                         StepAction action, void *context, GError **error);
 /* The same for an action to which an outline of the files below is enough. */
-bool evaluation_apply_to_outline(Evaluation *evaluation, const char *title, const json_t *inputs,
-                                 StepAction action, void *context, GError **error);
+bool working_image_apply_to_outline(WorkingImage *working, const char *title, const json_t *inputs,
+                                    StepAction action, void *context, GError **error);
 
 /*
  * For an action that met other files than its inputs describe, as context_confirm() tells. Its
  * result serves this build alone.
  */
-void evaluation_forgo_cache(Evaluation *evaluation, const GError *reason);
+void working_image_forgo_cache(WorkingImage *working, const GError *reason);
 
 /* After an action has failed, makes what it had written the last snapshot. No key leads to that. */
-bool evaluation_keep_failed_step(Evaluation *evaluation, GError **error);
+bool working_image_keep_failed_step(WorkingImage *working, GError **error);
 
 /* Fails, with ERROR_USAGE, if this host cannot run the image's programs. */
-bool evaluation_require_native(const Evaluation *evaluation, GError **error);
+bool working_image_require_native(const WorkingImage *working, GError **error);

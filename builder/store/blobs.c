@@ -74,7 +74,7 @@ static bool blob_sink_finish(Sink *sink, GError **error)
     if ((self->has_failed = fdatasync(self->fd) < 0 || rename(self->temp_path, path) < 0))
         return error_errno(error, "cannot write '%s'", path);
     g_clear_pointer(&self->temp_path, g_free);
-    store_vouch_for_blob(self->store, self->digest);
+    store_mark_blob_verified(self->store, self->digest);
     return true;
 }
 
@@ -144,7 +144,7 @@ bool store_fetch_blob(const Store *store, BlobSource *from, const Descriptor *bl
     auto_fd int lock = store_lock_key(store, &blob->digest, error);
     if (lock < 0)
         return false;
-    if (store_has_sound_blob(store, blob))
+    if (store_has_intact_blob(store, blob))
         return true;
 
     bool disk_failed;
@@ -194,7 +194,7 @@ bool store_add_bytes(const Store *store, GBytes *bytes, GError **error)
 {
     Digest digest = digest_of_bytes(bytes);
     Descriptor blob = { .digest = digest, .size = g_bytes_get_size(bytes) };
-    if (store_has_sound_blob(store, &blob))
+    if (store_has_intact_blob(store, &blob))
         return true;
     g_autoptr(Sink) sink = store_blob_sink_new(store, &digest, NULL, error);
     return sink &&

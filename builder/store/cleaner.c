@@ -11,7 +11,7 @@ enum {
     PAUSE_US = 50000,
 };
 
-struct Janitor {
+struct Cleaner {
     pid_t pid;
     int lifeline; /* a pipe that nothing is written to, and that closes when cukiln ends */
 };
@@ -23,7 +23,7 @@ static _Noreturn void await_the_end(int lifeline, const Scratch *first, const Sc
     sigfillset(&all);
     sigprocmask(SIG_BLOCK, &all, NULL);
     setsid();
-    prctl(PR_SET_NAME, "janitor");
+    prctl(PR_SET_NAME, "cleaner");
 
     char nothing;
     if (TEMP_FAILURE_RETRY(read(lifeline, &nothing, 1)) != 0)
@@ -36,7 +36,7 @@ static _Noreturn void await_the_end(int lifeline, const Scratch *first, const Sc
     _exit(1);
 }
 
-Janitor *janitor_start(const Scratch *first, const Scratch *second)
+Cleaner *cleaner_start(const Scratch *first, const Scratch *second)
 {
     int ends[2];
     if (pipe2(ends, O_CLOEXEC) < 0)
@@ -47,15 +47,15 @@ Janitor *janitor_start(const Scratch *first, const Scratch *second)
         fd_clear(&writer);
         await_the_end(reader, first, second);
     }
-    return pid < 0 ? NULL : g_memdup2(&(Janitor){ pid, fd_steal(&writer) }, sizeof(Janitor));
+    return pid < 0 ? NULL : g_memdup2(&(Cleaner){ pid, fd_steal(&writer) }, sizeof(Cleaner));
 }
 
-void janitor_free(Janitor *janitor)
+void cleaner_free(Cleaner *cleaner)
 {
-    if (!janitor)
+    if (!cleaner)
         return;
-    kill(janitor->pid, SIGKILL);
-    (void)TEMP_FAILURE_RETRY(waitpid(janitor->pid, NULL, 0));
-    fd_clear(&janitor->lifeline);
-    g_free(janitor);
+    kill(cleaner->pid, SIGKILL);
+    (void)TEMP_FAILURE_RETRY(waitpid(cleaner->pid, NULL, 0));
+    fd_clear(&cleaner->lifeline);
+    g_free(cleaner);
 }

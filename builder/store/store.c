@@ -27,11 +27,11 @@ struct Store {
     TempDir *stand_in; /* holds the scratch folder of a read-only store */
     Scratch *blob_scratch;
     Scratch *tree_scratch;
-    Janitor *janitor;
+    Cleaner *cleaner;
     /* Shared by all but a collector. Trees have their own, as stores may share a --work-dir. */
     int lock, trees_lock;
     Remote *remote;
-    Soundness *soundness;
+    Verified *verified;
     UsedRecords *used;
     GHashTable *renewed; /* the names of cache folders */
 };
@@ -116,7 +116,7 @@ static bool is_read_only(const Store *store)
     return access(store->dir, W_OK) < 0;
 }
 
-/* All goes below the scratch folder, which the janitor removes. So do the trees, by default. */
+/* All goes below the scratch folder, which the cleaner removes. So do the trees, by default. */
 static bool prepare_read_only(Store *store, const char *work_dir, GError **error)
 {
     /* This keeps away the gc of whoever can write. */
@@ -173,7 +173,7 @@ Store *store_open(const char *dir, const char *work_dir, const Network *network,
     store->dir = g_canonicalize_filename(dir, NULL);
     store->trees_dir = g_build_filename(work, "trees", NULL);
     store->remote = remote_new(network);
-    store->soundness = soundness_new();
+    store->verified = verified_new();
     store->renewed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     store->used = g_new0(UsedRecords, 1);
     g_mutex_init(&store->used->lock);
@@ -191,14 +191,14 @@ void store_free(Store *store)
     if (!store)
         return;
     remote_free(store->remote);
-    soundness_free(store->soundness);
+    verified_free(store->verified);
     g_mutex_clear(&store->used->lock);
     json_decref(store->used->keys);
     g_free(store->used);
     g_hash_table_unref(store->renewed);
     scratch_free(store->blob_scratch);
     scratch_free(store->tree_scratch);
-    janitor_free(store->janitor);
+    cleaner_free(store->cleaner);
     temp_dir_free(store->stand_in);
     fd_clear(&store->trees_lock);
     fd_clear(&store->lock);
@@ -215,10 +215,10 @@ bool store_require_writable(const Store *store, GError **error)
     return error_hint(error, "choose a folder that you can write to with --store");
 }
 
-void store_start_janitor(Store *store)
+void store_start_cleaner(Store *store)
 {
     if (store->tree_scratch)
-        store->janitor = janitor_start(store->tree_scratch, store->blob_scratch);
+        store->cleaner = cleaner_start(store->tree_scratch, store->blob_scratch);
 }
 
 bool store_has_company(const Store *store)
@@ -264,9 +264,9 @@ Remote *store_get_remote(const Store *store)
     return store->remote;
 }
 
-Soundness *store_get_soundness(const Store *store)
+Verified *store_get_verified(const Store *store)
 {
-    return store->soundness;
+    return store->verified;
 }
 
 char *store_dup_cache_dir(const Store *store, const char *name, GError **error)

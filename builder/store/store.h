@@ -15,7 +15,7 @@
 
 typedef struct Store Store;
 typedef struct Remote Remote;
-typedef struct Soundness Soundness;
+typedef struct Verified Verified;
 
 enum {
     STORE_PARALLEL_DOWNLOADS = 4
@@ -40,7 +40,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Store, store_free)
 bool store_require_writable(const Store *store, GError **error);
 
 /* Has the scratch folders removed even if this process is killed. Must come before any thread. */
-void store_start_janitor(Store *store);
+void store_start_cleaner(Store *store);
 /* Whether another process has the store or the trees' folder open. */
 bool store_has_company(const Store *store);
 
@@ -55,7 +55,7 @@ const char *store_get_write_dir(const Store *store);
 char *store_dup_path(const Store *store, const char *name);
 const char *store_get_trees_dir(const Store *store);
 Remote *store_get_remote(const Store *store);
-Soundness *store_get_soundness(const Store *store);
+Verified *store_get_verified(const Store *store);
 /* A lasting folder for downloads that belong to no image, such as a solver. Made if missing. */
 char *store_dup_cache_dir(const Store *store, const char *name, GError **error);
 /* Empties such a folder, the first time that this process asks. One thread at a time may. */

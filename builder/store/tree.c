@@ -86,11 +86,11 @@ Tree *tree_open(const Store *store, const Digest *id)
         return NULL;
     tree->id = *id;
     g_autoptr(GError) loss = NULL;
-    if (!store_tree_is_vouched_for(store, id) && !tree_confirm(tree, &loss)) {
+    if (!store_tree_is_verified(store, id) && !tree_confirm(tree, &loss)) {
         progress_warn("%s, so it is not used", loss->message);
         return NULL;
     }
-    store_vouch_for_tree(store, id);
+    store_mark_tree_verified(store, id);
     path_touch(folder);
     return g_steal_pointer(&tree);
 }
@@ -186,7 +186,7 @@ bool tree_commit(Tree *draft, const Store *store, const Digest *id, GError **err
     g_free(draft->path);
     draft->path = g_build_filename(folder, FILES_NAME, NULL);
     draft->id = *id;
-    store_vouch_for_tree(store, id);
+    store_mark_tree_verified(store, id);
     return true;
 }
 

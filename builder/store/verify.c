@@ -4,41 +4,41 @@
 
 #include "support/file.h"
 
-struct Soundness {
+struct Verified {
     GMutex lock;       /* over `sound` */
     GHashTable *sound; /* digests */
     unsigned removals; /* atomic */
 };
 
-Soundness *soundness_new(void)
+Verified *verified_new(void)
 {
-    Soundness *soundness = g_new0(Soundness, 1);
-    g_mutex_init(&soundness->lock);
-    soundness->sound = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    return soundness;
+    Verified *verified = g_new0(Verified, 1);
+    g_mutex_init(&verified->lock);
+    verified->sound = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
+    return verified;
 }
 
-void soundness_free(Soundness *soundness)
+void verified_free(Verified *verified)
 {
-    if (!soundness)
+    if (!verified)
         return;
-    g_mutex_clear(&soundness->lock);
-    g_hash_table_unref(soundness->sound);
-    g_free(soundness);
+    g_mutex_clear(&verified->lock);
+    g_hash_table_unref(verified->sound);
+    g_free(verified);
 }
 
-void store_vouch_for_blob(const Store *store, const Digest *digest)
+void store_mark_blob_verified(const Store *store, const Digest *digest)
 {
-    Soundness *soundness = store_get_soundness(store);
-    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&soundness->lock);
-    g_hash_table_add(soundness->sound, g_strdup(digest->text));
+    Verified *verified = store_get_verified(store);
+    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&verified->lock);
+    g_hash_table_add(verified->sound, g_strdup(digest->text));
 }
 
 static bool is_vouched_for(const Store *store, const Digest *digest)
 {
-    Soundness *soundness = store_get_soundness(store);
-    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&soundness->lock);
-    return g_hash_table_contains(soundness->sound, digest->text);
+    Verified *verified = store_get_verified(store);
+    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&verified->lock);
+    return g_hash_table_contains(verified->sound, digest->text);
 }
 
 /* An uncompressed first layer has the same digest as a blob and as a tree. */
@@ -47,13 +47,13 @@ static Digest name_tree(const Digest *id)
     return digest_of_data(id->text, strlen(id->text));
 }
 
-void store_vouch_for_tree(const Store *store, const Digest *id)
+void store_mark_tree_verified(const Store *store, const Digest *id)
 {
     Digest name = name_tree(id);
-    store_vouch_for_blob(store, &name);
+    store_mark_blob_verified(store, &name);
 }
 
-bool store_tree_is_vouched_for(const Store *store, const Digest *id)
+bool store_tree_is_verified(const Store *store, const Digest *id)
 {
     Digest name = name_tree(id);
     return is_vouched_for(store, &name);
@@ -67,7 +67,7 @@ static void remove_damaged(const Store *store, int fd, const char *path)
         unlink(path) < 0)
         return;
     progress_warn("removed '%s', which was damaged", path);
-    g_atomic_int_inc(&store_get_soundness(store)->removals);
+    g_atomic_int_inc(&store_get_verified(store)->removals);
 }
 
 bool store_verify_blob(const Store *store, const Descriptor *blob)
@@ -86,16 +86,16 @@ bool store_verify_blob(const Store *store, const Descriptor *blob)
         remove_damaged(store, fd, path);
         return false;
     }
-    store_vouch_for_blob(store, &blob->digest);
+    store_mark_blob_verified(store, &blob->digest);
     return true;
 }
 
-bool store_has_sound_blob(const Store *store, const Descriptor *blob)
+bool store_has_intact_blob(const Store *store, const Descriptor *blob)
 {
     return store_has_blob(store, blob) && store_verify_blob(store, blob);
 }
 
 unsigned store_count_damaged_blobs(const Store *store)
 {
-    return g_atomic_int_get(&store_get_soundness(store)->removals);
+    return g_atomic_int_get(&store_get_verified(store)->removals);
 }

@@ -26,11 +26,11 @@ bool inspect_flags_parse(InspectFlags *flags, Cli *cli, guint images, GError **e
            error_set(error, ERROR_USAGE, "--format and --json exclude each other");
 }
 
-json_t *inspect_flags_describe(const InspectFlags *flags, const Site *site, const char *name,
+json_t *inspect_flags_describe(const InspectFlags *flags, const Host *host, const char *name,
                                const Image *image, GError **error)
 {
     g_autoptr(Inventory) inventory = NULL;
-    if (flags->quick || (inventory = inventory_of_image(site->store, site->jobs, image, error)))
+    if (flags->quick || (inventory = inventory_of_image(host->store, host->jobs, image, error)))
         return inspect_image(name, image, inventory);
     error_wrap(error, "cannot read '%s'", name);
     return NULL;

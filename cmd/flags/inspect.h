@@ -16,7 +16,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(InspectFlags, inspect_flags_clear)
 /* In place of cli_parse(), for a command that takes this many images. */
 bool inspect_flags_parse(InspectFlags *flags, Cli *cli, guint images, GError **error);
 /* inspect_image(), after reading the layers unless that is not wanted. */
-json_t *inspect_flags_describe(const InspectFlags *flags, const Site *site, const char *name,
+json_t *inspect_flags_describe(const InspectFlags *flags, const Host *host, const char *name,
                                const Image *image, GError **error);
 /* Prints cli->result as a page, unless JSON is wanted. */
 void inspect_flags_print(const InspectFlags *flags, const Cli *cli,

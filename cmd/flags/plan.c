@@ -36,7 +36,7 @@ static bool check_choice_of_file(const Plan *plan, GError **error)
     g_autofree char *dockerfile = plan->dockerfile ? NULL : plan_find_dockerfile(plan->context_dir);
     if (!dockerfile)
         return true;
-    if (!starter_is_example(plan->file)) {
+    if (!init_is_example(plan->file)) {
         progress_warn("reading '%s', and not '%s'; -f chooses", plan->file, dockerfile);
         return true;
     }
@@ -52,7 +52,7 @@ Plan *plan_flags_load(PlanFlags *flags, Cli *cli, GError **error)
         !target_flags_apply(&flags->target, plan->target, error) ||
         !plan_bind(plan, &flags->options, error))
         return NULL;
-    network_add_mirrors(cli->site.network, plan->mirrors);
+    network_add_mirrors(cli->host.network, plan->mirrors);
     return g_steal_pointer(&plan);
 }
 
@@ -98,7 +98,7 @@ bool plan_print(const Plan *plan, Cli *cli, GError **error)
     if (!order)
         return false;
     for (guint i = 0; i < order->len; i++) {
-        if (!dry_run_check_files(plan, order->pdata[i], cli->site.store, error))
+        if (!dry_run_check_files(plan, order->pdata[i], cli->host.store, error))
             return false;
     }
     json_t *stages = json_array(), *skipped = json_array();

@@ -24,7 +24,7 @@ void target_flags_add(TargetFlags *flags, Cli *cli);
 /*
  * Lays the flags over a recipe's or an image's target, and finishes it. --node and --nvidia-smi
  * replace its nodes; --driver and --gpu replace only that part of them. Call it after
- * cli_open_site(), which loads the site's own table rows. It may be called for several targets: for
+ * cli_open_host(), which loads the site's own table rows. It may be called for several targets: for
  * an empty one to learn the platform, say, and then for the image's.
  */
 bool target_flags_apply(TargetFlags *flags, Target *target, GError **error);

@@ -64,5 +64,5 @@ def waiting(cukiln, *arguments):
             yield process
         finally:
             process.kill()
-    # The janitor holds this until it has cleared up.
+    # The cleaner holds this until it has cleared up.
     subprocess.run(["flock", cukiln.store / "lock", "true"], check=True)

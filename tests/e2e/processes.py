@@ -37,10 +37,10 @@ def children_of(parent):
     return children
 
 
-def kill_with_janitor(process):
+def kill_with_cleaner(process):
     """As the end of a container does, which gives nobody time to clean up."""
     for pid, name in children_of(process.pid).items():
-        if name == "janitor":
+        if name == "cleaner":
             with contextlib.suppress(ProcessLookupError):
                 os.kill(pid, signal.SIGKILL)
     process.kill()
@@ -50,7 +50,7 @@ INTERRUPTIONS = {
     "Ctrl-C": lambda process: os.killpg(process.pid, signal.SIGINT),
     "SIGKILL": subprocess.Popen.kill,
     "SIGKILL to the group": lambda process: os.killpg(process.pid, signal.SIGKILL),
-    "SIGKILL to the janitor too": kill_with_janitor,
+    "SIGKILL to the cleaner too": kill_with_cleaner,
 }
 
 

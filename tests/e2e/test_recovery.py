@@ -157,7 +157,7 @@ def test_an_interrupted_step_leaves_no_secret_or_process(ordinary, host):
             interrupt(build)
             assert build.wait() < 0
             orphans.assert_all_end()
-        if "janitor" in name:
+        if "cleaner" in name:
             user.build("base: scratch", *flags)
         assert not files_that_hold(user.folder, "hunter2"), name
         assert not list(user.folder.glob("*/*/tmp/cukiln-*")), name

@@ -182,9 +182,9 @@ def test_killed_builds(soak, chance):
                 stage = interrupt_build(soak, cukiln, name, pauses, chance, interruption)
                 orphans.assert_all_end()
                 soak.assert_nothing_wrong(cukiln.store, name)
-                if "janitor" not in interruption:
+                if "cleaner" not in interruption:
                     left = set(scratch_folders(cukiln.store)) - set(abandoned)
-                    # One that dies before it has a janitor has put nothing there yet.
+                    # One that dies before it has a cleaner has put nothing there yet.
                     assert {file.name for each in left for file in each.iterdir()} <= {"lock"}
                 stages.update([stage] if stage else [])
                 if not stage or stages.total() == KILLS:

@@ -10,13 +10,13 @@
 
 static char *none[] = { NULL };
 
-static void try_pip_requirement(const Requirement *requirement)
+static void try_pip_requirement(const PipRequirement *requirement)
 {
     g_autofree char *line = requirement_format(requirement, "/context");
     PROPERTY(!strpbrk(line, "\r\n"));
     if (requirement->url || requirement->path)
         return;
-    g_autoptr(Requirement) again = requirement_parse(line, NULL);
+    g_autoptr(PipRequirement) again = requirement_parse(line, NULL);
     PROPERTY(again && !g_strcmp0(again->name, requirement->name) &&
              g_str_equal(again->extras, requirement->extras) &&
              g_str_equal(again->versions, requirement->versions));

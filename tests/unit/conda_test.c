@@ -201,10 +201,10 @@ TEST(secrets_are_expanded_and_taken_out_again)
     const Sandbox sandbox = { .secrets = secrets, .env = STRINGS("HOST=h") };
 
     const char *expanded = "https://u:a%2Fb%40c@h/a/b@c";
-    assert_owned_text(private_expand(&sandbox, "https://u:${TOKEN}@${HOST}/${TOKEN}", &error),
+    assert_owned_text(index_auth_expand(&sandbox, "https://u:${TOKEN}@${HOST}/${TOKEN}", &error),
                       expanded);
-    assert_owned_text(private_redact(&sandbox, expanded), "https://u:${TOKEN}@h/${TOKEN}");
-    assert_null(private_expand(&sandbox, "https://${OTHER}@h", &error));
+    assert_owned_text(index_auth_redact(&sandbox, expanded), "https://u:${TOKEN}@h/${TOKEN}");
+    assert_null(index_auth_expand(&sandbox, "https://${OTHER}@h", &error));
     assert_error(error, ERROR_USAGE, "'${OTHER}' is neither", "--secret id=OTHER");
     assert_owned_text(url_without_query("at https://h/a.whl?token=x ok?"),
                       "at https://h/a.whl ok?");
@@ -218,10 +218,10 @@ TEST(channels_keep_their_names_behind_a_mirror)
     json_auto_t *builtin = json_of("{'channel_alias': 'https://public.example',"
                                    " 'default_channels': ['https://vendor.example/pkgs/main']}");
     json_auto_t *image = json_object();
-    json_auto_t *site = json_of("{'channel_alias': 'https://u:pw@mirror.example/conda/',"
+    json_auto_t *host = json_of("{'channel_alias': 'https://u:pw@mirror.example/conda/',"
                                 " 'default_channels': ['https://mirror.example/main']}");
     const Sandbox sandbox = { 0 };
-    g_autoptr(CondaChannels) channels = conda_channels_new(builtin, image, site, &sandbox);
+    g_autoptr(CondaChannels) channels = conda_channels_new(builtin, image, host, &sandbox);
     static const char *const cases[][4] = {
         /* written, name, download, home */
         { "nvidia/label/dev", "nvidia/label/dev",

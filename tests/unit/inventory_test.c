@@ -80,7 +80,7 @@ TEST(each_file_has_its_installer)
     assert_int_equal(inventory_get_origin(inventory, libc), ORIGIN_BASE);
     static const struct {
         const char *path;
-        Origin origin;
+        PackageOrigin origin;
     } cases[] = { { "/env/__pycache__/a.cpython-312.pyc", ORIGIN_CONDA },
                   { "/R/b/libs/b.so", ORIGIN_R },
                   { "/app", ORIGIN_OTHER } };

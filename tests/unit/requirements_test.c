@@ -90,7 +90,7 @@ TEST(every_form_of_requirement_is_taken_apart)
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_autoptr(GError) error = NULL;
-        g_autoptr(Requirement) requirement = NULL;
+        g_autoptr(PipRequirement) requirement = NULL;
         assert_ok(requirement = requirement_parse(cases[i][0], &error));
         g_autofree char *line = requirement_format(requirement, "/c");
         assert_string_equal(requirement->name ?: "none", cases[i][1] ?: "none");

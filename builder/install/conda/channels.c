@@ -103,7 +103,7 @@ static char *resolve(const CondaChannels *channels, const json_t *settings, cons
 static char *dup_public(const CondaChannels *channels, const char *url)
 {
     g_autofree char *bare = url_without_credentials(url);
-    g_autofree char *redacted = private_redact(channels->sandbox, bare);
+    g_autofree char *redacted = index_auth_redact(channels->sandbox, bare);
     g_autofree char *discreet = redact_path_tokens(redacted);
     return dup_trimmed(discreet);
 }
@@ -142,7 +142,7 @@ static bool learn_one(CondaChannels *channels, const char *name, const char *wri
                       GError **error)
 {
     g_autofree char *resolved = resolve(channels, channels->site, written);
-    g_autofree char *url = private_expand(channels->sandbox, resolved, error);
+    g_autofree char *url = index_auth_expand(channels->sandbox, resolved, error);
     if (!url)
         return false;
     g_autofree char *own_name = name ? g_strdup(name) : conda_channels_dup_name(channels, url);
@@ -188,7 +188,7 @@ char *conda_channels_dup_url(const CondaChannels *channels, const char *name, GE
     if (learnt)
         return g_strdup(learnt);
     g_autofree char *resolved = resolve(channels, channels->site, name);
-    return private_expand(channels->sandbox, resolved, error);
+    return index_auth_expand(channels->sandbox, resolved, error);
 }
 
 char *conda_channels_dup_home(const CondaChannels *channels, const char *name)

@@ -115,7 +115,7 @@ json_t *condarc_read_image(Inputs *inputs, const Rootfs *rootfs, const char *con
 bool condarc_expand(json_t *value, const Sandbox *variables, GError **error)
 {
     if (json_is_string(value)) {
-        g_autofree char *expanded = private_expand(variables, json_string_value(value), error);
+        g_autofree char *expanded = index_auth_expand(variables, json_string_value(value), error);
         return expanded && json_string_set_nocheck(value, expanded) == 0;
     }
     const char *key;

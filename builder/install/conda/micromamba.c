@@ -64,7 +64,7 @@ static char *dup_address(const Sandbox *sandbox, const char *url, GError **error
     g_autofree char *folder = g_path_get_dirname(url);
     g_autofree char *address =
         g_build_path("/", mirror, url + (strrchr(folder, '/') - folder), NULL);
-    return private_expand(sandbox, address, error);
+    return index_auth_expand(sandbox, address, error);
 }
 
 static GBytes *download(const Network *network, const char *address, GError **error)
@@ -89,7 +89,7 @@ static bool download_release(const Sandbox *sandbox, GStrv release, const char *
     if (!address)
         return false;
     g_autofree char *bare = url_without_credentials(address);
-    g_autofree char *shown = private_redact(sandbox, bare);
+    g_autofree char *shown = index_auth_redact(sandbox, bare);
     progress_note("downloading micromamba %s from %s", release[COLUMN_VERSION], shown);
     g_autoptr(GBytes) content = download(sandbox->network, address, error);
     if (content && has_hash(content, release[COLUMN_SHA256]))
@@ -173,7 +173,7 @@ bool micromamba_explain(const Sandbox *sandbox, const json_t *answer, const char
     const char *after_table = g_strrstr(messages->str, "Transaction starting") ?: messages->str;
     g_autofree char *relevant = dup_relevant_lines(after_table);
     g_autofree char *bare = url_without_credentials(relevant);
-    g_autofree char *shown = private_redact(sandbox, bare);
+    g_autofree char *shown = index_auth_redact(sandbox, bare);
     error_set(error, strstr(relevant, "Could not solve") ? ERROR_NOT_FOUND : ERROR_FAILED,
               "micromamba failed:%s", shown);
     for (size_t i = 0; i < G_N_ELEMENTS(hints); i++) {

@@ -253,7 +253,7 @@ static void read_pins(GHashTable *packages, const Rootfs *rootfs, const char *fo
 static void read_requirements(GHashTable *packages, const Package *package)
 {
     for (guint i = 0; i < package->requirements->len; i++) {
-        g_autoptr(Requirement) need = requirement_parse(package->requirements->pdata[i], NULL);
+        g_autoptr(PipRequirement) need = requirement_parse(package->requirements->pdata[i], NULL);
         Neighbour *needed = need && need->name ? g_hash_table_lookup(packages, need->name) : NULL;
         /* Markers are not evaluated, so only a lower bound that the image meets is safe to keep. */
         if (needed &&

@@ -60,7 +60,7 @@ bool conda_session_set_scratch(const CondaSession *session, const json_t *record
 
 static GStrv dup_environment(const CondaSession *session, const char *const *more)
 {
-    GStrv env = private_dup_env(&session->sandbox);
+    GStrv env = index_auth_dup_env(&session->sandbox);
     /* Whatever micromamba and link scripts keep for their user stays out of the image. */
     strv_extend(&env, STRINGS("HOME=" CONDA_LENT_DIR "/work/home",
                               "XDG_CACHE_HOME=" CONDA_LENT_DIR "/work/home/.cache",
@@ -248,7 +248,7 @@ static json_t *choose_solver(CondaSession *session, GError **error)
 
 static bool add_channel(CondaSession *session, const char *written, GError **error)
 {
-    g_autofree char *expanded = private_expand(&session->sandbox, written, error);
+    g_autofree char *expanded = index_auth_expand(&session->sandbox, written, error);
     if (!expanded || !conda_channels_learn(session->channels, expanded, error))
         return false;
     if (!g_strv_contains((const char *const *)session->search, expanded))

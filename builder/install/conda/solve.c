@@ -354,7 +354,7 @@ static bool solve_prepare(Solve *solve, const json_t *earlier, GError **error)
     CondaSession *session = solve->session;
     strv_extend(&solve->specs, NULL);
     for (char **spec = session->input->specs; *spec; spec++) {
-        g_autofree char *expanded = private_expand(&session->sandbox, *spec, error);
+        g_autofree char *expanded = index_auth_expand(&session->sandbox, *spec, error);
         if (!expanded)
             return false;
         strv_append(&solve->specs, expanded);

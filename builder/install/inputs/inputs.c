@@ -119,9 +119,9 @@ static char *dup_netrc_field(const char *netrc, const char *host, const char *fi
 static char *add_netrc_login(const Sandbox *sandbox, const char *url)
 {
     g_autoptr(GUri) uri = g_uri_parse(url, G_URI_FLAGS_ENCODED, NULL);
-    if (!private_get_netrc(sandbox) || !uri || !g_uri_get_host(uri) || g_uri_get_userinfo(uri))
+    if (!index_auth_get_netrc(sandbox) || !uri || !g_uri_get_host(uri) || g_uri_get_userinfo(uri))
         return g_strdup(url);
-    g_autofree char *netrc = private_expand(sandbox, "${netrc}", NULL);
+    g_autofree char *netrc = index_auth_expand(sandbox, "${netrc}", NULL);
     g_autofree char *user = dup_netrc_field(netrc, g_uri_get_host(uri), "login");
     g_autofree char *password = dup_netrc_field(netrc, g_uri_get_host(uri), "password");
     if (!password)
@@ -137,7 +137,7 @@ static char *add_netrc_login(const Sandbox *sandbox, const char *url)
 static char *fetch_text(Inputs *inputs, const Sandbox *sandbox, const char *url, uint64_t limit,
                         GError **error)
 {
-    g_autofree char *expanded = private_expand(sandbox, url, error);
+    g_autofree char *expanded = index_auth_expand(sandbox, url, error);
     g_autofree char *address = expanded ? add_netrc_login(sandbox, expanded) : NULL;
     g_autoptr(GByteArray) content = g_byte_array_new();
     g_autoptr(Sink) sink = sink_bytes_new(content, limit);

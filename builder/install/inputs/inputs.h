@@ -5,7 +5,7 @@
  * An installer has no other way to those, which `make lint` checks. Reading something also records
  * it, and reading it again gives the same answer, so the record is what the step really used.
  *
- * The evaluator lets the installer describe its request, makes the cache key from the record, and
+ * A step lets the installer describe its request, makes the cache key from the record, and
  * seals it. If the step then reads anything more, its result is dropped, and it starts again under
  * the fuller key. So an input that describe() overlooks costs time, and never gives a wrong image.
  *
@@ -83,7 +83,7 @@ json_t *inputs_get_conda_settings(const Inputs *inputs);
 /* The path of the "uv" or "micromamba" that the user chose, or NULL. */
 const char *inputs_get_program(const Inputs *inputs, const char *name);
 
-/* For the evaluator */
+/* For the step */
 
 /* Gives the record for the cache key. With `locked_reads`, the step's reads must equal those. */
 json_t *inputs_seal(Inputs *inputs, const json_t *locked_reads);

@@ -80,7 +80,7 @@ json_t *pip_read_conda_specs(const PipJob *job)
         g_autofree char *name = conda_spec_dup_name(g_strstrip(*line));
         g_autofree char *indexed = python_dup_index_name(name);
         /* The base's pins give way to a step that chooses that package's version. */
-        const Requirement *wanted = requirements_find(job->asked->wanted, indexed);
+        const PipRequirement *wanted = requirements_find(job->asked->wanted, indexed);
         if (!wanted || !(*wanted->versions || wanted->url || wanted->path || job->asked->upgrade))
             add_spec(job, *line, specs);
     }

@@ -65,7 +65,7 @@ static void note_held_back(const PipSolution *solution, const json_t *pins, cons
 {
     const GPtrArray *wanted = solution->job->asked->wanted;
     for (guint i = 0; i < wanted->len; i++) {
-        const char *name = ((Requirement *)wanted->pdata[i])->name;
+        const char *name = ((PipRequirement *)wanted->pdata[i])->name;
         const char *held = name ? pins_get_version(pins, name) : NULL;
         const char *newest = name ? pins_get_version(solution->pins, name) : NULL;
         if (held && newest && !g_str_equal(held, newest))
@@ -160,7 +160,7 @@ static bool try_build(PipSolution *solution, const FrameworkBuild *build)
 
 static bool chose_own_build(const PipSolution *solution, const char *name)
 {
-    const Requirement *wanted = requirements_find(solution->job->asked->wanted, name);
+    const PipRequirement *wanted = requirements_find(solution->job->asked->wanted, name);
     if (solution->job->asked->require_hashes ||
         (wanted && (*wanted->extras || wanted->url || wanted->path)))
         return true;
@@ -179,7 +179,7 @@ static bool chose_own_build(const PipSolution *solution, const char *name)
 static void judge_own_build(const PipSolution *solution, const char *name, const char *version)
 {
     const Target *target = solution->job->context->target;
-    const Requirement *wanted = requirements_find(solution->job->asked->wanted, name);
+    const PipRequirement *wanted = requirements_find(solution->job->asked->wanted, name);
     Fit why_not;
     g_autofree char *nodes = target_describe(target);
     g_autoptr(GPtrArray) builds = framework_list_builds(name, version_scan(version));
@@ -229,9 +229,9 @@ static void steer_by_extra(PipSolution *solution, const char *name, const char *
 
 /* CuPy, which has a package for each CUDA, and under its own name only source code */
 
-static Requirement *withhold_cupy(const PipJob *job)
+static PipRequirement *withhold_cupy(const PipJob *job)
 {
-    Requirement *cupy = requirements_find(job->asked->wanted, "cupy");
+    PipRequirement *cupy = requirements_find(job->asked->wanted, "cupy");
     bool from_source =
         job->asked->uv_flags &&
         (g_strv_contains((const char *const *)job->asked->uv_flags, "--no-binary=cupy") ||
@@ -244,7 +244,7 @@ static Requirement *withhold_cupy(const PipJob *job)
     return g_ptr_array_steal_index(job->asked->wanted, index);
 }
 
-static bool add_cupy(PipSolution *solution, Requirement *cupy, GError **error)
+static bool add_cupy(PipSolution *solution, PipRequirement *cupy, GError **error)
 {
     const Target *target = solution->job->context->target;
     g_autofree char *nodes = target_describe(target);
@@ -312,7 +312,7 @@ static unsigned cuda_major_beside_torch(const PipSolution *solution)
 json_t *pip_cuda_resolve(PipJob *job, GError **error)
 {
     g_auto(PipSolution) solution = { job };
-    g_autoptr(Requirement) cupy = withhold_cupy(job);
+    g_autoptr(PipRequirement) cupy = withhold_cupy(job);
     if (!solve_first(&solution, error) ||
         !pip_torch_steer(&solution, cuda_major_beside_torch(&solution), error))
         return NULL;

@@ -163,7 +163,7 @@ PipJob *pip_job_open(const InstallRequest *request, const InstallContext *contex
     job->sandbox.user = context->sandbox.user ?: job->python->owner;
     job->sandbox.env = (const char *const *)job->python->env;
     job->sandbox.workdir = NULL;
-    job->env = private_dup_env(&job->sandbox);
+    job->env = index_auth_dup_env(&job->sandbox);
     strv_extend(&job->env, STRINGS("PYTHONDONTWRITEBYTECODE=1", "PYTHONHASHSEED=0",
                                    "TMPDIR=" PIP_DIR "/tmp", "XDG_CACHE_HOME=" PIP_DIR "/tmp"));
     if (!make_lent_folder(job, error) || !lend_context(job, error))

@@ -55,7 +55,7 @@ static char *find_written_url(const PipJob *job, const char *public_url)
     const GPtrArray *lists[] = { job->asked->wanted, job->asked->constraints };
     for (size_t list = 0; list < G_N_ELEMENTS(lists); list++) {
         for (guint i = 0; i < lists[list]->len; i++) {
-            const char *written = ((Requirement *)lists[list]->pdata[i])->url;
+            const char *written = ((PipRequirement *)lists[list]->pdata[i])->url;
             if (!written)
                 continue;
             g_autofree char *url =
@@ -82,7 +82,7 @@ static void read_place(const PipJob *job, const char *package, json_t *pin)
                                           ? root_at(in_context + (*in_context == '/'))
                                           : absolute));
     } else if (url) {
-        g_autofree char *redacted = private_redact(&job->sandbox, url);
+        g_autofree char *redacted = index_auth_redact(&job->sandbox, url);
         g_autofree char *full = g_strconcat(commit ? "git+" : "", redacted, NULL);
         /* An address that came from a package cannot be restored, so its pin keeps the path. */
         g_autofree char *written = find_written_url(job, full);
@@ -104,7 +104,7 @@ static GStrv list_allowed_hashes(const Requirements *asked, const json_t *pin)
     const GPtrArray *lists[] = { asked->wanted, asked->constraints };
     for (size_t list = 0; list < G_N_ELEMENTS(lists); list++) {
         for (guint i = 0; i < lists[list]->len; i++) {
-            const Requirement *requirement = lists[list]->pdata[i];
+            const PipRequirement *requirement = lists[list]->pdata[i];
             bool applies = requirement->name
                                ? g_str_equal(requirement->name, json_get_text(pin, "name"))
                                : json_get_text(pin, requirement->url ? "url" : "path") != NULL;

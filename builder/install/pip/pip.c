@@ -195,7 +195,7 @@ static void add_asked_versions(const PipJob *job, const json_t *pins, const GPtr
                                json_t *versions)
 {
     for (guint i = 0; i < list->len; i++) {
-        const Requirement *asked = list->pdata[i];
+        const PipRequirement *asked = list->pdata[i];
         const char *version = !asked->name ? NULL
                                            : pins_get_version(pins, asked->name)
                                                  ?: pip_job_get_present_version(job, asked->name);

@@ -50,7 +50,7 @@ char *requirement_path_to_url(const char *path, const char *context_dir)
     return g_strconcat("file://", escaped, NULL);
 }
 
-static void set_place(Requirement *requirement, const char *place)
+static void set_place(PipRequirement *requirement, const char *place)
 {
     g_auto(GStrv) egg = split_by("[#&]egg=(" NAME ")(" EXTRAS ")?", place);
     g_auto(GStrv) extras = split_by("^(.+)(" EXTRAS ")$", place);
@@ -85,9 +85,9 @@ static bool refuse_requirement(const char *text, GError **error)
                              "start comments with '#'");
 }
 
-Requirement *requirement_parse(const char *text, GError **error)
+PipRequirement *requirement_parse(const char *text, GError **error)
 {
-    g_autoptr(Requirement) requirement = g_new0(Requirement, 1);
+    g_autoptr(PipRequirement) requirement = g_new0(PipRequirement, 1);
     /* A URL may hold a semicolon, so there a marker's has a space beside it. */
     g_auto(GStrv) halves = split_by(strstr(text, "://") ? "^\\s*(.*?)\\s*(?:(?:\\s;|;\\s)(.*))?$"
                                                         : "^\\s*(.*?)\\s*(?:;(.*))?$",
@@ -114,7 +114,7 @@ Requirement *requirement_parse(const char *text, GError **error)
     return g_steal_pointer(&requirement);
 }
 
-void requirement_free(Requirement *requirement)
+void requirement_free(PipRequirement *requirement)
 {
     if (!requirement)
         return;
@@ -128,7 +128,7 @@ void requirement_free(Requirement *requirement)
     g_free(requirement);
 }
 
-char *requirement_format(const Requirement *requirement, const char *context_dir)
+char *requirement_format(const PipRequirement *requirement, const char *context_dir)
 {
     g_autofree char *place = requirement->path
                                  ? requirement_path_to_url(requirement->path, context_dir)

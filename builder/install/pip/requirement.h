@@ -16,15 +16,15 @@ typedef struct {
     char *path; /* relative paths are in the context, absolute ones in the image */
     bool editable;
     GStrv hashes; /* SHA-256, in hex; may be NULL */
-} Requirement;
+} PipRequirement;
 
 /* `text` has no options or comment. Fails with ERROR_USAGE. */
-Requirement *requirement_parse(const char *text, GError **error);
-void requirement_free(Requirement *requirement);
-G_DEFINE_AUTOPTR_CLEANUP_FUNC(Requirement, requirement_free)
+PipRequirement *requirement_parse(const char *text, GError **error);
+void requirement_free(PipRequirement *requirement);
+G_DEFINE_AUTOPTR_CLEANUP_FUNC(PipRequirement, requirement_free)
 
 /* A line for a requirements file, without hashes. Relative paths start at `context_dir`. */
-char *requirement_format(const Requirement *requirement, const char *context_dir);
+char *requirement_format(const PipRequirement *requirement, const char *context_dir);
 
 /* Whether `place` is a URL, or a secret that is taken to hold one, and not a path. */
 bool requirement_place_is_url(const char *place);

@@ -24,7 +24,7 @@ typedef struct {
     unsigned depth;
     bool constraining;
     bool inheriting;
-    Requirement *current; /* the one whose line the options are on, or NULL */
+    PipRequirement *current; /* the one whose line the options are on, or NULL */
 } Reader;
 
 typedef struct Option Option;
@@ -74,7 +74,7 @@ static bool locate(const Reader *reader, char **path, GError **error)
 
 static bool add_requirement(Reader *reader, const char *text, GError **error)
 {
-    g_autoptr(Requirement) requirement = requirement_parse(text, error);
+    g_autoptr(PipRequirement) requirement = requirement_parse(text, error);
     if (!requirement || (requirement->path && !locate(reader, &requirement->path, error)))
         return false;
     reader->current = requirement;
@@ -317,7 +317,7 @@ static gboolean expand_variable(const GMatchInfo *match, GString *result, void *
 {
     const Sandbox *sandbox = &((const Reader *)reader)->context->sandbox;
     g_autofree char *whole = g_match_info_fetch(match, 0), *name = g_match_info_fetch(match, 1);
-    g_auto(GStrv) secrets = private_dup_env(sandbox);
+    g_auto(GStrv) secrets = index_auth_dup_env(sandbox);
     const char *value = g_environ_getenv((GStrv)sandbox->env, name);
     g_string_append(result, value && !g_environ_getenv(secrets, name) ? value : whole);
     return FALSE;
@@ -516,10 +516,10 @@ void requirements_free(Requirements *requirements)
     g_free(requirements);
 }
 
-Requirement *requirements_find(const GPtrArray *list, const char *name)
+PipRequirement *requirements_find(const GPtrArray *list, const char *name)
 {
     for (guint i = 0; i < list->len; i++) {
-        Requirement *requirement = list->pdata[i];
+        PipRequirement *requirement = list->pdata[i];
         if (g_strcmp0(requirement->name, name) == 0)
             return requirement;
     }

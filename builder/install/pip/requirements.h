@@ -47,4 +47,4 @@ void requirements_free(Requirements *requirements);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Requirements, requirements_free)
 
 /* The first of that normalised name in an array of Requirement, or NULL. */
-Requirement *requirements_find(const GPtrArray *list, const char *name);
+PipRequirement *requirements_find(const GPtrArray *list, const char *name);

@@ -28,7 +28,7 @@ static bool write_constraints(const PipJob *job, const PipSteering *steering, GE
     json_t *versions;
     json_object_foreach (conda_specs, name, versions)
         g_string_append_printf(file, "%s%s\n", name, json_string_value(versions));
-    g_autofree char *expanded = private_expand(&job->sandbox, file->str, error);
+    g_autofree char *expanded = index_auth_expand(&job->sandbox, file->str, error);
     return expanded && pip_job_write(job, "constraints.txt", expanded, error);
 }
 

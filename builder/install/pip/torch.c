@@ -171,9 +171,9 @@ static bool try_builds(Search *search, Version newest_allowed, unsigned cuda_maj
     return false;
 }
 
-static const Requirement *find_said(const PipJob *job, const char *name)
+static const PipRequirement *find_said(const PipJob *job, const char *name)
 {
-    const Requirement *wanted = requirements_find(job->asked->wanted, name);
+    const PipRequirement *wanted = requirements_find(job->asked->wanted, name);
     return wanted && (*wanted->versions || wanted->url || wanted->path)
                ? wanted
                : requirements_find(job->asked->constraints, name);
@@ -191,7 +191,7 @@ static bool names_version(const PipJob *job)
 static bool names_build(const PipSolution *solution)
 {
     const json_t *pin = pins_find(solution->pins, "torch");
-    const Requirement *said = find_said(solution->job, "torch");
+    const PipRequirement *said = find_said(solution->job, "torch");
     return solution->job->asked->require_hashes || solution->torch_index ||
            pip_index_names_torch(solution->job) || json_get_text(pin, "url") ||
            json_get_text(pin, "path") || (said && strchr(said->versions, '+'));
@@ -325,7 +325,7 @@ bool pip_torch_steer(PipSolution *solution, unsigned cuda_major, GError **error)
 char *pip_torch_dup_implied_index(const PipJob *job)
 {
     for (const char *const *name = family; *name && !pip_index_names_torch(job); name++) {
-        const Requirement *wanted = requirements_find(job->asked->wanted, *name);
+        const PipRequirement *wanted = requirements_find(job->asked->wanted, *name);
         if (!wanted || !get_variant(wanted->versions))
             continue;
         g_auto(GStrv) indexes = pip_index_list_torch(job, get_variant(wanted->versions));

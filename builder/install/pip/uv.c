@@ -23,7 +23,7 @@ static bool write_requirements(const PipJob *job, const UvCall *call, GStrv *env
     else
         pip_index_write_options(job, call->torch_index, file);
     g_string_append(file, call->requirements);
-    g_autofree char *expanded = private_expand(&job->sandbox, file->str, error);
+    g_autofree char *expanded = index_auth_expand(&job->sandbox, file->str, error);
     g_autofree char *bare = expanded ? git_logins_move(expanded, "git+", env) : NULL;
     return bare && pip_job_write(job, "requirements.txt", bare, error);
 }
@@ -79,7 +79,7 @@ static bool explain_failure(const PipJob *job, const Outcome *outcome, GError **
           "if that is an extra index that you no longer use, remove it from the step or from pip's "
           "settings; if this site has its own index, name it in 'mirrors: {pip: URL}'" },
     };
-    g_autofree char *redacted = private_redact(&job->sandbox, outcome->tail);
+    g_autofree char *redacted = index_auth_redact(&job->sandbox, outcome->tail);
     g_autofree char *bare = url_without_credentials(redacted);
     g_autofree char *shown = g_strchomp(url_without_query(bare));
     bool unsatisfiable =

@@ -90,7 +90,7 @@ static bool download_on_host(const PipJob *job, const UvWheel *wheel, const char
     if (!g_spawn_sync(job->private_dir, argv, env, G_SPAWN_SEARCH_PATH | G_SPAWN_STDOUT_TO_DEV_NULL,
                       die_with_parent, NULL, NULL, &messages, &status, error))
         return false;
-    g_autofree char *redacted = private_redact(&job->sandbox, g_strchomp(messages));
+    g_autofree char *redacted = index_auth_redact(&job->sandbox, g_strchomp(messages));
     g_autofree char *shown = url_without_credentials(redacted);
     return status == 0 || error_set(error, ERROR_FAILED, "the host's pip says:\n%s", shown);
 }
@@ -99,7 +99,7 @@ static bool download_on_host(const PipJob *job, const UvWheel *wheel, const char
 static bool download(const PipJob *job, const UvWheel *wheel, GError **error)
 {
     const char *written = pip_index_get_main(job);
-    g_autofree char *index = written ? private_expand(&job->sandbox, written, error) : NULL;
+    g_autofree char *index = written ? index_auth_expand(&job->sandbox, written, error) : NULL;
     if (written && !index)
         return false;
     bool has_pip = pip_job_get_present_version(job, "pip") != NULL;
