@@ -7,6 +7,7 @@ JOBS := $(shell nproc)
 export PATH := $(PATH):$(abspath $(BUILD))/tools/bin
 # The end-to-end tests and the benchmark make files of several owners, and act as other users.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E) env "PATH=$(PATH):/usr/sbin:/sbin"
+TEST_ENV := CUKILN_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(abspath tests/e2e/lib)
 
 LIBRARIES := glib-2.0 libarchive libcrypto libcurl jansson libzstd libisal yaml-0.1 libelf libseccomp
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 \
@@ -86,7 +87,7 @@ $(BUILD)/tests/unit/fuzz_test: $(call objects,$(FUZZ_SOURCES))
 
 # More workers than cores, since the tests often wait for the network.
 e2e-test: $(BUILD)/cukiln
-	@$(AS_ROOT) CUKILN_BUILD=$(abspath $(BUILD)) \
+	@$(AS_ROOT) $(TEST_ENV) \
 		$(PYTHON) -B -m pytest -p no:cacheprovider -n 4 --dist loadfile -ra tests/e2e $(TESTS)
 
 # What takes too long for every change: the files tests/e2e/long_*.py.
@@ -117,7 +118,7 @@ $(BUILD)/cukiln-fuzz: $(call objects,tests/fuzz/main.c $(FUZZ_SOURCES)) $(BUILD)
 soak:
 	scripts/install-needs build test
 	$(MAKE) -s -j$(JOBS)
-	@$(AS_ROOT) CUKILN_BUILD=$(abspath $(BUILD)) CUKILN_SOAK=long \
+	@$(AS_ROOT) $(TEST_ENV) CUKILN_SOAK=long \
 		$(PYTHON) -B -m pytest -p no:cacheprovider -s tests/e2e/test_soak.py tests/e2e/test_edits.py
 
 # The test on a real GPU. Its files are made on a host with a network, and need nothing installed.
@@ -126,7 +127,7 @@ soak:
 GPU_TEST ?= $(BUILD)/gpu-test
 
 gpu-test-files: $(BUILD)/cukiln $(BUILD)/launcher
-	CUKILN_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests/e2e $(PYTHON) -B tests/gpu/prepare.py $(GPU_TEST)
+	$(TEST_ENV) $(PYTHON) -B tests/gpu/prepare.py $(GPU_TEST)
 
 gpu-test:
 	sh tests/gpu/run $(GPU_TEST)
@@ -136,7 +137,7 @@ gpu-test:
 bench:
 	scripts/install-needs build bench
 	$(MAKE) -s -j$(JOBS) all $(BUILD)/tests/bench/floor
-	@$(AS_ROOT) CUKILN_BUILD=$(abspath $(BUILD)) PYTHONPATH=tests/e2e \
+	@$(AS_ROOT) $(TEST_ENV) \
 		$(PYTHON) -B -u tests/bench/run.py $(CASES)
 
 $(BUILD)/tests/bench/floor: $(BUILD)/tests/bench/floor.o $(BUILD)/libcukiln.a
@@ -148,12 +149,15 @@ $(BUILD)/tests/bench/floor: $(BUILD)/tests/bench/floor.o $(BUILD)/libcukiln.a
 
 SOURCE_FOLDERS := $(wildcard cmd builder registry image support packaging tests)
 C_FILES := $(sort $(shell find $(SOURCE_FOLDERS) -name '*.[ch]'))
+# The probe is a program of its own.
+HEADERS := $(filter-out builder/smoke/probe/% tests/%,$(filter %.h,$(C_FILES)))
 RUFF ?= $(BUILD)/tools/bin/ruff
 MYPY ?= $(BUILD)/tools/bin/mypy
 
 lint: tidy
 	clang-format --dry-run -Werror $(C_FILES)
 	scripts/check-includes
+	printf '#include "%s"\n' $(HEADERS) | $(CC) $(PROJECT_CFLAGS) -Werror -fsyntax-only -xc -
 	scripts/check-inputs
 	shellcheck $$(grep -rlE '^#(!.*(/|env )| shellcheck shell=)(ba)?sh$$' --exclude-dir=seeds \
 		.ci scripts $(SOURCE_FOLDERS))
