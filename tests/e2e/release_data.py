@@ -1,6 +1,6 @@
 """Has a released cukiln write the data that test_releases.py opens.
 
-    python3 tests/e2e/release_data.py PROGRAM BASE
+    PYTHONPATH=tests/e2e/lib python3 tests/e2e/release_data.py PROGRAM BASE
 
 BASE is an OCI layout of Debian with python3, as oci:DIR:TAG. It is only solved for, and no file
 of it is kept. The result is releases/VERSION.tar.gz.

@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Builds a workload of the benchmark whole and slimmed, and compares what cuobjdump extracts.
 
-    PYTHONPATH=tests/e2e:tests/bench tests/stacks/compare_slim.py reference|pip [GPU...]
+    PYTHONPATH=tests/e2e/lib:tests/bench tests/stacks/compare_slim.py reference|pip [GPU...]
 
 Run it as root. Exits with 1 if anything differs. docs/slim.md has the method and the results.
 """

@@ -11,7 +11,7 @@ import textwrap
 import time
 from pathlib import Path
 
-PROJECT = Path(__file__).resolve().parents[2]
+PROJECT = Path(__file__).resolve().parents[3]
 BUILD = Path(os.environ.get("CUKILN_BUILD", PROJECT / "build"))
 CACHE = Path(os.environ.get("CUKILN_TEST_CACHE", BUILD / "test-cache"))
 
