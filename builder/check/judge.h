@@ -97,9 +97,5 @@ void judge_libraries(Check *check);
 void judge_environment(Check *check);
 void judge_any_uid(Check *check);
 
-/* How the host's driver alone meets a CUDA version, whatever the target allows. */
-Compat checked_node_fit_driver(const CheckedNode *node, Version cuda);
 /* The driver version of the image's forward-compatibility library that serves there, or unknown. */
 Version check_get_compat_driver(const Check *check, const CheckedNode *node);
-/* What a GPU can make of a workload's kernels, or failing those of its toolkit, on any driver. */
-Support workload_get_support(const Workload *workload, int capability);

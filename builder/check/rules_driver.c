@@ -1,16 +1,8 @@
 /* Is each node's driver new enough, for the CUDA in the image and for the gate in its config? */
 #include "builder/check/remedy.h"
+#include "builder/check/workload.h"
 #include "builder/cuda/require.h"
 #include "image/config.h"
-
-Compat checked_node_fit_driver(const CheckedNode *node, Version cuda)
-{
-    g_autoptr(GArray) no_gpus = g_array_new(FALSE, FALSE, sizeof(Gpu));
-    Node bare = *node->hardware;
-    bare.gpus = no_gpus;
-    Compat compat = cuda_fit_node(cuda, &bare, COMPAT_MINOR).compat;
-    return compat == COMPAT_FORWARD ? COMPAT_NONE : compat;
-}
 
 static Compat fit_with_compat_library(const Check *check, const CheckedNode *node, Version cuda)
 {

@@ -1,5 +1,6 @@
 /* Is there code for each GPU: native, or as PTX that the node's driver can compile? */
 #include "builder/check/remedy.h"
+#include "builder/check/workload.h"
 #include "builder/cuda/slim_label.h"
 #include "builder/inventory/coverage.h"
 
@@ -7,27 +8,6 @@
     "use a build with native code if there is one; else keep what the driver compiles on a "       \
     "volume, by starting containers with:\n"                                                       \
     "CUDA_CACHE_PATH=/cache/cuda CUDA_CACHE_MAXSIZE=4294967296"
-
-static Support get_toolkit_support(const Workload *workload, int capability)
-{
-    GpuSupport toolkit =
-        workload->cuda.count ? cuda_gpu_support(workload->cuda, capability) : GPU_SUPPORTED;
-    if (toolkit == GPU_DROPPED)
-        return SUPPORT_NONE;
-    return toolkit == GPU_NOT_YET_KNOWN && workload->cuda.count > 1 ? SUPPORT_JIT : SUPPORT_UNKNOWN;
-}
-
-Support workload_get_support(const Workload *workload, int capability)
-{
-    Support toolkit = get_toolkit_support(workload, capability);
-    if (toolkit == SUPPORT_NONE || !workload->kernels->len)
-        return toolkit;
-    const InventoryFile *largest = workload->kernels->pdata[0];
-    CoverageKind kind = coverage_of_binary(largest->binary, capability, (Version){ 0 }).kind;
-    return kind == COVERAGE_NATIVE ? SUPPORT_NATIVE
-           : kind == COVERAGE_JIT  ? SUPPORT_JIT
-                                   : SUPPORT_NONE;
-}
 
 static Version find_newest_ptx(const Check *check, const CheckedNode *node)
 {
@@ -84,7 +64,7 @@ static void judge_kernels(Check *check, Workload *workload, const InventoryFile 
 
 static void judge_toolkit(Check *check, const Workload *workload, const CheckedNode *node)
 {
-    Support support = get_toolkit_support(workload, node->gpu->capability);
+    Support support = workload_get_toolkit_support(workload, node->gpu->capability);
     if (support < SUPPORT_JIT)
         return;
     g_autofree char *fix = remedy_reinstall(check, workload, node);
@@ -142,7 +122,8 @@ static void judge_workload(Check *check, Workload *workload, const CheckedNode *
     if (*support == SUPPORT_NONE && found != SUPPORT_NONE)
         return;
 
-    if (!workload->kernels->len || get_toolkit_support(workload, capability) == SUPPORT_NONE)
+    if (!workload->kernels->len ||
+        workload_get_toolkit_support(workload, capability) == SUPPORT_NONE)
         judge_toolkit(check, workload, node);
     else
         judge_kernels(check, workload, workload->kernels->pdata[0], node);

@@ -34,6 +34,36 @@ bool workload_is_for_cuda(const Workload *workload)
     return !workload->framework || workload->framework->flavour == FRAMEWORK_FOR_CUDA;
 }
 
+Compat checked_node_fit_driver(const CheckedNode *node, Version cuda)
+{
+    g_autoptr(GArray) no_gpus = g_array_new(FALSE, FALSE, sizeof(Gpu));
+    Node bare = *node->hardware;
+    bare.gpus = no_gpus;
+    Compat compat = cuda_fit_node(cuda, &bare, COMPAT_MINOR).compat;
+    return compat == COMPAT_FORWARD ? COMPAT_NONE : compat;
+}
+
+Support workload_get_toolkit_support(const Workload *workload, int capability)
+{
+    GpuSupport toolkit =
+        workload->cuda.count ? cuda_gpu_support(workload->cuda, capability) : GPU_SUPPORTED;
+    if (toolkit == GPU_DROPPED)
+        return SUPPORT_NONE;
+    return toolkit == GPU_NOT_YET_KNOWN && workload->cuda.count > 1 ? SUPPORT_JIT : SUPPORT_UNKNOWN;
+}
+
+Support workload_get_support(const Workload *workload, int capability)
+{
+    Support toolkit = workload_get_toolkit_support(workload, capability);
+    if (toolkit == SUPPORT_NONE || !workload->kernels->len)
+        return toolkit;
+    const InventoryFile *largest = workload->kernels->pdata[0];
+    CoverageKind kind = coverage_of_binary(largest->binary, capability, (Version){ 0 }).kind;
+    return kind == COVERAGE_NATIVE ? SUPPORT_NATIVE
+           : kind == COVERAGE_JIT  ? SUPPORT_JIT
+                                   : SUPPORT_NONE;
+}
+
 static void set_cuda(Workload *workload, Version cuda, const char *source)
 {
     workload->cuda = version_cut(cuda, 2);

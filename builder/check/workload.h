@@ -14,6 +14,12 @@ void workloads_find(Check *check);
 /* False only for a framework's CPU or incomplete build. */
 bool workload_is_for_cuda(const Workload *workload);
 
+/* How the node's driver alone meets a CUDA version, whatever the target allows. */
+Compat checked_node_fit_driver(const CheckedNode *node, Version cuda);
+/* What a GPU can make of a workload's kernels, or failing those of its toolkit, on any driver. */
+Support workload_get_support(const Workload *workload, int capability);
+Support workload_get_toolkit_support(const Workload *workload, int capability);
+
 /* What loading a file would add to the Python or the framework that it belongs to, if any. */
 LinkMap *link_map_in_context(const Check *check, const InventoryFile *file);
 /* NULL unless `map`, which may be NULL, holds the file. */
