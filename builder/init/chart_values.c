@@ -7,7 +7,7 @@
 #include <string.h>
 
 #include "builder/init/sketch.h"
-#include "builder/install/conda/request.h"
+#include "builder/install/conda/input.h"
 #include "builder/install/index_auth.h"
 #include "builder/install/pip/requirements.h"
 #include "image/reference.h"

@@ -1,11 +1,12 @@
 /* Debian and Ubuntu packages, through the image's own apt-get. */
 #include <string.h>
 
-#include "builder/install/apt_outage.h"
 #include "builder/install/apt_settings.h"
 #include "builder/install/drift.h"
+#include "builder/install/index_auth.h"
 #include "builder/install/pins.h"
 #include "support/file.h"
+#include "support/progress.h"
 #include "support/text.h"
 
 /* Logs, backups and caches that dpkg and its helpers write, and that differ from run to run. */
@@ -29,7 +30,7 @@ typedef struct {
     TempDir *policy_dir;
     char *policy;
     bool prefers_pins;
-    char *update_trouble; /* apt's words, if some source could not be read */
+    char *update_errors; /* apt's words, if some source could not be read */
 } Apt;
 
 static void apt_clear(Apt *apt)
@@ -37,7 +38,7 @@ static void apt_clear(Apt *apt)
     temp_dir_free(apt->lent);
     temp_dir_free(apt->policy_dir);
     g_free(apt->policy);
-    g_free(apt->update_trouble);
+    g_free(apt->update_errors);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Apt, apt_clear)
 
@@ -59,8 +60,8 @@ static bool apt_run(const Apt *apt, const char *const *action, GStrv packages, C
     };
     if (sandbox_run(apt->sandbox, &command, error))
         return true;
-    if (apt->update_trouble)
-        error_hint(error, "not every source could be read: %s", apt->update_trouble);
+    if (apt->update_errors)
+        error_hint(error, "not every source could be read: %s", apt->update_errors);
     return false;
 }
 
@@ -77,17 +78,96 @@ static char *dup_apt_errors(const char *output)
     return errors->len ? text_array_join(errors, "; ") : NULL;
 }
 
+/* Whether apt's errors are about the repository at `url`, and not one in a folder below it. */
+static bool mention_url(const char *errors, const char *url)
+{
+    g_autofree char *bare = url_without_credentials(url);
+    g_autofree char *literal = g_regex_escape_string(bare, -1);
+    g_autofree char *pattern =
+        g_strconcat(literal, "(/*dists/|/* |/(?!\\S*dists/)\\S*(Release|Packages))", NULL);
+    return g_regex_match_simple(pattern, errors, G_REGEX_RAW, 0);
+}
+
+static bool mention_file(const char *errors, const Rootfs *rootfs, const char *path)
+{
+    g_autofree char *text = rootfs_read_text(rootfs, path, NULL);
+    g_autoptr(GRegex) comment_or_url = g_regex_new("(?:^|\\s)#.*|([a-z+]+:/\\S*[^\\s/])",
+                                                   G_REGEX_RAW | G_REGEX_MULTILINE, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    for (bool found = g_regex_match(comment_or_url, text ?: "", 0, &match); found;
+         found = g_match_info_next(match, NULL)) {
+        g_autofree char *url = g_match_info_fetch(match, 1);
+        if (url && *url && mention_url(errors, url))
+            return true;
+    }
+    return false;
+}
+
+static bool is_from_a_step(const InstallContext *context, const char *path)
+{
+    const Rootfs *rootfs = context->sandbox.rootfs;
+    struct stat status;
+    guint position;
+    return g_ptr_array_find(rootfs->trees, rootfs_find(rootfs, path + 1, &status), &position) &&
+           position >= context->base_tree_count;
+}
+
+/* The file of a repository that the recipe added for its packages, and that has failed; or NULL. */
+static char *find_failed_addition(const InstallContext *context, const char *errors)
+{
+    const Rootfs *rootfs = context->sandbox.rootfs;
+    g_autoptr(GPtrArray) files = rootfs_glob(rootfs, "/etc/apt/sources.list.d/*.list");
+    g_ptr_array_extend_and_steal(files, rootfs_glob(rootfs, "/etc/apt/sources.list.d/*.sources"));
+    for (guint i = 0; i < files->len; i++) {
+        if (is_from_a_step(context, files->pdata[i]) &&
+            mention_file(errors, rootfs, files->pdata[i]))
+            return g_strdup(files->pdata[i]);
+    }
+    return NULL;
+}
+
+/* Every suite that fails is for security updates, and by a fault that will pass. */
+static bool only_security_is_down(const char *errors)
+{
+    return g_regex_match_simple("/dists/\\w+-security/\\S+ +(5\\d\\d |Could not|Unable to connect|"
+                                "Temporary failure|Connection)",
+                                errors, G_REGEX_RAW, 0) &&
+           !g_regex_match_simple("/dists/\\w+/", errors, G_REGEX_RAW, 0);
+}
+
+/*
+ * Old CUDA images name a repository whose key has since changed, and a site may mirror only some
+ * sources, so most failures are tolerated. Those that would swap a package for another are not.
+ */
+static bool accept_failed_sources(const InstallContext *context, const char *errors, GError **error)
+{
+    g_autofree char *file = find_failed_addition(context, errors);
+    if (file) {
+        error_set(error, ERROR_FAILED, "cannot read the repository that a step added in '%s': %s",
+                  file, errors);
+        return error_hint(error, "apt would take packages of the same names from elsewhere; check "
+                                 "its address, key and login, or leave that file out");
+    }
+    if (only_security_is_down(errors)) {
+        error_set(error, ERROR_FAILED, "cannot read the security updates: %s", errors);
+        return error_hint(error, "apt would install versions with known holes; try again, or name "
+                                 "a mirror that this host reaches in 'mirrors: {apt: URL}'");
+    }
+    progress_warn("apt goes on without some sources: %s", errors);
+    return true;
+}
+
 static bool apt_update(Apt *apt, const InstallContext *context, GError **error)
 {
     g_autoptr(GError) failure = NULL;
     if (apt_run(apt, STRINGS("update"), NULL, (Command){ .output = OUTPUT_QUIET }, &failure))
         return true;
-    apt->update_trouble = dup_apt_errors(failure->message);
-    if (!apt->update_trouble) {
+    apt->update_errors = dup_apt_errors(failure->message);
+    if (!apt->update_errors) {
         g_propagate_error(error, g_steal_pointer(&failure));
         return false;
     }
-    return apt_outage_accept(context, apt->update_trouble, error);
+    return accept_failed_sources(context, apt->update_errors, error);
 }
 
 static bool apt_open(Apt *apt, const InstallContext *context, GError **error)

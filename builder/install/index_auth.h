@@ -24,6 +24,13 @@ char *index_auth_expand(const Sandbox *sandbox, const char *text, GError **error
 /* The reverse, for secrets only: each one's value, plain or encoded, becomes ${ID}. */
 char *index_auth_redact(const Sandbox *sandbox, const char *text);
 
+/*
+ * Git hands a repository's address to its helpers as an argument, which every user of the host can
+ * read. This gives `text` without the logins of the HTTP addresses that follow `lead`, such as
+ * "git+", and sets the variables in `*env` with which Git finds them.
+ */
+char *git_logins_move(const char *text, const char *lead, GStrv *env);
+
 /* Drops "user:password@" and conda's "/t/TOKEN" from every URL in `text`. */
 char *url_without_credentials(const char *text);
 /* Drops the query, where a token may be too, from every URL in `text`. */

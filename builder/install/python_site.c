@@ -3,8 +3,12 @@
 #include <string.h>
 
 #include "image/config.h"
+#include "support/embed.h"
 #include "support/root.h"
 #include "support/text.h"
+
+EMBED_FILE(bytecode_script, "builder/install/data/bytecode.py");
+const char *const python_bytecode_script = bytecode_script;
 
 #define ANSWER_MARK "cukiln\t"
 

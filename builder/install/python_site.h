@@ -13,6 +13,9 @@
 
 #define PYTHON_PINS_FILE "cukiln-pins.txt"
 
+/* Compiles the bytecode of installed packages. It is both a program and a module. */
+extern const char *const python_bytecode_script;
+
 typedef struct {
     Version version; /* MAJOR.MINOR */
     GStrv folders;   /* of packages, in the order in which imports search them */

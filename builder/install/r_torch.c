@@ -1,4 +1,4 @@
-#include "builder/install/r_torch.h"
+#include "builder/install/r.h"
 
 #include "builder/cuda/framework.h"
 #include "support/progress.h"

@@ -1,7 +1,7 @@
 #include "builder/pull/resolve.h"
 
 #include "builder/check/policy.h"
-#include "builder/install/r_request.h"
+#include "builder/install/r.h"
 #include "builder/pull/locate.h"
 #include "support/progress.h"
 

@@ -1,8 +1,8 @@
 /* One item of a recipe's `steps`. */
 #include <string.h>
 
-#include "builder/install/conda/request.h"
-#include "builder/install/r_request.h"
+#include "builder/install/conda/input.h"
+#include "builder/install/r.h"
 #include "builder/recipe/recipe.h"
 #include "support/mode.h"
 #include "support/text.h"

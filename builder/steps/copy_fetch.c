@@ -1,7 +1,6 @@
 /* ADD's remote sources: URLs and Git repositories. */
 #include "builder/steps/copy_parts.h"
 
-#include "builder/install/git_login.h"
 #include "builder/install/index_auth.h"
 #include "builder/store/fingerprint.h"
 #include "registry/download.h"

@@ -2,7 +2,6 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "builder/install/conda/input.h"
-#include "builder/install/conda/request.h"
 #include "builder/install/conda/spec.h"
 #include "builder/install/inputs/record.h"
 #include "builder/install/pip/requirements.h"

@@ -5,7 +5,6 @@
 #include "builder/install/conda/channels.h"
 #include "builder/install/conda/input.h"
 #include "builder/install/conda/records.h"
-#include "builder/install/conda/request.h"
 #include "builder/install/conda/spec.h"
 #include "builder/install/conda/steer.h"
 #include "builder/install/index_auth.h"

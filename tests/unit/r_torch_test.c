@@ -1,6 +1,6 @@
 #include "tests/unit/testing.h"
 
-#include "builder/install/r_torch.h"
+#include "builder/install/r.h"
 #include "support/text.h"
 
 static char *choose(const char *release, const char *variable, const char *driver, const char *gpu,

@@ -1,4 +1,4 @@
-/* All that a conda step asks for: its own fields, and the file that it names. */
+/* Reads what a conda step asks for: its fields or its arguments, and the file that it names. */
 #pragma once
 
 #include "builder/install/install.h"
@@ -21,3 +21,9 @@ typedef struct {
 CondaInput *conda_input_read(const InstallRequest *request, Inputs *inputs, GError **error);
 void conda_input_free(CondaInput *input);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CondaInput, conda_input_free)
+
+/*
+ * Adds to `request` what a string such as "-c pytorch torchvision 'numpy<2'" asks for, and leaves
+ * none of its lists NULL. Quotes work as in a shell; nothing else does. Fails with ERROR_USAGE.
+ */
+bool conda_request_parse(const char *text, InstallRequest *request, GError **error);

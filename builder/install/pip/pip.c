@@ -1,6 +1,5 @@
 /* The installer of pip steps. job.h has the outline. */
 #include "builder/cuda/target.h"
-#include "builder/install/bytecode.h"
 #include "builder/install/package_cache.h"
 #include "builder/install/pins.h"
 #include "builder/install/pip/conda_specs.h"
@@ -148,7 +147,7 @@ static json_t *finish(const PipJob *job, const json_t *pins, json_t *discard, bo
     strv_extend(&env, STRINGS("PYTHONSAFEPATH="));
     plain.env = env;
     if (!pip_job_write_json(job, "finish.json", order, error) ||
-        !pip_job_write(job, "bytecode.py", bytecode_get_script(), error) ||
+        !pip_job_write(job, "bytecode.py", python_bytecode_script, error) ||
         !pip_job_write(job, "pip_overlaps.py", pip_overlaps_script, error) ||
         !pip_job_write(job, "pip_finish.py", pip_finish_script, error))
         return NULL;

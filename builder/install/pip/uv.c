@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "builder/install/git_login.h"
 #include "builder/install/index_auth.h"
 #include "builder/install/pip/index.h"
 #include "support/text.h"
