@@ -105,7 +105,7 @@ static char *examine_micromamba(const Store *store, GError **error)
         return g_strdup_printf("%s is version %s", path, g_strchomp(version));
     else
         error_wrap(error, "cannot use '%s'", path);
-    error_hint(error, "without access to GitHub, put micromamba 2 on PATH, or set "
+    error_hint(error, "without access to GitHub, put micromamba 2.9 or newer on PATH, or set "
                       "'mirrors.micromamba'");
     return NULL;
 }

@@ -316,7 +316,7 @@ def test_micromamba_is_downloaded_once_and_verified(lab):
 
 def test_the_image_s_own_micromamba_serves_when_the_host_s_does_not(lab):
     shutil.copy(shutil.which("micromamba"), lab.cukiln.folder)
-    lab.cukiln.write("bin/micromamba", "#!/bin/sh\necho 1.5.12").chmod(0o755)
+    lab.cukiln.write("bin/micromamba", "#!/bin/sh\necho 2.8.1").chmod(0o755)
     lab.add("tool")
     mirrors = {"conda": lab.server.url, "micromamba": lab.server.url}
     copy = {"copy": {"from": "micromamba", "to": "/usr/bin/"}}

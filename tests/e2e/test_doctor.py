@@ -28,7 +28,7 @@ def test_missing_tools_and_logins_are_warnings_with_a_fix(fresh):
     result, checks = examine(fresh, "nvcr.io", env={"PATH": "/nowhere", "MAMBA_EXE": "/bin/true"})
     assert result["verdict"] == "warn"
     assert checks["credentials"]["fix"] == "cukiln login 'nvcr.io'"
-    assert "needs 2.0 or newer" in checks["micromamba"]["message"]
+    assert "needs 2.9 or newer" in checks["micromamba"]["message"]
     assert "fix:  sudo apt-get install mmdebstrap" in fresh("doctor", env={"PATH": "/no"}).stdout
     assert "HOST" in fresh("doctor", "me:password@nvcr.io", status=2).stderr
 

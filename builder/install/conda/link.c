@@ -62,25 +62,6 @@ static bool unlink_packages(const CondaSession *session, const json_t *doomed, G
     return micromamba_run(session, &call, error);
 }
 
-/* A micromamba too old to leave link scripts to us ignores their failure, so bash must tell. */
-static const char watch_script[] =
-    "unset BASH_ENV\n"
-    "trap '[ $? = 0 ] || : > \"" CONDA_LENT_DIR "/work/failed-$PKG_NAME\"' EXIT\n";
-
-static bool check_link_scripts(const CondaSession *session, GError **error)
-{
-    g_autofree char *work = g_build_filename(session->lent, "work", NULL);
-    g_autoptr(GPtrArray) names = directory_list(AT_FDCWD, work, error);
-    for (guint i = 0; names && i < names->len; i++) {
-        const char *name = names->pdata[i];
-        if (!g_str_has_prefix(name, "failed-"))
-            continue;
-        error_set(error, ERROR_FAILED, "the link script of '%s' failed", strchr(name, '-') + 1);
-        return error_hint(error, "--progress plain shows what it wrote");
-    }
-    return names != NULL;
-}
-
 /*
  * The order decides who wins a clash: each package follows what it depends on, and else its name.
  * The cached ones among `all` take part, so that the rest are in the same order without them.
@@ -119,22 +100,18 @@ static bool link_packages(const CondaSession *session, const json_t *pins, const
         if (!channel)
             return false;
         g_autofree char *url = conda_pin_dup_url(pin, channel);
-        /* This only finds the verified package in the cache. micromamba 2.0 reads no SHA-256 here.
-         */
+        /* The hash only finds the package in the cache, where it has been verified. */
         g_string_append_printf(list, "%s#%s\n", url,
                                json_get_text(pin, "md5") ?: json_get_text(pin, "sha256"));
     }
     MicromambaCall call = {
         STRINGS("install", "--offline", "--prefix", session->prefix->path, "--file",
                 CONDA_LENT_DIR "/packages.txt"),
-        .env = STRINGS("BASH_ENV=" CONDA_LENT_DIR "/watch.sh"),
         .cache = CONDA_CACHE_DIR,
-        .shown = !session->defers_scripts,
-        .skip_scripts = session->defers_scripts,
+        .skip_scripts = true,
     };
     return conda_session_write(session, "packages.txt", list->str, error) &&
-           conda_session_write(session, "watch.sh", watch_script, error) &&
-           micromamba_run(session, &call, error) && check_link_scripts(session, error);
+           micromamba_run(session, &call, error);
 }
 
 /* Lists the sources of the .pyc files that a noarch package leaves to its installer. */
@@ -355,7 +332,7 @@ static bool finish_packages(const Rootfs *below, const json_t *pins, void *data,
     const Change *change = data;
     CondaSession *session = change->session;
     conda_session_restack(session, below);
-    return (!session->defers_scripts || run_link_scripts(session, pins, error)) &&
+    return run_link_scripts(session, pins, error) &&
            write_history(session, change->history, change->doomed, pins, error);
 }
 
@@ -366,7 +343,7 @@ static json_t *identify_packages(const CondaSession *session, const json_t *pins
     json_t *identities = json_object(), *pin;
     g_autofree char *python_id = python ? conda_package_dup_id(python) : NULL;
     size_t i;
-    json_array_foreach (session->defers_scripts ? pins : NULL, i, pin) {
+    json_array_foreach (pins, i, pin) {
         g_autofree char *url = dup_recorded_url(session, pin);
         bool portable = strstr(url, "/noarch/") || strstr(url, "abi3");
         json_object_set_new(identities, json_get_text(pin, "name"),

@@ -12,7 +12,8 @@
 
 EMBED_FILE(micromamba_releases, "builder/install/conda/data/micromamba.tsv");
 
-#define OLDEST_VERSION VERSION_OF(2, 0)
+/* The first with skip_run_link_scripts, without which no package could be cached. */
+#define OLDEST_VERSION VERSION_OF(2, 9)
 #define LARGEST_RELEASE (64 * MIB)
 
 enum {
@@ -118,15 +119,11 @@ char *micromamba_fetch(const Sandbox *sandbox, const char *platform, GError **er
     return ok ? g_steal_pointer(&path) : NULL;
 }
 
-/* With --json, messages are in the answer: in full in newer versions, tersely in older ones. */
+/* With --json, messages are in the answer. */
 static void append_logged(GString *messages, const json_t *answer)
 {
     size_t i;
     json_t *entry;
-    if (!json_object_get(answer, "log_history")) {
-        json_array_foreach (json_object_get(answer, "solver_problems"), i, entry)
-            g_string_append_printf(messages, "\n%s", json_string_value(entry) ?: "");
-    }
     json_array_foreach (json_object_get(answer, "log_history"), i, entry) {
         const char *message = json_get_text(entry, "message") ?: "";
         const char *level = json_get_text(entry, "level") ?: "";

@@ -10,7 +10,6 @@
 #include "support/text.h"
 
 #define SETTINGS_FILE "condarc.yml"
-#define SKIP_SCRIPTS "skip_run_link_scripts"
 
 bool conda_session_write(const CondaSession *session, const char *name, const char *text,
                          GError **error)
@@ -107,7 +106,7 @@ static bool write_settings(const CondaSession *session, const MicromambaCall *ca
                   /* The indexes are fetched once and last as long as the step. */
                   "local_repodata_ttl", G_MAXINT));
     if (call->skip_scripts)
-        json_object_set_new(settings, SKIP_SCRIPTS, json_true());
+        json_object_set_new(settings, "skip_run_link_scripts", json_true());
     if (session->sandbox.network)
         json_object_set_new(settings, "ssl_verify", json_string(SANDBOX_CA_BUNDLE));
     for (const char *const *key = STRINGS("pinned_packages", "pkgs_dirs", "envs_dirs",
@@ -132,8 +131,7 @@ static bool try_call(const CondaSession *session, const Sandbox *sandbox,
     const char *alias = json_get_text(session->settings, "channel_alias");
     if (alias)
         env = g_environ_setenv(env, "CONDA_CHANNEL_ALIAS", alias, TRUE);
-    Command command = { (const char *const *)argv, (const char *const *)env,
-                        .output = call->shown ? OUTPUT_PROGRESS : OUTPUT_QUIET,
+    Command command = { (const char *const *)argv, (const char *const *)env, .output = OUTPUT_QUIET,
                         .capture = capture };
     return write_settings(session, call, error) &&
            try_command(session, sandbox, command, outcome, error);
@@ -193,7 +191,7 @@ static json_t *try_solver(CondaSession *session, const char *path, GError **erro
     if (!version || !micromamba_check_version(version, error))
         return NULL;
     const char *const *list = STRINGS(path, "config", "list", "channel_alias", "default_channels",
-                                      SKIP_SCRIPTS, "--json", "--no-rc", "--no-env");
+                                      "--json", "--no-rc", "--no-env");
     g_autofree char *settings = question_solver(session, list, error);
     return settings ? json_parse(settings, strlen(settings), error) : NULL;
 }
@@ -309,7 +307,6 @@ static bool prepare(CondaSession *session, GError **error)
     json_auto_t *builtin = choose_solver(session, error);
     if (!builtin)
         return false;
-    session->defers_scripts = json_object_get(builtin, SKIP_SCRIPTS) != NULL;
     Inputs *inputs = session->context->inputs;
     json_auto_t *image = condarc_read_image(inputs, session->rootfs, session->sandbox.env,
                                             account->home, session->prefix, error);

@@ -26,8 +26,6 @@ typedef struct {
     TempDir *folder;  /* keeps other users of the host out of `lent` */
     char *lent;       /* CONDA_LENT_DIR on the host */
     char *micromamba; /* in the sandbox */
-    /* Whether it can leave link scripts to cukiln. If not, no package is cached. */
-    bool defers_scripts;
 } CondaSession;
 
 CondaSession *conda_session_open(const InstallRequest *request, const InstallContext *context,
@@ -55,7 +53,6 @@ typedef struct {
     const char *const *channels; /* may be NULL */
     const char *const *env;      /* may be NULL */
     const char *cache;           /* for packages; NULL where only indexes are needed */
-    bool shown;                  /* its output counts as progress */
     bool skip_scripts;
 } MicromambaCall;
 
