@@ -123,7 +123,8 @@ static bool run_mmdebstrap(G_GNUC_UNUSED const Rootfs *below, Tree *draft, void 
     strv_extend(&argv, STRINGS("--", bootstrap->base->suite, draft->path, mirror.public));
 
     Command command = { (const char *const *)argv, (const char *const *)env };
-    return sandbox_run_host_program(&command, bootstrap->secrets, error) &&
+    return sandbox_run_host_program(bootstrap->host->sandboxes, &command, bootstrap->secrets,
+                                    error) &&
            forget_host(draft, &mirror, error) && empty_dev(draft, error);
 }
 

@@ -5,7 +5,6 @@
 #include "builder/install/conda/micromamba.h"
 #include "builder/install/pip/uv.h"
 #include "builder/sandbox/host_probe.h"
-#include "builder/sandbox/mode.h"
 #include "builder/smoke/host_gpu.h"
 #include "registry/credentials.h"
 #include "support/file.h"
@@ -195,12 +194,12 @@ static void examine_host(const Host *host, json_t *checks)
     }
 }
 
-static void examine_sandbox(const Store *store, json_t *checks)
+static void examine_sandbox(const Host *host, json_t *checks)
 {
     g_autoptr(GError) error = NULL;
     SandboxMode mode;
-    sandbox_mode_settle(store, &mode, &error);
-    g_autofree char *flags = sandbox_mode_dup_flags();
+    sandbox_runtime_settle(host->sandboxes, host->store, &mode, &error);
+    g_autofree char *flags = sandbox_runtime_dup_flags(host->sandboxes);
     g_autofree char *finding = g_strconcat("steps run with ", flags, NULL);
     add_check(checks, "sandbox", finding, error, true);
 }
@@ -228,9 +227,10 @@ json_t *doctor_examine(const Host *host, const GError *host_error, const char *c
         add_check(checks, "credentials", finding, error, false);
     }
     if (host)
-        examine_sandbox(host->store, checks);
+        examine_sandbox(host, checks);
     else
         add_check(checks, "store", NULL, host_error, true);
     return json_pack("{s:s, s:o, s:o}", "verdict", find_worst(checks), "sandbox",
-                     sandbox_mode_describe(), "checks", checks);
+                     host ? sandbox_runtime_describe(host->sandboxes) : json_null(), "checks",
+                     checks);
 }

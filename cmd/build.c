@@ -4,7 +4,6 @@
 #include "builder/build.h"
 #include "builder/publish/annotations.h"
 #include "builder/publish/registry_cache.h"
-#include "builder/sandbox/mode.h"
 #include "builder/steps/secrets.h"
 #include "builder/store/tree_normalise.h"
 #include "cmd/commands.h"
@@ -324,7 +323,7 @@ static void summarise(const BuildRequest *request, const BuildResult *result, co
     progress_step("built %s in %.1f s", names, seconds);
     progress_note("size    %s in %u layer%s", size_format(image_get_size(result->image)).text,
                   layers, layers == 1 ? "" : "s");
-    g_autofree char *sandbox = sandbox_mode_dup_flags();
+    g_autofree char *sandbox = sandbox_runtime_dup_flags(request->options.host->sandboxes);
     if (sandbox)
         progress_note("sandbox %s", sandbox);
     progress_note("check   %s", json_get_text(json_object_get(facts, "check"), "verdict") ?: "off");
@@ -351,7 +350,7 @@ static bool build_and_report(Cli *cli, const BuildRequest *request, const BuildF
     g_auto(BuildResult) result = { 0 };
     bool built = build_image(request, &result, error);
     cli->result = describe_gates(&result);
-    json_object_set_new(cli->result, "sandbox", sandbox_mode_describe());
+    json_object_set_new(cli->result, "sandbox", sandbox_runtime_describe(cli->host.sandboxes));
     json_object_set(cli->result, "slim", result.slim ?: json_null());
     if (!built)
         return false;

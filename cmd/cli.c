@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include "builder/sandbox/mode.h"
 #include "cmd/arguments.h"
 #include "support/text.h"
 
@@ -122,7 +121,7 @@ static bool parse_flags(Cli *cli, guint fewest_arguments, guint most_arguments, 
                          cli->arguments[most_arguments]);
     if (cli->settings.jobs < 0 || cli->settings.jobs > HOST_MOST_JOBS)
         return error_set(error, ERROR_USAGE, "--jobs is from 1 to %d", HOST_MOST_JOBS);
-    return sandbox_mode_request(cli->isolation, cli->snapshotter, error) &&
+    return sandbox_mode_parse(cli->isolation, cli->snapshotter, &cli->settings.sandbox, error) &&
            start_progress(cli, error);
 }
 

@@ -96,9 +96,9 @@ static GStrv choose_argv(const RunFlags *flags, const json_t *config, char **com
     return NULL;
 }
 
-static GStrv choose_env(const RunFlags *flags, const DriverInjection *loan)
+static GStrv choose_env(const RunFlags *flags, const DriverInjection *driver)
 {
-    GStrv env = loan ? g_strdupv(loan->env) : NULL;
+    GStrv env = driver ? g_strdupv(driver->env) : NULL;
     if (flags->tty)
         env = g_environ_setenv(env, "TERM", g_getenv("TERM") ?: "xterm", TRUE);
     for (char **setting = flags->env; setting && *setting; setting++) {
@@ -118,18 +118,19 @@ static bool run_image(Cli *cli, const RunFlags *flags, const Image *image, GArra
     if (!argv || (flags->gpus && !(gpu = host_gpu_find(store, error))))
         return false;
     g_autoptr(Rootfs) rootfs = unpack_to_run(&cli->host, image, error);
-    g_autoptr(DriverInjection) loan = NULL;
-    if (!rootfs || (gpu && !(loan = driver_injection_new(gpu, store, rootfs, error))))
+    g_autoptr(DriverInjection) driver = NULL;
+    if (!rootfs || (gpu && !(driver = driver_injection_new(gpu, &cli->host, rootfs, error))))
         return false;
-    for (const Mount *mount = loan ? loan->mounts : NULL; mount && mount->target; mount++)
+    for (const Mount *mount = driver ? driver->mounts : NULL; mount && mount->target; mount++)
         g_array_append_val(mounts, *mount);
 
     g_auto(GStrv) image_env = config_dup_env(image->config);
-    g_auto(GStrv) env = choose_env(flags, loan);
+    g_auto(GStrv) env = choose_env(flags, driver);
     g_autoptr(GString) output = cli->json ? g_string_new(NULL) : NULL;
     Sandbox sandbox = {
+        .runtime = cli->host.sandboxes,
         .store = store,
-        .rootfs = loan ? loan->rootfs : rootfs,
+        .rootfs = driver ? driver->rootfs : rootfs,
         .env = (const char *const *)image_env,
         .user = flags->user ?: config_get_text(image->config, "User"),
         .workdir = flags->workdir ?: config_get_text(image->config, "WorkingDir"),

@@ -49,6 +49,7 @@ bool host_open(Host *host, const HostSettings *settings, HostUse use, GError **e
     if (!store_dir || !*store_dir)
         store_dir = config->store_dir ?: default_store;
 
+    host->sandboxes = sandbox_runtime_new(settings->sandbox);
     host->offline = settings->offline;
     host->jobs = settings->jobs ? (unsigned)settings->jobs : parallel_default_jobs();
     host->network = g_steal_pointer(&config->network);
@@ -66,6 +67,7 @@ bool host_open(Host *host, const HostSettings *settings, HostUse use, GError **e
 
 void host_clear(Host *host)
 {
+    g_clear_pointer(&host->sandboxes, sandbox_runtime_free);
     g_clear_pointer(&host->store, store_free);
     g_clear_pointer(&host->network, network_free);
 }

@@ -1,12 +1,13 @@
 /* Where cukiln works and what it may reach: the settings of this machine, not of one recipe. */
 #pragma once
 
-#include "builder/store/store.h"
+#include "builder/sandbox/runtime.h"
 #include "support/network.h"
 
 typedef struct {
     Store *store;
     Network *network;
+    SandboxRuntime *sandboxes;
     unsigned jobs;
     bool offline; /* no registry is asked what a plain name means */
 } Host;
@@ -24,6 +25,7 @@ typedef struct {
     char *chunk_size;
     int jobs;
     gboolean offline;
+    SandboxMode sandbox;
 } HostSettings;
 
 void host_settings_clear(HostSettings *settings);

@@ -4,11 +4,9 @@
 
 #include "builder/sandbox/chroot_mounts.h"
 #include "builder/sandbox/host_files.h"
-#include "builder/sandbox/mode.h"
 #include "builder/sandbox/overlay.h"
 #include "builder/sandbox/scaffold.h"
 #include "builder/sandbox/supervise.h"
-#include "builder/sandbox/workspace.h"
 #include "builder/store/account.h"
 #include "builder/store/disk.h"
 #include "builder/store/tree_prune.h"
@@ -113,19 +111,15 @@ static bool run_in_workspace(const Run *run, Workspace *workspace, GError **erro
     return !mounts || chroot_mounts_return(mounts, error);
 }
 
-/* One workspace serves command after command, so that only the first copies the whole image. */
 static bool run_on_copy(const Run *run, GError **error)
 {
-    static GMutex lock;
-    static Workspace *workspace;
-    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&lock);
-    if (!workspace) {
-        /* It goes with the store's scratch folder. */
-        g_autofree char *folder = temp_dir_new(store_get_temp_dir(run->sandbox->store), error);
-        if (!folder || !(workspace = workspace_new(folder, error)))
-            return false;
-    }
-    return run_in_workspace(run, workspace, error);
+    SandboxRuntime *runtime = run->sandbox->runtime;
+    Workspace *workspace = sandbox_runtime_acquire_workspace(runtime, run->sandbox->store, error);
+    if (!workspace)
+        return false;
+    bool ran = run_in_workspace(run, workspace, error);
+    sandbox_runtime_release_workspace(runtime);
+    return ran;
 }
 
 static bool add_mounts(const SandboxMode *mode, const Command *command, Launch *launch,
@@ -147,7 +141,7 @@ static bool add_mounts(const SandboxMode *mode, const Command *command, Launch *
 bool sandbox_try(const Sandbox *sandbox, const Command *command, Outcome *outcome, GError **error)
 {
     SandboxMode mode;
-    if (!sandbox_mode_settle(sandbox->store, &mode, error))
+    if (!sandbox_runtime_settle(sandbox->runtime, sandbox->store, &mode, error))
         return false;
     g_autoptr(TempDir) folder = temp_dir_new(store_get_temp_dir(sandbox->store), error);
     if (!folder)
@@ -201,10 +195,11 @@ bool sandbox_run(const Sandbox *sandbox, const Command *command, GError **error)
            require_success(command, &outcome, error);
 }
 
-bool sandbox_run_host_program(const Command *command, const GPtrArray *secrets, GError **error)
+bool sandbox_run_host_program(SandboxRuntime *runtime, const Command *command,
+                              const GPtrArray *secrets, GError **error)
 {
     SandboxMode mode;
-    if (!sandbox_mode_settle(NULL, &mode, error))
+    if (!sandbox_runtime_settle(runtime, NULL, &mode, error))
         return false;
     g_auto(GStrv) env = g_get_environ();
     g_autoptr(Launch) launch = launch_for(&mode, command, (const char *const *)env);

@@ -1,5 +1,5 @@
 /*
- * Runs one command in an image's root filesystem, as isolated as the host allows; see mode.h.
+ * Runs one command in an image's root filesystem, as isolated as the host allows; see runtime.h.
  *
  * A Sandbox says where and as whom; a Command says what. Both only borrow, and are meant to be
  * filled in with designated initialisers. Commands that run one after another on the same draft
@@ -7,7 +7,7 @@
  */
 #pragma once
 
-#include "builder/store/rootfs.h"
+#include "builder/sandbox/runtime.h"
 #include "support/network.h"
 
 /* Inside the sandbox, the folder for whatever cukiln lends. Any user may enter it. */
@@ -29,6 +29,7 @@ typedef struct {
 } Secret;
 
 typedef struct {
+    SandboxRuntime *runtime;
     const Store *store;
     const Rootfs *rootfs;
     Tree *draft;            /* receives the changes; NULL discards them after each command */
@@ -79,4 +80,5 @@ bool sandbox_run(const Sandbox *sandbox, const Command *command, GError **error)
  * only sees to it that its processes and mounts end with cukiln. `secrets` are masked in its
  * output.
  */
-bool sandbox_run_host_program(const Command *command, const GPtrArray *secrets, GError **error);
+bool sandbox_run_host_program(SandboxRuntime *runtime, const Command *command,
+                              const GPtrArray *secrets, GError **error);

@@ -98,14 +98,16 @@ static bool run_ldconfig(const HostGpu *gpu, const Sandbox *sandbox, GArray *dri
     return ldconfig && sandbox_run(sandbox, &command, error);
 }
 
-DriverInjection *driver_injection_new(const HostGpu *gpu, const Store *store, const Rootfs *rootfs,
+DriverInjection *driver_injection_new(const HostGpu *gpu, const Host *host, const Rootfs *rootfs,
                                       GError **error)
 {
     g_autoptr(DriverInjection) injection = g_new0(DriverInjection, 1);
     injection->strings = g_string_chunk_new(1024);
     g_autoptr(GArray) mounts = list_mounts(gpu, rootfs, injection->strings);
-    g_autoptr(Tree) links = tree_draft_new(store, error);
-    Sandbox sandbox = { .store = store, .rootfs = rootfs, .draft = links };
+    g_autoptr(Tree) links = tree_draft_new(host->store, error);
+    Sandbox sandbox = {
+        .runtime = host->sandboxes, .store = host->store, .rootfs = rootfs, .draft = links
+    };
     if (!links || !run_ldconfig(gpu, &sandbox, mounts, error))
         return NULL;
 

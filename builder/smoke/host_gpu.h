@@ -8,6 +8,7 @@
 #pragma once
 
 #include "builder/cuda/version.h"
+#include "builder/host/host.h"
 #include "builder/sandbox/sandbox.h"
 
 typedef enum {
@@ -55,7 +56,7 @@ typedef struct {
  * The driver goes where the image's loader looks last, so a stub or compat library that would win
  * on a real node wins here too. Fails with ERROR_DENIED where the host forbids the sandbox.
  */
-DriverInjection *driver_injection_new(const HostGpu *gpu, const Store *store, const Rootfs *rootfs,
+DriverInjection *driver_injection_new(const HostGpu *gpu, const Host *host, const Rootfs *rootfs,
                                       GError **error);
 void driver_injection_free(DriverInjection *injection);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(DriverInjection, driver_injection_free)

@@ -18,14 +18,14 @@ void probe_runner_free(ProbeRunner *runner)
     g_free(runner);
 }
 
-ProbeRunner *probe_runner_new(const Store *store, const Rootfs *rootfs, const json_t *config,
+ProbeRunner *probe_runner_new(const Host *host, const Rootfs *rootfs, const json_t *config,
                               const HostGpu *gpu, GError **error)
 {
     g_autoptr(ProbeRunner) runner = g_new0(ProbeRunner, 1);
     runner->mounts = g_array_new(TRUE, FALSE, sizeof(Mount));
-    if (!(runner->files = probe_files_write(store, error)))
+    if (!(runner->files = probe_files_write(host->store, error)))
         return NULL;
-    if (gpu && !(runner->injection = driver_injection_new(gpu, store, rootfs, error)))
+    if (gpu && !(runner->injection = driver_injection_new(gpu, host, rootfs, error)))
         return NULL;
 
     g_array_append_vals(runner->mounts, &(Mount){ runner->files, PROBE_FILES_DIR }, 1);
@@ -33,7 +33,8 @@ ProbeRunner *probe_runner_new(const Store *store, const Rootfs *rootfs, const js
          mount++)
         g_array_append_vals(runner->mounts, mount, 1);
     runner->env = config_dup_env(config);
-    runner->sandbox = (Sandbox){ .store = store,
+    runner->sandbox = (Sandbox){ .runtime = host->sandboxes,
+                                 .store = host->store,
                                  .rootfs = gpu ? runner->injection->rootfs : rootfs,
                                  .env = (const char *const *)runner->env,
                                  .user = config_get_text(config, "User"),
@@ -43,9 +44,9 @@ ProbeRunner *probe_runner_new(const Store *store, const Rootfs *rootfs, const js
     return g_steal_pointer(&runner);
 }
 
-ProbeRunner *probe_runner_new_in_place(const Store *store, GError **error)
+ProbeRunner *probe_runner_new_in_place(const Host *host, GError **error)
 {
-    ProbeRunner *runner = probe_runner_new(store, NULL, NULL, NULL, error);
+    ProbeRunner *runner = probe_runner_new(host, NULL, NULL, NULL, error);
     if (runner)
         runner->in_place = true;
     return runner;

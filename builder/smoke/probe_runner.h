@@ -19,10 +19,10 @@ typedef struct {
 
 /* Lends the probe's files, and the driver unless `gpu` is NULL. Fails as driver_injection_new()
  * does. */
-ProbeRunner *probe_runner_new(const Store *store, const Rootfs *rootfs, const json_t *config,
+ProbeRunner *probe_runner_new(const Host *host, const Rootfs *rootfs, const json_t *config,
                               const HostGpu *gpu, GError **error);
 /* For the container that cukiln itself is in, which has its driver already. */
-ProbeRunner *probe_runner_new_in_place(const Store *store, GError **error);
+ProbeRunner *probe_runner_new_in_place(const Host *host, GError **error);
 void probe_runner_free(ProbeRunner *runner);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(ProbeRunner, probe_runner_free)
 

@@ -153,10 +153,10 @@ static bool smoke_on_gpu(const Smoke *smoke, const HostGpu *gpu, SmokeOptions op
     strv_extend(&listed, options.commands);
     const char *const *commands = (const char *const *)listed;
     g_autoptr(GError) refusal = NULL;
-    const Store *store = smoke->host->store;
     g_autoptr(ProbeRunner) runner =
-        smoke->in_place ? probe_runner_new_in_place(store, &refusal)
-                        : probe_runner_new(store, smoke->rootfs, smoke->config, gpu, &refusal);
+        smoke->in_place
+            ? probe_runner_new_in_place(smoke->host, &refusal)
+            : probe_runner_new(smoke->host, smoke->rootfs, smoke->config, gpu, &refusal);
     if (error_is(refusal, ERROR_DENIED)) {
         progress_warn("%s; the image's libraries will run unconfined", refusal->message);
         return smoke_unconfined(smoke, gpu, commands, report, error);

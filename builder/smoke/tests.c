@@ -7,7 +7,7 @@ static bool run_tests(const Smoke *smoke, const char *const *commands, SmokeRepo
                       GError **error)
 {
     g_autoptr(ProbeRunner) runner =
-        probe_runner_new(smoke->host->store, smoke->rootfs, smoke->config, NULL, error);
+        probe_runner_new(smoke->host, smoke->rootfs, smoke->config, NULL, error);
     if (!runner)
         return false;
     runner->command.timeout_s = IMPORT_TIMEOUT_S;

@@ -75,7 +75,7 @@ char *copy_fetch_git(const Copy *copy, const char *url, const char *folder, GErr
         .env = (const char *const *)env,
         .capture = commit,
     };
-    if (!sandbox_run_host_program(&command, NULL, error)) {
+    if (!sandbox_run_host_program(copy->host->sandboxes, &command, NULL, error)) {
         error_wrap(error, "cannot fetch the repository with this host's git");
         return NULL;
     }

@@ -102,6 +102,7 @@ static bool step_prepare(Step *step, GError **error)
 static Sandbox sandbox_of(const Step *step, const Rootfs *below, Tree *draft)
 {
     return (Sandbox){
+        .runtime = step->options->host->sandboxes,
         .store = step->options->host->store,
         .rootfs = below,
         .draft = draft,

@@ -135,7 +135,10 @@ static bool source_scripts(const CondaSession *session, const json_t *config, GS
         account_lookup(session->rootfs, config_get_text(config, "User"), NULL);
     g_auto(GStrv) start = g_strdupv(*env);
     start = g_environ_setenv(start, "HOME", user ? user->home : "/", FALSE);
-    Sandbox bare = { session->sandbox.store, session->rootfs, .env = (const char *const *)start,
+    Sandbox bare = { .runtime = session->sandbox.runtime,
+                     .store = session->sandbox.store,
+                     .rootfs = session->rootfs,
+                     .env = (const char *const *)start,
                      .user = session->sandbox.user };
     g_autoptr(GString) output = g_string_new(NULL);
     Command command = { (const char *const *)argv, .output = OUTPUT_QUIET, .capture = output,

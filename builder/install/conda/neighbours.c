@@ -210,7 +210,10 @@ static bool add_outside(CondaNeighbours *neighbours, const CondaSession *session
     neighbours->hidden = find_other_python(session) ?: g_strdup(joined);
     if (!neighbours->hidden)
         return true;
-    Sandbox sandbox = { session->sandbox.store, session->rootfs, .env = session->sandbox.env };
+    Sandbox sandbox = { .runtime = session->sandbox.runtime,
+                        .store = session->sandbox.store,
+                        .rootfs = session->rootfs,
+                        .env = session->sandbox.env };
     if (!python_site_ask(&neighbours->site, &sandbox, neighbours->hidden, error))
         return false;
     g_autoptr(GPtrArray) outside = list_outside(session->rootfs, &neighbours->site);
