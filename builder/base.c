@@ -11,7 +11,7 @@ typedef struct {
     const BuildOptions *options;
     const Stage *stage;
     Pinning *pinning;
-    Target target; /* the plan's, with the stage's platform; borrows its nodes */
+    Target target; /* the build's, with the stage's platform; borrows its nodes */
     bool is_images_own;
 } Opening;
 
@@ -83,8 +83,7 @@ static bool match_cuda(const Opening *opening, Version cuda, BaseNeeds *needs, G
 static WorkingImage *start_from_registry(const Opening *opening, Version *cuda, GError **error)
 {
     const BuildOptions *options = opening->options;
-    BaseNeeds needs = base_needs_of_stage(options->plan, opening->stage);
-    needs.target = &opening->target;
+    BaseNeeds needs = base_needs_of_stage(options->plan, opening->stage, &opening->target);
     needs.pull = options->pull;
     g_auto(ResolvedBase) base = { 0 };
     if (!match_cuda(opening, *cuda, &needs, error) ||
@@ -109,7 +108,7 @@ WorkingImage *base_open(const BuildOptions *options, const Stage *stage, Pinning
                         Version *cuda, GError **error)
 {
     const Plan *plan = options->plan;
-    Opening opening = { options, stage, pinning, *plan->target,
+    Opening opening = { options, stage, pinning, *options->target,
                         stage == stage_get_root(plan->goal) };
     if (*stage->base.platform.os)
         opening.target.platform = stage->base.platform;

@@ -42,7 +42,7 @@ static void finish_config(const BuildRequest *request, json_t *config)
     /* A Dockerfile's image gets what any other builder would give it. */
     if (!plan->dockerfile)
         finish_recipe_config(plan, config);
-    target_record(plan->target, config);
+    target_record(request->options.target, config);
     configure_labels(config, request->labels);
 }
 
@@ -61,9 +61,10 @@ static void record_slimming(const WorkingImage *working)
         slim_tally_record(working->slimmed, working->slim, working->base->config, working->config);
 }
 
-static bool check_trees(const Plan *plan, WorkingImage *working, BuildResult *result,
+static bool check_trees(const BuildOptions *options, WorkingImage *working, BuildResult *result,
                         GError **error)
 {
+    const Plan *plan = options->plan;
     progress_step("check");
     g_autoptr(GTimer) timer = g_timer_new();
     const Inventory *inventory = working_image_get_inventory(working, error);
@@ -73,7 +74,7 @@ static bool check_trees(const Plan *plan, WorkingImage *working, BuildResult *re
         .inventory = inventory,
         .config = working->config,
         .base_config = working->base->config,
-        .target = plan->target,
+        .target = options->target,
         .policy = plan->check,
     });
     report_show_progress(result->check);
@@ -96,7 +97,7 @@ static bool gate_trees(const BuildRequest *request, WorkingImage *working, Build
 {
     const Plan *plan = request->options.plan;
     const char *const *tests = (const char *const *)plan->test;
-    if (request->check && !check_trees(plan, working, result, error))
+    if (request->check && !check_trees(&request->options, working, result, error))
         return false;
     if ((request->check || *tests) &&
         !smoke_run_tests(working, plan->check, tests, &result->test, error))

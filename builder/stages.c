@@ -67,12 +67,25 @@ static bool check_layer_count(const Plan *plan, const Stage *stage, const Workin
     return error_wrap(error, "%s", title);
 }
 
+static char *label_stage(const Stage *stage, guint stage_count)
+{
+    if (stage_count == 1 || !stage->name)
+        return g_strdup("");
+    return g_strconcat(g_ascii_isdigit(*stage->name) ? "stage " : "", stage->name, " ", NULL);
+}
+
+static void stage_work_free(void *work)
+{
+    g_free(((StageWork *)work)->label);
+    g_free(work);
+}
+
 static bool stages_prepare(Stages *stages, const BuildOptions *options, GError **error)
 {
     *stages = (Stages){
         options,
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)working_image_free),
-        g_ptr_array_new_with_free_func(g_free),
+        g_ptr_array_new_with_free_func(stage_work_free),
         .suspects = suspects_new(options->host->store, options->secrets),
     };
     suspects_add_variables(stages->suspects, options->plan->arguments, NULL);
@@ -81,7 +94,7 @@ static bool stages_prepare(Stages *stages, const BuildOptions *options, GError *
         const Stage *stage = needed->pdata[i];
         StageWork *work = g_new0(StageWork, 1);
         *work = (StageWork){ stage, pinning_enter_stage(options->pinning, stage, error),
-                             stages->working_images, .has_company = needed->len > 1 };
+                             stages->working_images, .label = label_stage(stage, needed->len) };
         g_ptr_array_add(stages->order, work);
         const WorkingImage *base =
             g_hash_table_lookup(stages->working_images, stage_get_root(stage));

@@ -380,16 +380,17 @@ bool cmd_build(Cli *cli, GError **error)
     g_autoptr(GPtrArray) secrets = secrets_load(flags.secrets, error);
     if (!secrets || !cli_open_host(cli, flags.dry_run ? HOST_BLOBS : HOST_TREES, error))
         return false;
-    g_autoptr(Plan) plan = plan_flags_load(&flags.plan, cli, error);
+    g_autoptr(Target) target = NULL;
+    g_autoptr(Plan) plan = plan_flags_load(&flags.plan, cli, &target, error);
     if (!plan || !check_flags_apply(&flags.check, plan->check, error) ||
-        !slim_flags_apply(&flags.slim, plan, error))
+        !slim_flags_apply(&flags.slim, plan->slim, target, error))
         return false;
     g_autoptr(Address) failure_name = NULL;
     if (flags.keep_failed && (!(failure_name = address_parse(flags.keep_failed, NULL, error)) ||
                               !check_name(failure_name, error)))
         return error_wrap(error, "--keep-failed");
     g_autoptr(Pinning) pinning =
-        pinning_open(plan, flags.locked ? PINNING_REQUIRE : PINNING_PREFER, NULL, error);
+        pinning_open(plan, target, flags.locked ? PINNING_REQUIRE : PINNING_PREFER, NULL, error);
     if (!pinning)
         return false;
 
@@ -399,8 +400,15 @@ bool cmd_build(Cli *cli, GError **error)
     g_autoptr(GPtrArray) caches = g_ptr_array_new_with_free_func((GDestroyNotify)address_free);
     g_autoptr(Address) cache_to = NULL;
     BuildRequest request = {
-        .options = { &cli->host, plan, secrets, flags.micromamba, flags.no_cache, pinning,
-                     flags.ssh_agents, flags.pull,
+        .options = { .host = &cli->host,
+                     .plan = plan,
+                     .target = target,
+                     .secrets = secrets,
+                     .micromamba = flags.micromamba,
+                     .no_cache = flags.no_cache,
+                     .pinning = pinning,
+                     .ssh_agents = flags.ssh_agents,
+                     .pull = flags.pull,
                      .refuses_misfit = plan->dockerfile && !flags.no_check,
                      .offline = g_strcmp0(flags.network, "none") == 0 },
         .names = names,

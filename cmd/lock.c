@@ -72,15 +72,21 @@ bool cmd_lock(Cli *cli, GError **error)
     g_autoptr(GPtrArray) secrets = secrets_load(secret_flags, error);
     if (!secrets || !cli_open_host(cli, HOST_TREES, error))
         return false;
-    g_autoptr(Plan) plan = plan_flags_load(&flags, cli, error);
+    g_autoptr(Target) target = NULL;
+    g_autoptr(Plan) plan = plan_flags_load(&flags, cli, &target, error);
     if (!plan)
         return false;
     if (g_str_equal(plan->file, PLAN_STDIN))
         return error_set(error, ERROR_USAGE, "a lock file lies beside its Dockerfile: name that");
 
     g_autoptr(Pinning) pinning =
-        pinning_open(plan, PINNING_RENEW, (const char *const *)update, error);
-    const BuildOptions options = { &cli->host, plan, secrets, micromamba, .pinning = pinning };
+        pinning_open(plan, target, PINNING_RENEW, (const char *const *)update, error);
+    const BuildOptions options = { .host = &cli->host,
+                                   .plan = plan,
+                                   .target = target,
+                                   .secrets = secrets,
+                                   .micromamba = micromamba,
+                                   .pinning = pinning };
     json_t *changes = pinning && stages_pin(&options, error) ? pinning_save(pinning, error) : NULL;
     if (!changes)
         return false;

@@ -90,12 +90,13 @@ static bool parse_argument(const char *text, Base *base, GError **error)
 static bool needs_of_recipe(Plan *plan, const BaseQuery *other_base, BaseNeeds *needs,
                             GError **error)
 {
-    g_autoptr(GPtrArray) order =
-        plan_bind(plan, &(PlanOptions){ 0 }, error) ? plan_schedule(plan, NULL, NULL, error) : NULL;
+    const Target *target = plan->written_target;
+    bool bound = plan_bind(plan, &(PlanOptions){ 0 }, target_get_platform(target), error);
+    g_autoptr(GPtrArray) order = bound ? plan_schedule(plan, NULL, NULL, error) : NULL;
     if (!order)
         return false;
     const Stage *stage = stage_get_root(plan->goal);
-    *needs = base_needs_of_stage(plan, stage);
+    *needs = base_needs_of_stage(plan, stage, target);
     needs->query = other_base ?: needs->query;
     if (needs->query)
         return true;
@@ -135,6 +136,6 @@ bool cmd_resolve(Cli *cli, GError **error)
         return error_wrap(error, "--cuda");
     if (family && !base_query_set_family((BaseQuery *)needs.query, family, error))
         return error_wrap(error, "--family");
-    return target_flags_apply(&flags, plan ? plan->target : bare_target, error) &&
+    return target_flags_apply(&flags, plan ? plan->written_target : bare_target, error) &&
            resolve_and_print(cli, &needs, error);
 }

@@ -30,6 +30,7 @@ struct Pinning {
     Lock *saved;       /* NULL if there is no file */
     const Lock *basis; /* the same, unless all its pins are let go */
     Lock *current;     /* only its target and base are filled in */
+    const Target *target;
     BasePin base_pin;
     bool warned;
     SurveyedStep *steps; /* one for each operation, once surveyed */
@@ -149,7 +150,7 @@ static bool compare_heads(Pinning *pinning, GError **error)
     if (!json_equal(basis->target, current->target)) {
         g_autoptr(Target) earlier = target_from_json(basis->target, NULL);
         g_autofree char *was = earlier ? target_describe(earlier) : g_strdup("another target");
-        g_autofree char *now = target_describe(pinning->plan->target);
+        g_autofree char *now = target_describe(pinning->target);
         bool ok = g_str_equal(was, now)
                       ? report_stale(pinning, error, "it is for another 'compat' or 'platform'")
                       : report_stale(pinning, error, "it is for %s, not %s", was, now);
@@ -164,15 +165,17 @@ static bool compare_heads(Pinning *pinning, GError **error)
     return true;
 }
 
-Pinning *pinning_open(const Plan *plan, PinningMode mode, const char *const *update, GError **error)
+Pinning *pinning_open(const Plan *plan, const Target *target, PinningMode mode,
+                      const char *const *update, GError **error)
 {
     g_autoptr(Pinning) pinning = g_new0(Pinning, 1);
-    *pinning = (Pinning){ plan, plan->stages->pdata[plan->stages->len - 1], mode };
+    *pinning =
+        (Pinning){ plan, plan->stages->pdata[plan->stages->len - 1], mode, .target = target };
     pinning->path = lock_path_for(plan->file);
     pinning->outermost = pinning;
     pinning->others = g_ptr_array_new_with_free_func((GDestroyNotify)pinning_free);
     pinning->current = lock_new();
-    pinning->current->target = target_to_json(plan->target);
+    pinning->current->target = target_to_json(target);
     pinning->current->base = dup_base_request(&pinning->stage->base);
     for (const char *const *name = update; name && *name; name++) {
         g_autofree char *plain = dup_plain_name(*name);
@@ -228,6 +231,7 @@ Pinning *pinning_enter_stage(Pinning *pinning, const Stage *stage, GError **erro
                         saved,
                         pinning->basis ? saved : NULL,
                         lock_add_stage(pinning->current, stage->name),
+                        .target = pinning->target,
                         .outermost = pinning };
     other->current->base = dup_base_request(&stage->base);
     g_ptr_array_add(pinning->others, other);
@@ -285,9 +289,11 @@ static json_t *describe_operation(const Pinning *pinning, const Operation *opera
                                                          .recipe_file = pinning->plan->file,
                                                          .store = store });
     const InstallContext context = {
-        .sandbox = { store, .env = (const char *const *)env, .network = inputs_get_network(files) },
+        .sandbox = { .store = store,
+                     .env = (const char *const *)env,
+                     .network = inputs_get_network(files) },
         .inputs = files,
-        .target = pinning->plan->target,
+        .target = pinning->target,
         .python = pinning->plan->python,
     };
     json_t *inputs = install_request_describe(request, &context, error);
@@ -538,7 +544,7 @@ StepPins *pinning_reach_step(Pinning *pinning, guint index)
             offer_other_pins(pinning, index, other);
     }
     pins_sort(step->pins);
-    step->retargeted = !target_is_empty(pinning->plan->target) &&
+    step->retargeted = !target_is_empty(pinning->target) &&
                        !json_equal(pinning->basis->target, pinning->current->target);
     return step;
 }

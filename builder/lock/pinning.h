@@ -26,11 +26,11 @@ typedef struct {
 } StepPins;
 
 /*
- * Borrows the plan, whose target must be final. `update` names the pins to let go of: "base" or
+ * Borrows the plan and the target. `update` names the pins to let go of: "base" or
  * packages. An empty list means all, and NULL none.
  */
-Pinning *pinning_open(const Plan *plan, PinningMode mode, const char *const *update,
-                      GError **error);
+Pinning *pinning_open(const Plan *plan, const Target *target, PinningMode mode,
+                      const char *const *update, GError **error);
 void pinning_free(Pinning *pinning);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pinning, pinning_free)
 

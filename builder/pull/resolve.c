@@ -23,9 +23,9 @@ static void note_r_torch(const InstallRequest *request, BaseNeeds *needs)
     }
 }
 
-BaseNeeds base_needs_of_stage(const Plan *plan, const Stage *stage)
+BaseNeeds base_needs_of_stage(const Plan *plan, const Stage *stage, const Target *target)
 {
-    BaseNeeds needs = { .query = stage->base.query, .target = plan->target };
+    BaseNeeds needs = { .query = stage->base.query, .target = target };
     if (plan->check)
         needs.cuda = plan->check->cuda;
     for (guint i = 0; i < stage->operations->len; i++) {

@@ -21,8 +21,8 @@ typedef struct {
     Digest digest;
 } BasePin;
 
-/* What a stage with a BASE_REGISTRY base needs of it, for plan->target. Borrows from the plan. */
-BaseNeeds base_needs_of_stage(const Plan *plan, const Stage *stage);
+/* What a stage with a BASE_REGISTRY base needs of it. Borrows from all three. */
+BaseNeeds base_needs_of_stage(const Plan *plan, const Stage *stage, const Target *target);
 
 /*
  * Chooses a tag, and fails with ERROR_VERDICT if none fits. An exact query, or a `pin` (which may

@@ -248,14 +248,15 @@ static bool bind_stages(Plan *plan, Expander *expander, GError **error)
     return true;
 }
 
-bool dockerfile_bind(Plan *plan, const PlanOptions *options, GError **error)
+bool dockerfile_bind(Plan *plan, const PlanOptions *options, const Platform *platform,
+                     GError **error)
 {
     Dockerfile *dockerfile = plan->dockerfile;
     if (!take_options(plan, options, error))
         return false;
     Platform host = platform_of_host();
     predefine_platform(dockerfile, "BUILD", &host);
-    predefine_platform(dockerfile, "TARGET", target_get_platform(plan->target) ?: &host);
+    predefine_platform(dockerfile, "TARGET", platform ?: &host);
     predefine(dockerfile, "TARGET", "STAGE",
               g_ascii_isdigit(*plan->goal->name) ? "default" : plan->goal->name);
     Expander expander = { g_strdupv(dockerfile->globals), dockerfile->escape, &dockerfile->growth };

@@ -12,7 +12,8 @@
 bool dockerfile_read(const char *text, Plan *plan, GError **error);
 void dockerfile_free(Dockerfile *dockerfile);
 
-bool dockerfile_bind(Plan *plan, const PlanOptions *options, GError **error);
+bool dockerfile_bind(Plan *plan, const PlanOptions *options, const Platform *platform,
+                     GError **error);
 
 /*
  * A stage that starts from another comes after it. For the rest, a NULL `base_config` means that

@@ -208,7 +208,7 @@ Plan *plan_new(const char *context_dir, const char *file)
         .file = g_strdup(file),
         .context_dir = g_strdup(context_dir),
         .stages = g_ptr_array_new_with_free_func((GDestroyNotify)stage_free),
-        .target = target_new(),
+        .written_target = target_new(),
         .check = check_policy_new(),
         .slim = slim_options_new(),
         .test = empty_list(),
@@ -229,7 +229,7 @@ void plan_free(Plan *plan)
     g_strfreev(plan->arguments);
     g_strfreev(plan->proxies);
     g_ptr_array_unref(plan->stages);
-    target_free(plan->target);
+    target_free(plan->written_target);
     check_policy_free(plan->check);
     slim_options_free(plan->slim);
     g_strfreev(plan->test);
@@ -329,7 +329,7 @@ bool plan_refuse_stage(const Plan *plan, const char *name, GError **error)
     return *list && error_hint(error, "these are: %s", list);
 }
 
-bool plan_bind(Plan *plan, const PlanOptions *options, GError **error)
+bool plan_bind(Plan *plan, const PlanOptions *options, const Platform *platform, GError **error)
 {
     if (options->stage && *options->stage &&
         !(plan->goal = plan_find_stage(plan, options->stage))) {
@@ -339,7 +339,7 @@ bool plan_bind(Plan *plan, const PlanOptions *options, GError **error)
     /* A recipe's `any-uid` prepares its image, and no other stage. */
     plan->check->any_uid &= !plan->goal->name;
     if (plan->dockerfile)
-        return dockerfile_bind(plan, options, error);
+        return dockerfile_bind(plan, options, platform, error);
     return !(options->arguments || options->contexts) ||
            error_set(error, ERROR_USAGE, "%s is for Dockerfiles, and '%s' is a recipe",
                      options->arguments ? "--build-arg" : "--build-context", plan->file);

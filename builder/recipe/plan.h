@@ -162,8 +162,8 @@ typedef struct {
     Stage *goal;            /* the image: the last that is written, unless --target names another */
     Dockerfile *dockerfile; /* NULL for a recipe */
     GStrv arguments;        /* NAME=VALUE: each --build-arg; may be NULL */
-    GStrv proxies;  /* NAME=VALUE: build arguments that are no part of any cache key; may be NULL */
-    Target *target; /* with `compat` and `platform` */
+    GStrv proxies; /* NAME=VALUE: build arguments that are no part of any cache key; may be NULL */
+    Target *written_target; /* the recipe's, until a command takes it and applies its flags */
     CheckPolicy *check;
     SlimOptions *slim;
     GStrv test;  /* shell commands */
@@ -194,7 +194,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Plan, plan_free)
 /*
  * Reads `file`, or if that is NULL the one in `context_dir` (NULL: the working directory).
  * A name that ends in .yaml, .yml or .json is a recipe's; any other, and "-", a Dockerfile's.
- * Mistakes are ERROR_USAGE. The target is left for target_finish(), since flags may change it.
+ * Mistakes are ERROR_USAGE.
  */
 Plan *plan_load(const char *context_dir, const char *file, GError **error);
 
@@ -210,8 +210,8 @@ typedef struct {
     GStrv contexts;  /* NAME=PLACE */
 } PlanOptions;
 
-/* Chooses the goal and works out a Dockerfile's bases. The target's platform must be final. */
-bool plan_bind(Plan *plan, const PlanOptions *options, GError **error);
+/* Chooses the goal and works out a Dockerfile's bases. A NULL `platform` is the host's. */
+bool plan_bind(Plan *plan, const PlanOptions *options, const Platform *platform, GError **error);
 
 /* Puts a step's place and title before its error. Returns false. */
 bool plan_blame(const Plan *plan, Position position, const char *title, GError **error);

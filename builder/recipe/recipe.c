@@ -293,7 +293,8 @@ bool recipe_read(const YamlNode *root, Plan *plan, GError **error)
         STRINGS("base", "steps", "stages", "target", "compat", "platform", "python", "env",
                 SETTING_KEYS, "check", "test", "smoke", "tags", "compression", "slim", "mirrors",
                 "annotations", "any-uid");
-    return yaml_node_expect_keys(root, keys, error) && read_target(root, plan->target, error) &&
+    return yaml_node_expect_keys(root, keys, error) &&
+           read_target(root, plan->written_target, error) &&
            read_stages(yaml_node_get(root, "stages"), plan, error) &&
            read_stage(root, NULL, plan, error) && read_any_uid(root, plan, error) &&
            recipe_read_pairs(yaml_node_get(root, "annotations"), &plan->annotations, error) &&

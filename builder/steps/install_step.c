@@ -54,7 +54,7 @@ static InstallContext context_of(const Job *job, json_t *config, const Rootfs *b
         .config = config,
         .base_config = step->working->base->config,
         .base_tree_count = step->working->base_tree_count,
-        .target = uses_target ? plan->target : NULL,
+        .target = uses_target ? step->options->target : NULL,
         .python = uses_target ? plan->python : NULL,
         .jobs = step->options->host->jobs,
         .no_cache = step->options->no_cache,

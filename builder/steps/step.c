@@ -50,7 +50,7 @@ static void steer_compilers(Step *step)
 {
     const json_t *config = step->working->config, *base = step->working->base->config;
     Version toolkit = version_scan(config_get_env(config, "CUDA_VERSION"));
-    g_auto(GStrv) settings = target_dup_compiler_env(step->options->plan->target, toolkit);
+    g_auto(GStrv) settings = target_dup_compiler_env(step->options->target, toolkit);
     for (char **setting = settings; *setting; setting++) {
         g_autofree char *name = g_strndup(*setting, strcspn(*setting, "="));
         if (g_strcmp0(config_get_env(config, name), config_get_env(base, name)) == 0)
@@ -61,7 +61,7 @@ static void steer_compilers(Step *step)
 /* With no GPU in sight, conda would choose CPU builds. A conda step steers its own solver. */
 static void steer_conda(Step *step)
 {
-    const Target *target = step->options->plan->target;
+    const Target *target = step->options->target;
     Version base = version_scan(config_get_env(step->working->config, "CUDA_VERSION"));
     Version cuda = conda_steering_for(target, base).driver;
     if (!target_is_empty(target) && cuda.count)
@@ -242,9 +242,7 @@ static void announce_step(const StageWork *work, guint index)
         count += changes_files(operations->pdata[i]);
         number = i == index ? count : number;
     }
-    const char *name = work->has_company ? work->stage->name : NULL;
-    progress_step("[%s%s%s%u/%u] %s", name && g_ascii_isdigit(*name) ? "stage " : "", name ?: "",
-                  name ? " " : "", number, count, operation->title);
+    progress_step("[%s%u/%u] %s", work->label, number, count, operation->title);
 }
 
 /* So that a shell in what is left meets what the step met. */

@@ -8,6 +8,7 @@
 typedef struct {
     const Host *host;
     const Plan *plan;
+    const Target *target;
     const GPtrArray *secrets; /* of Secret: all that the user gave. A step sees those it names. */
     const char *micromamba;   /* may be NULL */
     bool no_cache;
@@ -22,7 +23,7 @@ typedef struct {
     const Stage *stage;
     Pinning *pinning;           /* the stage's own */
     GHashTable *working_images; /* Stage -> WorkingImage: its own, and those that it reads */
-    bool has_company;           /* so its steps are shown with its name */
+    char *label;                /* goes before the number of each step in progress; may be empty */
     bool only_pins;             /* solves the steps, and carries out only what that needs */
     bool is_read;               /* by a later stage's step, so even then all are carried out */
 } StageWork;

@@ -45,12 +45,14 @@ static bool check_choice_of_file(const Plan *plan, GError **error)
     return error_hint(error, "delete it, replace the example and its comment, or choose with -f");
 }
 
-Plan *plan_flags_load(PlanFlags *flags, Cli *cli, GError **error)
+Plan *plan_flags_load(PlanFlags *flags, Cli *cli, Target **target, GError **error)
 {
     g_autoptr(Plan) plan = plan_load(cli->arguments[0], flags->file, error);
-    if (!plan || (!flags->file && !check_choice_of_file(plan, error)) ||
-        !target_flags_apply(&flags->target, plan->target, error) ||
-        !plan_bind(plan, &flags->options, error))
+    if (!plan || (!flags->file && !check_choice_of_file(plan, error)))
+        return NULL;
+    *target = g_steal_pointer(&plan->written_target);
+    if (!target_flags_apply(&flags->target, *target, error) ||
+        !plan_bind(plan, &flags->options, target_get_platform(*target), error))
         return NULL;
     network_add_mirrors(cli->host.network, plan->mirrors);
     return g_steal_pointer(&plan);

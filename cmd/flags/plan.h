@@ -16,8 +16,11 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PlanFlags, plan_flags_clear)
 
 /* Adds -f, --target, --build-arg, --build-context and the flags of the target. */
 void plan_flags_add(PlanFlags *flags, Cli *cli);
-/* Gives the plan for the command's folder, bound, and adds its mirrors to the open site. */
-Plan *plan_flags_load(PlanFlags *flags, Cli *cli, GError **error);
+/*
+ * Gives the plan for the command's folder, bound, and adds its mirrors to the open host. `*target`
+ * receives the recipe's target with the flags applied, and is the caller's even after a failure.
+ */
+Plan *plan_flags_load(PlanFlags *flags, Cli *cli, Target **target, GError **error);
 
 /* What --dry-run does: prints the stages and steps, and leaves the same in cli->result. */
 bool plan_print(const Plan *plan, Cli *cli, GError **error);

@@ -1,6 +1,5 @@
 #include "cmd/flags/slim.h"
 
-#include "builder/slim/options.h"
 #include "support/text.h"
 
 void slim_flags_add(SlimFlags *flags, Cli *cli)
@@ -22,9 +21,9 @@ void slim_flags_clear(SlimFlags *flags)
     g_strfreev(flags->keep);
 }
 
-bool slim_flags_apply(const SlimFlags *flags, const Plan *plan, GError **error)
+bool slim_flags_apply(const SlimFlags *flags, SlimOptions *options, const Target *target,
+                      GError **error)
 {
-    SlimOptions *options = plan->slim;
     if (flags->mode && !slim_options_set_mode(options, flags->mode, error))
         return error_wrap(error, "--slim");
     for (char **pattern = flags->keep; pattern && *pattern; pattern++)
@@ -33,7 +32,7 @@ bool slim_flags_apply(const SlimFlags *flags, const Plan *plan, GError **error)
     if (options->mode == SLIM_OFF)
         return !flags->keep || flags->mode ||
                error_set(error, ERROR_USAGE, "--slim-keep needs --slim");
-    if (!slim_options_bind(options, plan->target, error))
+    if (!slim_options_bind(options, target, error))
         return false;
     progress_warn("slimming is experimental: no slimmed library has yet run on a GPU. NVIDIA's "
                   "licences restrict changing its libraries; --slim-keep exempts them");

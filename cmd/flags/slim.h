@@ -1,7 +1,7 @@
 /* --slim and --slim-keep, which override and add to a recipe's `slim`. */
 #pragma once
 
-#include "builder/recipe/plan.h"
+#include "builder/slim/options.h"
 #include "cmd/cli.h"
 
 typedef struct {
@@ -11,5 +11,5 @@ typedef struct {
 
 void slim_flags_add(SlimFlags *flags, Cli *cli);
 void slim_flags_clear(SlimFlags *flags);
-/* Once the plan's target is final. */
-bool slim_flags_apply(const SlimFlags *flags, const Plan *plan, GError **error);
+bool slim_flags_apply(const SlimFlags *flags, SlimOptions *options, const Target *target,
+                      GError **error);

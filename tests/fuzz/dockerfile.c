@@ -47,7 +47,7 @@ static char *describe_file(const char *text, bool base_is_known)
     g_autoptr(GPtrArray) order = NULL;
     if (dockerfile_read(text, plan, &error)) {
         plan->goal = plan->stages->pdata[plan->stages->len - 1];
-        if (plan_bind(plan, &options, &error))
+        if (plan_bind(plan, &options, NULL, &error))
             order = plan_schedule(plan, base_is_known ? lend_config : NULL, config, &error);
     }
     GString *description = g_string_new(error ? error->message : "");

@@ -49,8 +49,9 @@ static int count_needed_stages(const char *text, GError **error)
     if (!dockerfile_read(text, plan, error))
         return 0;
     plan->goal = plan->stages->pdata[plan->stages->len - 1];
-    g_autoptr(GPtrArray) order =
-        plan_bind(plan, &(PlanOptions){ 0 }, error) ? plan_schedule(plan, NULL, NULL, error) : NULL;
+    g_autoptr(GPtrArray) order = plan_bind(plan, &(PlanOptions){ 0 }, NULL, error)
+                                     ? plan_schedule(plan, NULL, NULL, error)
+                                     : NULL;
     return order ? (int)order->len : 0;
 }
 

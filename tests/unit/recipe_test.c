@@ -92,10 +92,11 @@ TEST(target_limits_and_the_rest_reach_the_plan)
     assert_int_equal(stage_of(plan)->operations->len, 0);
     assert_string_equal(stage_of(plan)->base.query->family, "rapidsai/base");
     assert_string_equal(stage_of(plan)->base.query->cuda.text, "<13");
-    assert_int_equal(plan->target->nodes->len, 2);
-    assert_string_equal(version_format(target_oldest_driver(plan->target)).text, "535.183.01");
-    assert_int_equal(((Node *)plan->target->nodes->pdata[1])->gpus->len, 2);
-    assert_int_equal(plan->target->compat, COMPAT_NATIVE);
+    assert_int_equal(plan->written_target->nodes->len, 2);
+    assert_string_equal(version_format(target_oldest_driver(plan->written_target)).text,
+                        "535.183.01");
+    assert_int_equal(((Node *)plan->written_target->nodes->pdata[1])->gpus->len, 2);
+    assert_int_equal(plan->written_target->compat, COMPAT_NATIVE);
     assert_string_equal(plan->python, "3.10");
     assert_string_equal(plan->compression, "zstd:5");
     assert_int_equal(plan->check->max_size, 6000000000);
