@@ -9,7 +9,6 @@
 #include "support/idmap.h"
 
 /* A record has the "tally", and in "layers" each new Layer, or null for one that is as it was. */
-#define RECORD_KIND "slim-bases"
 
 /* Whether slimming has put any file in `draft` that is not `original`'s own. */
 static bool differs(const Tree *draft, const Tree *original, GHashTable *rewritten)
@@ -116,7 +115,7 @@ static Image *slim_afresh(WorkingImage *working, const Digest *key, json_t **rec
         if (!unpack_adopt_draft(store, drafts->trees->pdata[i], &id, error))
             return NULL;
     }
-    return base && store_write_record(store, RECORD_KIND, key, *record, error)
+    return base && store_write_record(store, RECORDS_SLIM_BASES, key, *record, error)
                ? g_steal_pointer(&base)
                : NULL;
 }
@@ -136,7 +135,8 @@ bool slim_base(WorkingImage *working, GError **error)
     if (lock < 0)
         return false;
 
-    json_auto_t *record = working->no_cache ? NULL : store_read_record(store, RECORD_KIND, &key);
+    json_auto_t *record =
+        working->no_cache ? NULL : store_read_record(store, RECORDS_SLIM_BASES, &key);
     g_autoptr(Image) base = assemble_base(store, old, record, NULL);
     if (base)
         progress_note("cached");

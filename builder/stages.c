@@ -162,7 +162,11 @@ WorkingImage *stages_build(const BuildOptions *options, WorkingImage **failed, G
             return NULL;
         }
     }
-    return steal_working_image(&stages, options->plan->goal);
+    WorkingImage *goal = steal_working_image(&stages, options->plan->goal);
+    g_autoptr(GList) others = g_hash_table_get_values(stages.working_images);
+    for (const GList *other = others; other; other = other->next)
+        working_image_note_records_of(goal, other->data);
+    return goal;
 }
 
 /* From the goal back: a stage is carried out whole if a step that must run reads its files. */

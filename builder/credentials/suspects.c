@@ -10,7 +10,6 @@
 #include "support/size.h"
 #include "support/text.h"
 
-#define RECORD_KIND "suspects"
 #define LARGEST_SEARCHED MIB
 #define USE_A_SECRET "pass it with --secret, and have the step use it without saving it"
 
@@ -221,7 +220,7 @@ bool suspects_add_files(Suspects *suspects, const SuspectFiles *files, GError **
         json_pack("[i, s, o, b]", CREDENTIAL_FILE_FORMAT, files->fingerprint->text,
                   json_text(files->alias), files->unpacks);
     Digest key = digest_of_json(identity);
-    json_auto_t *record = store_read_record(suspects->store, RECORD_KIND, &key);
+    json_auto_t *record = store_read_record(suspects->store, RECORDS_SUSPECTS, &key);
     const json_t *known = json_object_get(record, "entries");
     json_auto_t *found = json_array();
     size_t count = known ? json_array_size(known) : files->entries->len;
@@ -235,7 +234,7 @@ bool suspects_add_files(Suspects *suspects, const SuspectFiles *files, GError **
             json_array_append_new(found, json_integer((json_int_t)place));
     }
     json_auto_t *fresh = json_pack("{s:O}", "entries", found);
-    return known || store_write_record(suspects->store, RECORD_KIND, &key, fresh, error);
+    return known || store_write_record(suspects->store, RECORDS_SUSPECTS, &key, fresh, error);
 }
 
 static bool has_size_of(const Suspect *suspect, uint64_t size)

@@ -6,8 +6,6 @@
 #include "image/config.h"
 #include "support/idmap.h"
 
-#define RECORD_KIND "folders"
-
 static bool watch_path(const char *path, const struct stat *status, void *watch)
 {
     watch_add(watch, path, status);
@@ -34,7 +32,7 @@ static Layer *pack_directory(const Host *host, const Tree *tree, GError **error)
             return NULL;
     }
     Digest key = hasher_finish(hasher);
-    json_auto_t *known = store_read_record(host->store, RECORD_KIND, &key);
+    json_auto_t *known = store_read_record(host->store, RECORDS_FOLDERS, &key);
     g_autoptr(Layer) layer = layer_recall(host->store, known);
     if (layer)
         return g_steal_pointer(&layer);
@@ -47,7 +45,7 @@ static Layer *pack_directory(const Host *host, const Tree *tree, GError **error)
     if (!watch_confirm(watch, NULL, NULL, NULL))
         return g_steal_pointer(&layer);
     json_auto_t *record = layer_to_json(layer);
-    return store_write_record(host->store, RECORD_KIND, &key, record, error)
+    return store_write_record(host->store, RECORDS_FOLDERS, &key, record, error)
                ? g_steal_pointer(&layer)
                : NULL;
 }

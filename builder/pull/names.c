@@ -2,8 +2,6 @@
 
 #include "builder/store/remote.h"
 
-#define RECORD_KIND "names"
-
 static bool has_no_registry(const Reference *reference)
 {
     return g_str_equal(reference->host, "localhost");
@@ -53,12 +51,12 @@ void name_remember(const Store *store, const Reference *reference, const Digest 
         (name_recall(store, reference, &known) && digest_equal(&known, digest)))
         return;
     json_auto_t *record = json_pack("{s:s}", "digest", digest->text);
-    store_write_record(store, RECORD_KIND, &key, record, NULL);
+    store_write_record(store, RECORDS_NAMES, &key, record, NULL);
 }
 
 bool name_recall(const Store *store, const Reference *reference, Digest *digest)
 {
     Digest key = key_of_name(reference);
-    json_auto_t *record = store_read_record(store, RECORD_KIND, &key);
+    json_auto_t *record = store_read_record(store, RECORDS_NAMES, &key);
     return digest_parse(json_get_text(record, "digest"), digest, NULL);
 }

@@ -5,8 +5,6 @@
 #include "builder/store/fingerprint.h"
 #include "support/file.h"
 
-#define RECORD_KIND "slim-files"
-
 struct FileCache {
     const Store *store;
     const Tree *draft;
@@ -53,7 +51,7 @@ json_t *file_cache_fetch(const FileCache *cache, const Digest *key, const char *
 {
     if (cache->no_cache || !*key->text)
         return NULL;
-    json_auto_t *record = store_read_record(cache->store, RECORD_KIND, key);
+    json_auto_t *record = store_read_record(cache->store, RECORDS_SLIM_FILES, key);
     Digest id;
     if (!digest_parse(json_get_text(record, "tree"), &id, NULL))
         return NULL;
@@ -84,7 +82,7 @@ bool file_cache_finish(FileCache *cache, GError **error)
     json_object_foreach (cache->kept, text, record) {
         json_object_set_new(record, "tree", json_string(id.text));
         if (!digest_parse(text, &key, error) ||
-            !store_write_record(cache->store, RECORD_KIND, &key, record, error))
+            !store_write_record(cache->store, RECORDS_SLIM_FILES, &key, record, error))
             return false;
     }
     return true;

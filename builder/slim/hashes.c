@@ -172,10 +172,10 @@ typedef struct {
     const char *pattern; /* from a folder above a rewritten file */
     const char *home;    /* from the record's folder */
     char *(*edit)(const Update *update, const char *text, GError **error);
-} RecordKind;
+} PackageRecordKind;
 
 /* RECORD comes first, because conda and dpkg may hold its hash in turn. */
-static const RecordKind record_kinds[] = {
+static const PackageRecordKind record_kinds[] = {
     { "*.dist-info/RECORD", "..", edit_wheel },
     { "lib/python*/*-packages/*.dist-info/RECORD", "..", edit_wheel }, /* for programs in bin/ */
     { "conda-meta/*.json", "..", edit_conda },
@@ -206,7 +206,8 @@ static bool write_record(const Update *update, const char *path, const char *tex
     return true;
 }
 
-static bool update_record(Update *update, const RecordKind *kind, const char *path, GError **error)
+static bool update_record(Update *update, const PackageRecordKind *kind, const char *path,
+                          GError **error)
 {
     struct stat status;
     const Tree *holder = rootfs_find(update->stack, path + 1, &status);

@@ -36,9 +36,11 @@ bool framework_probe_recall(const FrameworkProbe *probe, const ProbeRunner *runn
     Digest key = import_cache_key(&runner->sandbox, probe->interpreter, result->path);
     json_auto_t *output = import_cache_read(&runner->sandbox, &key);
     result->cached = output != NULL;
-    if (output)
-        judge(probe, output, &(Outcome){ 0 }, result);
-    return result->cached;
+    if (!output)
+        return false;
+    result->record = key;
+    judge(probe, output, &(Outcome){ 0 }, result);
+    return true;
 }
 
 bool framework_probe_import(const FrameworkProbe *probe, const ProbeRunner *runner,
@@ -53,8 +55,8 @@ bool framework_probe_import(const FrameworkProbe *probe, const ProbeRunner *runn
     /* A failure says too little about what it depended on, and may not recur. */
     if (outcome.status != 0 || result->status == SMOKE_FAILED)
         return true;
-    Digest key = import_cache_key(&runner->sandbox, probe->interpreter, result->path);
-    return import_cache_write(&runner->sandbox, &key, output, error);
+    result->record = import_cache_key(&runner->sandbox, probe->interpreter, result->path);
+    return import_cache_write(&runner->sandbox, &result->record, output, error);
 }
 
 bool framework_probe_compute(const FrameworkProbe *probe, const ProbeRunner *runner,

@@ -53,10 +53,13 @@ static bool run_probe(const Smoke *smoke, ProbeRunner *runner, const FrameworkPr
 {
     if (!smoke->working)
         return framework_probe_compute(probe, runner, result, error);
-    if (!smoke->working->no_cache && framework_probe_recall(probe, runner, result))
-        return true;
-    return unpack_for_runner(smoke, runner, error) &&
-           framework_probe_import(probe, runner, result, error);
+    bool recalled = !smoke->working->no_cache && framework_probe_recall(probe, runner, result);
+    if (!recalled && (!unpack_for_runner(smoke, runner, error) ||
+                      !framework_probe_import(probe, runner, result, error)))
+        return false;
+    if (*result->record.text)
+        working_image_note_record(smoke->working, RECORDS_IMPORTS, &result->record);
+    return true;
 }
 
 /* With the Python on PATH, and then with the folder's own, which an entrypoint may choose. */

@@ -25,6 +25,8 @@ WorkingImage *working_image_new(const Host *host, Image *base, bool no_cache)
         .slimmed = slim_tally_new(),
         .top = image_chain_id(base, base->layers->len),
     };
+    for (RecordKind kind = 0; kind < RECORD_KIND_COUNT; kind++)
+        working->used_records[kind] = g_array_new(FALSE, FALSE, sizeof(Digest));
     return working;
 }
 
@@ -66,6 +68,8 @@ void working_image_free(WorkingImage *working)
 {
     if (!working)
         return;
+    for (RecordKind kind = 0; kind < RECORD_KIND_COUNT; kind++)
+        g_array_unref(working->used_records[kind]);
     suspects_unref(working->suspects);
     tree_unref(working->failed_draft);
     g_free(working->failed_title);
@@ -93,6 +97,18 @@ GArray *working_image_list_tree_ids(const WorkingImage *working)
             g_array_append_val(ids, snapshot->id);
     }
     return ids;
+}
+
+void working_image_note_record(WorkingImage *working, RecordKind kind, const Digest *key)
+{
+    g_array_append_vals(working->used_records[kind], key, 1);
+}
+
+void working_image_note_records_of(WorkingImage *working, const WorkingImage *other)
+{
+    for (RecordKind kind = 0; kind < RECORD_KIND_COUNT; kind++)
+        g_array_append_vals(working->used_records[kind], other->used_records[kind]->data,
+                            other->used_records[kind]->len);
 }
 
 const Rootfs *working_image_get_rootfs(WorkingImage *working, GError **error)
@@ -211,7 +227,6 @@ static Snapshot *run_step(WorkingImage *working, const Digest *key, const Change
     bool empty;
     if (!draft)
         return NULL;
-    working->forgoes_cache = false;
     json_auto_t *old_env = json_deep_copy(config_get(working->config, "Env"));
     if (!change->action(below, draft, change->context, error)) {
         tree_unref(working->failed_draft);
@@ -280,9 +295,12 @@ static bool apply_change(WorkingImage *working, const Change *change, const json
         working->no_cache ? NULL : store_read_record(working->host->store, RECORDS_STEPS, &key);
     if (!admit_leaks(working, json_object_get(record, "leaks"), error))
         return false;
+    working->forgoes_cache = false;
     Snapshot *snapshot = recall_step(working, record, change->title);
     if (!snapshot && !(snapshot = run_step(working, &key, change, error)))
         return false;
+    if (!working->forgoes_cache)
+        working_image_note_record(working, RECORDS_STEPS, &key);
     add_snapshot(working, snapshot);
     return true;
 }

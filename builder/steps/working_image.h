@@ -26,6 +26,7 @@ typedef struct {
     Suspects *suspects;      /* the whole build's; NULL until the base is ready */
     /* Set if the snapshots become layers. A step that wrote a credential then fails. */
     const CheckPolicy *leak_policy;
+    GArray *used_records[RECORD_KIND_COUNT]; /* of Digest: their keys, perhaps repeated */
 
     /* The rest is private. */
     Digest top; /* names all the files so far */
@@ -49,6 +50,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(WorkingImage, working_image_free)
 
 /* Of Digest: the base's trees, and then those of the steps that changed a file. */
 GArray *working_image_list_tree_ids(const WorkingImage *working);
+
+/* Has --cache-to send this record, if its kind is TRAVELS_IF_USED. Steps note their own. */
+void working_image_note_record(WorkingImage *working, RecordKind kind, const Digest *key);
+/* The same for all that another stage has noted. */
+void working_image_note_records_of(WorkingImage *working, const WorkingImage *other);
 
 /* These three are borrowed, and hold until the next step. */
 const Rootfs *working_image_get_rootfs(WorkingImage *working, GError **error);

@@ -6,7 +6,6 @@
 #include "support/file.h"
 #include "support/size.h"
 
-#define RECORD_KIND "files"
 #define SMALLEST_REMEMBERED (4 * MIB)
 
 static Digest identity_of(const struct stat *status)
@@ -30,7 +29,7 @@ bool fingerprint_content(const Store *store, const Tree *tree, const char *path,
     bool lasting = fstat(fd, &status) == 0 && (uint64_t)status.st_size >= SMALLEST_REMEMBERED &&
                    status.st_ctime < time(NULL) - 2;
     Digest identity = lasting ? identity_of(&status) : (Digest){ "" };
-    json_auto_t *known = lasting ? store_read_record(store, RECORD_KIND, &identity) : NULL;
+    json_auto_t *known = lasting ? store_read_record(store, RECORDS_FILES, &identity) : NULL;
     if (digest_parse(json_get_text(known, "digest"), digest, NULL))
         return true;
 
@@ -44,7 +43,7 @@ bool fingerprint_content(const Store *store, const Tree *tree, const char *path,
     if (!lasting || fstat(fd, &after) < 0 || !status_is_unchanged(&status, &after))
         return true;
     json_auto_t *record = json_pack("{s:s}", "digest", digest->text);
-    return store_write_record(store, RECORD_KIND, &identity, record, error);
+    return store_write_record(store, RECORDS_FILES, &identity, record, error);
 }
 
 static void add_field(Hasher *hasher, const void *data, size_t length)

@@ -28,7 +28,10 @@ const char *gc_kind_get_name(GcKind kind)
 static void protect_blob(const Collection *gc, const Descriptor *blob)
 {
     g_hash_table_add(gc->tagged, store_dup_blob_path(gc->store, &blob->digest));
-    g_hash_table_add(gc->tagged, store_dup_record_path(gc->store, RECORDS_ORIGINS, &blob->digest));
+    for (RecordKind kind = 0; kind < RECORD_KIND_COUNT; kind++) {
+        if (record_rules[kind].needs == NEEDS_TAG)
+            g_hash_table_add(gc->tagged, store_dup_record_path(gc->store, kind, &blob->digest));
+    }
 }
 
 static bool protect_tagged_images(const Collection *gc, GError **error)
@@ -48,7 +51,6 @@ static bool protect_tagged_images(const Collection *gc, GError **error)
         }
         protect_blob(gc, image->manifest);
         protect_blob(gc, image->config_blob);
-        g_hash_table_add(gc->tagged, store_dup_record_path(gc->store, RECORDS_SBOMS, &manifest));
         for (guint j = 0; j < image->layers->len; j++)
             protect_blob(gc, image->layers->pdata[j]);
     }
@@ -127,20 +129,19 @@ static bool tree_remains(const Collection *gc, const char *text)
     return a_packing_remains(gc, layers);
 }
 
-static bool names_nothing(const Collection *gc, const StoreItem *item)
+static bool has_lost_its_need(const Collection *gc, const StoreItem *item)
 {
     g_autofree char *folder = g_path_get_dirname(item->path);
-    const char *kind = strrchr(folder, '/') + 1;
-    /* Scans are large, and outlive their layers on purpose. */
-    if (g_str_equal(kind, RECORDS_SCANS))
+    const RecordRules *rules = record_rules_find(strrchr(folder, '/') + 1);
+    if (rules && rules->needs == NEEDS_TAG)
+        return true; /* discard() spares those of tagged images */
+    if (rules && rules->is_large)
         return false;
-    /* Only tagged images need these. */
-    if (g_str_equal(kind, RECORDS_ORIGINS) || g_str_equal(kind, RECORDS_SBOMS))
-        return true;
 
     json_auto_t *record = peek_at_record(gc, item->path);
-    if (g_str_equal(kind, RECORDS_LAYERS))
+    if (rules && rules->needs == NEEDS_PACKING)
         return !a_packing_remains(gc, record);
+    /* These two fields mean the same in the kinds of other releases. */
     const char *tree = json_get_text(record, "tree");
     return !record || (tree && *tree && !tree_remains(gc, tree)) ||
            (json_object_get(record, "blob") && !blob_remains(gc, record));
@@ -159,7 +160,7 @@ static bool is_useless_or_old(const Collection *gc, const StoreItem *item)
 
 static bool is_dangling(const Collection *gc, const StoreItem *item)
 {
-    return item->kind == GC_RECORDS && names_nothing(gc, item);
+    return item->kind == GC_RECORDS && has_lost_its_need(gc, item);
 }
 
 static bool is_excess(const Collection *gc, G_GNUC_UNUSED const StoreItem *item)

@@ -16,11 +16,6 @@ enum {
     STORE_FORMAT = 1
 };
 
-typedef struct {
-    GMutex lock;
-    json_t *keys; /* kind -> key -> true */
-} UsedRecords;
-
 struct Store {
     char *dir;
     char *trees_dir;
@@ -32,7 +27,6 @@ struct Store {
     int lock, trees_lock;
     Remote *remote;
     Verified *verified;
-    UsedRecords *used;
     GHashTable *renewed; /* the names of cache folders */
 };
 
@@ -175,9 +169,6 @@ Store *store_open(const char *dir, const char *work_dir, const Network *network,
     store->remote = remote_new(network);
     store->verified = verified_new();
     store->renewed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
-    store->used = g_new0(UsedRecords, 1);
-    g_mutex_init(&store->used->lock);
-    store->used->keys = json_object();
     if (!prepare(store, work, access, error)) {
         error_wrap(error, "cannot open the store '%s'", dir);
         error_hint(error, "choose another folder with --store");
@@ -192,9 +183,6 @@ void store_free(Store *store)
         return;
     remote_free(store->remote);
     verified_free(store->verified);
-    g_mutex_clear(&store->used->lock);
-    json_decref(store->used->keys);
-    g_free(store->used);
     g_hash_table_unref(store->renewed);
     scratch_free(store->blob_scratch);
     scratch_free(store->tree_scratch);
@@ -299,78 +287,4 @@ int store_lock_key(const Store *store, const Digest *key, GError **error)
     g_autofree char *path =
         g_build_filename(store_get_write_dir(store), "locks", digest_get_hex(key), NULL);
     return lock_file_open(path, LOCK_EX, error);
-}
-
-char *store_dup_record_path(const Store *store, const char *kind, const Digest *key)
-{
-    g_autofree char *name = g_build_filename("records", kind, digest_get_hex(key), NULL);
-    return store_dup_path(store, name);
-}
-
-static void note_use(const Store *store, const char *kind, const Digest *key)
-{
-    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&store->used->lock);
-    json_object_set_new(json_ensure_object(store->used->keys, kind), key->text, json_true());
-}
-
-GArray *store_list_used_records(const Store *store, const char *kind)
-{
-    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&store->used->lock);
-    GArray *keys = g_array_new(FALSE, FALSE, sizeof(Digest));
-    const char *text;
-    json_t *value;
-    json_object_foreach (json_object_get(store->used->keys, kind), text, value) {
-        Digest key;
-        if (digest_parse(text, &key, NULL))
-            g_array_append_val(keys, key);
-    }
-    return keys;
-}
-
-void store_forget_used_records(const Store *store)
-{
-    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&store->used->lock);
-    json_object_clear(store->used->keys);
-}
-
-/* A record is a line of JSON. The digest after it catches damage that would still parse. */
-json_t *store_peek_at_record(const char *path)
-{
-    g_autoptr(GBytes) bytes = file_read(AT_FDCWD, path, GIB, NULL);
-    if (!bytes)
-        return NULL;
-    const char *text = g_bytes_get_data(bytes, NULL), *end = strchrnul(text, '\n');
-    size_t length = (size_t)(end - text);
-    if (*end && !g_str_equal(end + 1, digest_of_data(text, length).text))
-        return NULL;
-    return json_parse(text, length, NULL);
-}
-
-json_t *store_read_record(const Store *store, const char *kind, const Digest *key)
-{
-    g_autofree char *path = store_dup_record_path(store, kind, key);
-    json_t *record = store_peek_at_record(path);
-    if (record) {
-        path_touch(path);
-        note_use(store, kind, key);
-    }
-    return record;
-}
-
-bool store_write_record(const Store *store, const char *kind, const Digest *key,
-                        const json_t *record, GError **error)
-{
-    g_autofree char *folder = g_build_filename(store_get_write_dir(store), "records", kind, NULL);
-    g_autofree char *path = g_build_filename(folder, digest_get_hex(key), NULL);
-    note_use(store, kind, key);
-    g_autoptr(GBytes) bytes = json_to_bytes(record);
-    g_autofree char *text =
-        g_strconcat(g_bytes_get_data(bytes, NULL), "\n", digest_of_bytes(bytes).text, NULL);
-    /* No fsync: it would wait for the gigabytes that a step just wrote, and this is a cache. */
-    g_autoptr(TempDir) temp = temp_dir_new(store_get_blob_temp_dir(store), error);
-    g_autofree char *draft = temp ? g_build_filename(temp, "record", NULL) : NULL;
-    if (!temp || !directory_make(folder, error) ||
-        !file_write(AT_FDCWD, draft, text, strlen(text), 0644, error))
-        return false;
-    return rename(draft, path) == 0 || error_errno(error, "cannot write '%s'", path);
 }

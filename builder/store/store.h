@@ -79,30 +79,59 @@ bool store_fetch_blob(const Store *store, BlobSource *from, const Descriptor *bl
 /* Reads from the store, which it borrows, or else from the blob's origins. */
 BlobSource *store_blob_source_new(const Store *store);
 
-/*
- * The kinds of record that gc or the registry cache must know. A record of any kind that has a
- * "tree" (an ID) or a "blob" (a descriptor) is dropped once that is gone.
- */
-#define RECORDS_STEPS "steps"
-#define RECORDS_LAYERS "layers"
-#define RECORDS_PARTS "parts"
-#define RECORDS_PACKAGES "packages"
-#define RECORDS_STACKS "stacks"
-#define RECORDS_SCANS "scans"
-#define RECORDS_IMPORTS "imports"
-#define RECORDS_ORIGINS "origins"
-#define RECORDS_SBOMS "sboms"
+/* A cache's records are taken in this order, so a kind follows those that its records need. */
+typedef enum {
+    RECORDS_LAYERS,
+    RECORDS_PARTS,
+    RECORDS_SCANS,
+    RECORDS_IMPORTS,
+    RECORDS_STEPS,
+    RECORDS_PACKAGES,
+    RECORDS_STACKS,
+    RECORDS_SLIM_FILES,
+    RECORDS_SLIM_BASES,
+    RECORDS_FILES,
+    RECORDS_FOLDERS,
+    RECORDS_NAMES,
+    RECORDS_SUSPECTS,
+    RECORDS_ORIGINS,
+    RECORDS_SBOMS,
+    RECORD_KIND_COUNT,
+} RecordKind;
 
-char *store_dup_record_path(const Store *store, const char *kind, const Digest *key);
-/* Records are a cache, in one folder for each `kind`: NULL means missing or damaged. */
-json_t *store_read_record(const Store *store, const char *kind, const Digest *key);
+typedef struct {
+    const char *name; /* of its folder, in the store and in a registry cache */
+    /* gc drops a record that has lost this, and until then a cache's record does not replace it. */
+    enum RecordNeed {
+        NEEDS_NOTHING,
+        NEEDS_TREE,    /* the one whose ID is in "tree", unpacked or as layers */
+        NEEDS_BLOB,    /* the one whose descriptor is in "blob" */
+        NEEDS_PACKING, /* all the blobs of one of its members, each a list of layers */
+        NEEDS_TAG,     /* of an image that has the blob whose digest is the key */
+    } needs;
+    /* Which of its records --cache-to sends. */
+    enum RecordTravel {
+        TRAVELS_NEVER,
+        TRAVELS_IF_USED,   /* those given to working_image_note_record() */
+        TRAVELS_WITH_TREE, /* those whose key is the ID of one of the image's trees */
+        TRAVELS_WITH_BLOB, /* those whose "blob" is one of the cache's layers */
+    } travels;
+    /* Judges a record from a registry cache, which anyone may have written. Set if it travels. */
+    bool (*is_valid)(const Digest *key, json_t *record);
+    bool is_large; /* so gc does not read it, and it can need no tree or blob */
+} RecordRules;
+
+extern const RecordRules record_rules[RECORD_KIND_COUNT];
+/* NULL for a kind that only another release knows. */
+const RecordRules *record_rules_find(const char *name);
+
+char *store_dup_record_path(const Store *store, RecordKind kind, const Digest *key);
+/* Records are a cache: NULL means missing or damaged. */
+json_t *store_read_record(const Store *store, RecordKind kind, const Digest *key);
 /* The same by its path. This does not count as a use. */
 json_t *store_peek_at_record(const char *path);
-bool store_write_record(const Store *store, const char *kind, const Digest *key,
+bool store_write_record(const Store *store, RecordKind kind, const Digest *key,
                         const json_t *record, GError **error);
-/* The keys (of Digest) that this process has read or written since it last forgot, in any order. */
-GArray *store_list_used_records(const Store *store, const char *kind);
-void store_forget_used_records(const Store *store);
 
 /* Copies in the missing layers, several at a time. */
 bool store_add_layers(const Store *store, const Image *image, GError **error);
