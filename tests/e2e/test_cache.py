@@ -10,7 +10,7 @@ from gateway import Answer, Gateway
 from harness import Cukiln
 from images import Link, digest_of, layers_of, skopeo_copy, tar_of, umoci_unpack, write_layout
 from lab import Lab
-from test_trial import python, torch
+from test_image_tests import python, torch
 
 RANDOM = "head -c 16 /dev/urandom | md5sum"
 FRESH_ID = "0" * 16 + "a" * 48

@@ -11,7 +11,7 @@ import yaml
 from harness import Cukiln, Registry
 from images import skopeo_inspect, write_layout
 from pods import fits, node, run_pod
-from test_trial import python, torch
+from test_image_tests import python, torch
 
 RANDOM_USER = ["--user", "54321:0"]
 
