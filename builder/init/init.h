@@ -1,4 +1,4 @@
-/* Writes a first recipe from what is at hand. docs/emit.md says what that may be. */
+/* Writes a first recipe from what is at hand. docs/init.md says what that may be. */
 #pragma once
 
 #include "builder/cuda/target.h"

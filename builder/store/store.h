@@ -3,7 +3,7 @@
  *
  * Everything appears by rename, so a killed process leaves nothing half written. Whatever a record
  * or tag names is written before it. Processes may share a store, and all of this is thread-safe.
- * Reading a blob, record or tree marks it as used, for gc. docs/cache.md shows the layout.
+ * Reading a blob, record or tree marks it as used, for gc. docs/store.md shows the layout.
  *
  * What a process adds to a store that it may not write to lies in a temporary folder, and ends with
  * the process.

@@ -3,7 +3,7 @@
 
     tests/stacks/compare.py IMAGE [--cukiln PROGRAM] [--cuobjdump PROGRAM]
 
-The image needs a shell and ldd. Exits with 1 if anything differs. docs/inventory.md has the method.
+The image needs a shell and ldd. Exits with 1 if anything differs.
 """
 
 import argparse

@@ -3,7 +3,7 @@
 
     PYTHONPATH=tests/e2e/lib:tests/bench tests/stacks/compare_slim.py reference|pip [GPU...]
 
-Run it as root. Exits with 1 if anything differs. docs/slim.md has the method and the results.
+Run it as root. Exits with 1 if anything differs. docs/performance.md has the results.
 """
 
 import argparse
