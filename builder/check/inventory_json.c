@@ -44,7 +44,7 @@ static json_t *describe_framework(const Inventory *inventory, const Framework *f
         [FRAMEWORK_INCOMPLETE] = "incomplete",
     };
     json_t *object =
-        json_pack("{s:s, s:o, s:s, s:o, s:o, s:o}", "name", framework->name, "version",
+        json_pack("{s:s, s:o, s:s, s:o, s:o, s:o}", "name", framework->row->name, "version",
                   json_text(framework->version), "build", flavours[framework->flavour], "cuda",
                   describe_version(framework->cuda), "cudnn", describe_version(framework->cudnn),
                   "interpreter", json_text(framework->interpreter));

@@ -108,21 +108,10 @@ bool check_has_cuda_framework(const Check *check)
 {
     for (guint i = 0; i < check->workloads->len; i++) {
         const Workload *workload = check->workloads->pdata[i];
-        if (workload->framework && workload_is_for_cuda(workload))
+        if (workload->framework && workload->is_main && workload_is_for_cuda(workload))
             return true;
     }
     return false;
-}
-
-const Workload *check_find_framework(const Check *check, FrameworkKind kind)
-{
-    for (guint i = 0; i < check->workloads->len; i++) {
-        const Workload *workload = check->workloads->pdata[i];
-        if (workload->framework && workload->framework->kind == kind &&
-            workload_is_for_cuda(workload))
-            return workload;
-    }
-    return NULL;
 }
 
 Version check_get_cuda(const Check *check)

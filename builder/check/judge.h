@@ -78,11 +78,10 @@ typedef struct {
 /* Reports a fault with this message. One that fails also marks what will not run where. */
 void check_add(Check *check, const Fault *fault, const char *format, ...) G_GNUC_PRINTF(3, 4);
 
-/* Whether anything in the image is built for CUDA, and whether a framework is. */
+/* Whether anything in the image is built for CUDA, and whether a main workload is such a framework.
+ */
 bool check_has_cuda(const Check *check);
 bool check_has_cuda_framework(const Check *check);
-/* The first framework of that kind that is built for CUDA, or NULL. */
-const Workload *check_find_framework(const Check *check, FrameworkKind kind);
 /* The newest that a main workload needs; may be unknown. */
 Version check_get_cuda(const Check *check);
 /* Whether a rule has found that a main workload will not run there. */

@@ -1,46 +1,7 @@
 #include "builder/check/remedy.h"
 
-#include "builder/cuda/framework.h"
 #include "image/config.h"
 #include "support/text.h"
-
-typedef struct {
-    const char *prefix;
-    const char *pip; /* without the CUDA version */
-    const char *conda;
-    bool own_versions; /* released apart from the toolkit, so its wheels always name the CUDA */
-} ToolkitLibrary;
-
-static const ToolkitLibrary toolkit_libraries[] = {
-    { "libcudart", "nvidia-cuda-runtime", "cuda-cudart" },
-    { "libcublas", "nvidia-cublas", "libcublas" },
-    { "libcudnn", "nvidia-cudnn", "cudnn", true },
-    { "libcufft", "nvidia-cufft", "libcufft" },
-    { "libcupti", "nvidia-cuda-cupti", "cuda-cupti" },
-    { "libcurand", "nvidia-curand", "libcurand" },
-    { "libcusolver", "nvidia-cusolver", "libcusolver" },
-    { "libcusparseLt", "nvidia-cusparselt", "cusparselt", true },
-    { "libcusparse", "nvidia-cusparse", "libcusparse" },
-    { "libcutensor", "cutensor", "cutensor", true },
-    { "libnccl.", "nvidia-nccl", "nccl", true },
-    { "libnpp", "nvidia-npp", "libnpp" },
-    { "libnvJitLink", "nvidia-nvjitlink", "libnvjitlink" },
-    { "libnvjpeg", "nvidia-nvjpeg", "libnvjpeg" },
-    { "libnvrtc", "nvidia-cuda-nvrtc", "cuda-nvrtc" },
-};
-
-static const ToolkitLibrary *find_toolkit_library(const char *soname)
-{
-    for (size_t i = 0; i < G_N_ELEMENTS(toolkit_libraries); i++)
-        if (g_str_has_prefix(soname, toolkit_libraries[i].prefix))
-            return &toolkit_libraries[i];
-    return NULL;
-}
-
-bool library_is_from_toolkit(const char *soname)
-{
-    return find_toolkit_library(soname) != NULL;
-}
 
 static bool is_plain_word(const char *text)
 {
@@ -108,11 +69,18 @@ static PackageOrigin get_installer(const Workload *workload)
                                                    : ORIGIN_OTHER;
 }
 
-static char *name_wheel(const ToolkitLibrary *library, unsigned cuda)
+static bool is_released_apart(const LibraryRow *library)
 {
-    if (cuda >= 13 && !library->own_versions)
-        return g_strdup(library->pip);
-    return g_strdup_printf("%s-cu%u", library->pip, cuda);
+    return library->wheel && strstr(library->wheel, "-cuN");
+}
+
+static char *name_wheel(const LibraryRow *library, unsigned cuda)
+{
+    g_autofree char *tag = g_strdup_printf("-cu%u", cuda);
+    GString *name = g_string_new(library->wheel ?: library->name);
+    if (!g_string_replace(name, "-cuN", tag, 1) && cuda < 13)
+        g_string_append(name, tag);
+    return g_string_free(name, FALSE);
 }
 
 static unsigned get_soname_number(const char *soname)
@@ -136,12 +104,13 @@ static unsigned choose_cuda_major(const Check *check, const Workload *workload, 
 static char *name_requirement(const Check *check, const Workload *workload, const char *soname,
                               Version from, Version until)
 {
-    const ToolkitLibrary *library = find_toolkit_library(soname);
+    const LibraryRow *library = library_find(soname);
     unsigned number = get_soname_number(soname), cuda = choose_cuda_major(check, workload, soname);
     bool by_conda = get_installer(workload) == ORIGIN_CONDA;
-    if (by_conda && cuda < 12 && !library->own_versions)
+    if (by_conda && cuda < 12 && !is_released_apart(library))
         return g_strdup_printf("cudatoolkit=%u", cuda);
-    g_autofree char *name = by_conda ? g_strdup(library->conda) : name_wheel(library, cuda);
+    g_autofree char *name =
+        by_conda ? g_strdup(library->conda ?: library->name) : name_wheel(library, cuda);
     if (!number)
         return g_steal_pointer(&name);
     from = from.count ? from : version_cut(VERSION_OF(number, 0), 1);
@@ -218,26 +187,32 @@ static const FrameworkBuild *find_build(const Target *target, const char *name, 
     return NULL;
 }
 
-/* A build of the installed release if one suits, else of the newest release that has one. */
-static const FrameworkBuild *choose_build(const Target *target, const char *name,
-                                          const Framework *framework)
+/* A release that is newer than the tables is taken to have the same builds as their last. */
+static bool can_keep(Version installed, const FrameworkBuild *build)
 {
-    Version release = version_scan(framework->version);
-    return find_build(target, name, release) ?: find_build(target, name, (Version){ 0 });
+    return version_compare(installed, build->first) >= 0 &&
+           (version_compare(version_cut(installed, build->last.count), build->last) <= 0 ||
+            version_compare(build->last, framework_newest_release(build->framework)) == 0);
 }
 
-/* Each release has the same extras as the last, so one that is newer than the tables can stay. */
-static char *reinstall_jax(const Target *target, const Framework *framework)
+/* Fills in a row's `wheel` or `reinstall`. NULL if that names a build, and none suits. */
+static char *fill_in(const char *template, const Target *target, const Framework *framework,
+                     Version cuda)
 {
-    const FrameworkBuild *build = choose_build(target, "jax", framework);
-    if (!build)
-        return NULL;
+    const char *builds = framework->row->builds ?: "";
     Version installed = version_scan(framework->version);
-    bool can_stay = version_compare(installed, build->first) >= 0 &&
-                    (version_compare(version_cut(installed, build->last.count), build->last) <= 0 ||
-                     version_compare(build->last, framework_newest_release("jax")) == 0);
-    return g_strdup_printf("pip install --force-reinstall 'jax[%s]==%s.*'", build->variant,
-                           version_format(can_stay ? installed : build->last).text);
+    const FrameworkBuild *build = find_build(target, builds, installed);
+    g_autoptr(GString) text = g_string_new(template);
+    g_string_replace(text, "{cuda}", version_format(build ? build->cuda : cuda).text, 0);
+    g_string_replace(text, "{major}", version_format(version_cut(cuda, 1)).text, 0);
+    build = build ?: find_build(target, builds, (Version){ 0 });
+    if (!build)
+        return strchr(text->str, '{') ? NULL : g_strdup(text->str);
+    Version kept = can_keep(installed, build) ? installed : build->last;
+    g_string_replace(text, "{variant}", build->variant, 0);
+    g_string_replace(text, "{release}", version_format(build->last).text, 0);
+    g_string_replace(text, "{kept}", version_format(kept).text, 0);
+    return g_strdup(text->str);
 }
 
 /* Each CUDA version's wheel has another name and the same files, so pip would keep both. */
@@ -250,65 +225,35 @@ static char *swap_wheel(const Framework *framework, const char *wheel)
     return g_strdup_printf("pip uninstall -y %s && pip install %s", name, wheel);
 }
 
-static char *reinstall_with_pip(const Target *target, const Framework *framework, Version cuda)
+static char *reinstall_by_row(const Target *target, const Framework *framework, Version cuda)
 {
-    const FrameworkBuild *build = NULL;
-    g_autofree char *wheel = NULL;
-    switch (framework->kind) {
-    case FRAMEWORK_PYTORCH:
-        build = choose_build(target, "pytorch", framework);
-        return build
-                   ? g_strdup_printf("uv pip install --reinstall --torch-backend=%s 'torch==%s.*'",
-                                     build->variant, version_format(build->last).text)
-                   : NULL;
-    case FRAMEWORK_TENSORFLOW:
-        build = choose_build(target, "tensorflow", framework);
-        return build ? g_strdup_printf("pip install --force-reinstall 'tensorflow[and-cuda]==%s.*'",
-                                       version_format(build->last).text)
-                     : NULL;
-    case FRAMEWORK_JAX:
-        return reinstall_jax(target, framework);
-    case FRAMEWORK_CUPY:
-        wheel = g_strdup_printf("cupy-cuda%ux", cuda.field[0]);
-        return swap_wheel(framework, wheel);
-    case FRAMEWORK_CUDF:
-        wheel = g_strdup_printf("cudf-cu%u", cuda.field[0]);
-        return swap_wheel(framework, wheel);
-    case FRAMEWORK_R_TORCH:
-        build = find_build(target, "r-torch", version_scan(framework->version));
-        return g_strdup_printf("CUDA=%s Rscript -e 'torch::install_torch(reinstall = TRUE)'",
-                               version_format(build ? build->cuda : cuda).text);
-    }
-    return NULL;
+    const WorkloadRow *row = framework->row;
+    if (!row->wheel)
+        return row->reinstall ? fill_in(row->reinstall, target, framework, cuda) : NULL;
+    g_autofree char *wheel = fill_in(row->wheel, target, framework, cuda);
+    return wheel ? swap_wheel(framework, wheel) : NULL;
 }
 
-static char *reinstall_with_conda(const Target *target, const Framework *framework, Version cuda)
+static char *reinstall_with_conda(const Target *target, const char *spec, Version cuda)
 {
-    static const char *const specs[] = {
-        [FRAMEWORK_PYTORCH] = "'pytorch=*=cuda*' ",
-        [FRAMEWORK_TENSORFLOW] = "'tensorflow=*=cuda*' ",
-        [FRAMEWORK_JAX] = "'jaxlib=*=cuda*' ",
-        [FRAMEWORK_CUPY] = "cupy ",
-        [FRAMEWORK_CUDF] = "cudf ",
-    };
     Version oldest = cuda_oldest_for(target);
     if (oldest.field[0] != cuda.field[0])
         oldest = version_cut(cuda, 1);
-    return g_strdup_printf("CONDA_OVERRIDE_CUDA=%s conda install %s'cuda-version>=%s,<=%s'",
-                           version_format(cuda).text, framework ? specs[framework->kind] : "",
+    return g_strdup_printf("CONDA_OVERRIDE_CUDA=%s conda install %s%s'cuda-version>=%s,<=%s'",
+                           version_format(cuda).text, spec, *spec ? " " : "",
                            version_format(oldest).text, version_format(cuda).text);
 }
 
 static char *reinstall_for(const Target *target, const Workload *workload, Version cuda)
 {
     const Framework *framework = workload->framework;
-    bool is_r = framework && framework->kind == FRAMEWORK_R_TORCH;
-    if (get_installer(workload) == ORIGIN_CONDA && !is_r)
-        return reinstall_with_conda(target, framework, cuda);
+    const char *spec = framework ? framework->row->conda : "";
+    if (get_installer(workload) == ORIGIN_CONDA && spec)
+        return reinstall_with_conda(target, spec, cuda);
     if (framework)
-        return reinstall_with_pip(target, framework, cuda);
+        return reinstall_by_row(target, framework, cuda);
     if (get_installer(workload) == ORIGIN_PIP && library_is_from_toolkit(workload->file->name)) {
-        g_autofree char *wheel = name_wheel(find_toolkit_library("libcudart"), cuda.field[0]);
+        g_autofree char *wheel = name_wheel(library_find("libcudart"), cuda.field[0]);
         return g_strdup_printf("pip install '%s==%s.*'", wheel, version_format(cuda).text);
     }
     return NULL;

@@ -32,6 +32,3 @@ char *remedy_quote(const char *word);
 char *remedy_command(const char *advice, const char *command, const char *argument);
 /* The same command once for each argument, on one line. */
 char *remedy_command_for_each(const char *advice, const char *command, const GPtrArray *arguments);
-
-/* Whether a SONAME is that of cuBLAS, cuDNN or another library that goes with the toolkit. */
-bool library_is_from_toolkit(const char *soname);

@@ -187,17 +187,30 @@ static void judge_nvcc(Check *check, const Workload *torch)
               version_format(wanted).text);
 }
 
+/* One framework speaks for all that run the same compiler: the first in the table. */
+static const Workload *find_user_of(const Check *check, const char *compiler)
+{
+    TABLE_FOREACH (WorkloadRow, row, TABLE_WORKLOADS) {
+        if (!row->compilers || !g_strv_contains((const char *const *)row->compilers, compiler))
+            continue;
+        for (guint i = 0; i < check->workloads->len; i++) {
+            const Workload *workload = check->workloads->pdata[i];
+            if (workload->framework && workload->framework->row == row && workload->map)
+                return workload;
+        }
+    }
+    return NULL;
+}
+
 static void judge_compilers(Check *check)
 {
-    const Workload *torch = check_find_framework(check, FRAMEWORK_PYTORCH);
-    const Workload *xla = check_find_framework(check, FRAMEWORK_JAX)
-                              ?: check_find_framework(check, FRAMEWORK_TENSORFLOW);
-    if (torch) {
-        judge_triton(check, torch);
-        judge_nvcc(check, torch);
-    }
-    if (xla)
-        judge_xla(check, xla);
+    const Workload *user;
+    if ((user = find_user_of(check, "triton")))
+        judge_triton(check, user);
+    if ((user = find_user_of(check, "nvcc")))
+        judge_nvcc(check, user);
+    if ((user = find_user_of(check, "xla")))
+        judge_xla(check, user);
 }
 
 void judge_environment(Check *check)

@@ -37,12 +37,26 @@ static bool is_one_of_many_builds(const InventoryFile *file)
     return g_regex_match_simple("[_-]cu(da)?1[0-9]", file->name, 0, 0);
 }
 
+static bool main_workload_loads(const Check *check, const char *soname)
+{
+    for (guint i = 0; i < check->workloads->len; i++) {
+        const Workload *workload = check->workloads->pdata[i];
+        const Loaded *loaded =
+            workload->is_main && workload->map ? link_map_find(workload->map, soname) : NULL;
+        if (loaded && loaded->file)
+            return true;
+    }
+    return false;
+}
+
 static Verdict weigh_missing(const Check *check, const Workload *workload, const Loaded *missing)
 {
     /* The loader itself is in every process, wherever the image keeps it. */
     if (g_str_has_prefix(missing->name, "ld-linux"))
         return VERDICT_PASS;
     const InventoryFile *file = workload->file;
+    if (workload->framework && !workload->is_main)
+        return main_workload_loads(check, missing->name) ? VERDICT_PASS : VERDICT_WARN;
     if (workload->framework || file == check->entrypoint)
         return missing->need == LOAD_REQUIRED ? VERDICT_FAIL : VERDICT_WARN;
     /* Whoever opens a library may well load first what it needs, from wherever that is. */
@@ -67,8 +81,9 @@ typedef enum {
 static Absence explain_missing(const Check *check, const char *soname)
 {
     const InventoryFile *file = find_anywhere(check, soname);
+    const LibraryRow *library = library_find(soname);
     if (!file)
-        return library_is_from_toolkit(soname) ? ABSENT_FROM_TOOLKIT : ABSENT_OTHERWISE;
+        return library && library->wheel ? ABSENT_FROM_TOOLKIT : ABSENT_OTHERWISE;
     return inventory_find_in(check->inventory, file->parent, soname) ? ABSENT_FROM_SEARCH_PATH
                                                                      : ABSENT_LINK;
 }
@@ -98,6 +113,19 @@ static char *advise_on_missing(const Check *check, const Workload *workload, Abs
     return remedy_enter_library_path(check, search_path);
 }
 
+/* What could yet find a library that is off the search path, as the end of a message; or "". */
+static const char *find_doubt(const Check *check, const Workload *workload)
+{
+    const Framework *framework = workload->framework;
+    if (framework && framework->row->may_preload.count &&
+        version_compare(version_scan(framework->version), framework->row->may_preload) >= 0)
+        return " unless the program preloads it";
+    if (workload->file != check->entrypoint &&
+        startup_may_set_variables(check->inventory, check->config))
+        return " unless the entrypoint sets LD_LIBRARY_PATH";
+    return "";
+}
+
 static void judge_absence(Check *check, const Workload *workload, Verdict level, Absence cause)
 {
     g_autoptr(GPtrArray) names = text_array_new();
@@ -116,16 +144,15 @@ static void judge_absence(Check *check, const Workload *workload, Verdict level,
     const InventoryFile *needer = first->needed_by ? first->needed_by->file : NULL;
     g_autofree char *fix = advise_on_missing(check, workload, cause, names);
     g_autofree char *list = text_array_join(names, ", ");
-    bool in_doubt = cause == ABSENT_FROM_SEARCH_PATH && workload->file != check->entrypoint &&
-                    startup_may_set_variables(check->inventory, check->config);
-    Fault fault = { RULE_MISSING_LIBRARY, .fails = level == VERDICT_FAIL && !in_doubt,
+    const char *doubt = cause == ABSENT_FROM_SEARCH_PATH ? find_doubt(check, workload) : "";
+    Fault fault = { RULE_MISSING_LIBRARY, .fails = level == VERDICT_FAIL && !*doubt,
                     .path = (needer ?: workload->file)->path, .workload = workload, .fix = fix };
     check_add(check, &fault, "%s %s %s%s, which the loader cannot find%s", workload->title,
               first->dlopened ? "opens" : "needs", list,
               first->need == LOAD_ON_DEMAND ? " for some operations"
               : first->dlopened             ? " at run time"
                                             : "",
-              in_doubt ? " unless the entrypoint sets LD_LIBRARY_PATH" : "");
+              doubt);
 }
 
 static void judge_missing(Check *check, const Workload *workload, Verdict level)
@@ -233,7 +260,9 @@ static void judge_version(Check *check, const Workload *workload, const Loaded *
     Version built = version_cut(workload->framework->cudnn, 2);
     bool refused = g_str_has_prefix(loaded->name, "libcudnn.") &&
                    built.field[0] == found.field[0] && version_compare(found, built) < 0;
-    Fault fault = { .fails = refused, .path = loaded->file->path, .workload = workload };
+    Fault fault = { .fails = refused && workload->is_main,
+                    .path = loaded->file->path,
+                    .workload = workload };
     g_autofree char *fix = NULL;
 
     if (version_compare(hidden, found) > 0 && (refused || loaded->route == FOUND_IN_LIBRARY_PATH)) {
@@ -258,8 +287,8 @@ static void judge_workload(Check *check, const Workload *workload)
     judge_missing(check, workload, VERDICT_WARN);
     /* Nobody installs a GPU extension that they do not mean to import. */
     judge_unmet(check, workload,
-                workload->is_main || file_is_python_module(workload->file) ||
-                    workload->file == check->entrypoint);
+                workload->is_main || workload->file == check->entrypoint ||
+                    (!workload->framework && file_is_python_module(workload->file)));
     for (guint i = 0; workload->framework && i < workload->map->loaded->len; i++)
         judge_version(check, workload, workload->map->loaded->pdata[i]);
 }
@@ -330,9 +359,12 @@ static void judge_defect(Check *check, const InventoryFile *file)
 
 static bool is_judged_already(const Check *check, const InventoryFile *file)
 {
-    for (guint i = 0; i < check->workloads->len; i++)
-        if (((const Workload *)check->workloads->pdata[i])->file == file)
+    for (guint i = 0; i < check->workloads->len; i++) {
+        const Workload *workload = check->workloads->pdata[i];
+        if (workload->file == file ||
+            (workload->framework && link_map_find_file(workload->map, file)))
             return true;
+    }
     return find_in_main_workloads(check, file) != NULL;
 }
 

@@ -24,8 +24,8 @@ static void judge_framework_platform(Check *check, const Workload *workload)
         loader_accepts(check->loader, module->binary))
         return;
     g_autofree char *fix = remedy_reinstall(check, workload, NULL);
-    Fault fault = { RULE_WRONG_PLATFORM, .fails = true, .path = module->path, .workload = workload,
-                    .fix = fix };
+    Fault fault = { RULE_WRONG_PLATFORM, .fails = workload->is_main, .path = module->path,
+                    .workload = workload, .fix = fix };
     check_add(check, &fault, "%s is built for another CPU than the image's %s", workload->title,
               platform_from_json(check->config).architecture);
 }
@@ -41,11 +41,14 @@ static void judge_cpu_build(Check *check, Workload *workload)
         workload->support[i] = SUPPORT_CPU;
 
     g_autofree char *fix = remedy_reinstall(check, workload, NULL);
+    bool overwrote = workload->framework->row->optional;
     Fault fault = { RULE_CPU_BUILD, .fails = fails, .path = workload->file->path,
                     .workload = workload, .fix = fix };
     check_add(check, &fault, "%s %s", workload->title,
               incomplete ? "lacks its native libraries, so it cannot run at all"
-                         : "is not a CUDA build, so it will never use the GPU");
+              : overwrote
+                  ? "is a CPU build that has overwritten a CUDA build, so it will never use the GPU"
+                  : "is not a CUDA build, so it will never use the GPU");
 }
 
 static void judge_cuda_range(Check *check, const Workload *workload)

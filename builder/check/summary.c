@@ -97,8 +97,8 @@ static json_t *describe_software(const Inventory *inventory)
     json_t *all = json_array();
     for (guint i = 0; i < inventory->frameworks->len; i++) {
         const Framework *framework = inventory->frameworks->pdata[i];
-        add_software(all, inventory, framework->title, framework->version,
-                     framework->marker ?: framework->folder, framework->folder->path);
+        add_software(all, inventory, framework->row->title, framework->version, framework->marker,
+                     framework->folder->path);
     }
     for (const char *const *name = STRINGS("cudart", "cudnn", "cublas", "nccl"); *name; name++) {
         g_autoptr(GPtrArray) libraries = inventory_list_libraries(inventory, *name);

@@ -1,6 +1,5 @@
 #include "builder/check/workload.h"
 
-#include "builder/check/remedy.h"
 #include "builder/cuda/require.h"
 #include "builder/inventory/coverage.h"
 #include "builder/inventory/startup.h"
@@ -92,12 +91,14 @@ static int compare_gpu_code_sizes(const void *a, const void *b)
 
 static void add_framework(Check *check, const Framework *framework)
 {
-    Workload *workload = add_workload(check, framework->title, framework->version,
-                                      framework->marker ?: framework->folder);
+    if (framework->is_bystander)
+        return;
+    Workload *workload =
+        add_workload(check, framework->row->title, framework->version, framework->marker);
     workload->framework = framework;
     if (!workload_is_for_cuda(workload))
         return;
-    workload->is_main = true;
+    workload->is_main = !framework->row->optional;
     workload->map = link_map_of_framework(check->loader, framework);
     set_cuda(workload, framework->cuda, workload->file->path);
     use_loaded_runtime(check, workload);
@@ -176,8 +177,8 @@ LinkMap *link_map_in_context(const Check *check, const InventoryFile *file)
 {
     for (guint i = 0; i < check->workloads->len; i++) {
         const Workload *workload = check->workloads->pdata[i];
-        if (workload->framework && workload->map && !file->binary->interpreter &&
-            is_below(file, workload->framework->folder->parent))
+        if (workload->framework && workload->map && !workload->framework->row->optional &&
+            !file->binary->interpreter && is_below(file, workload->framework->folder->parent))
             return link_map_of_extension(check->loader, workload->map, file);
     }
     const InventoryFile *python = file->binary->interpreter ? NULL : find_python_of(check, file);
@@ -205,8 +206,10 @@ typedef enum {
 static FrameworkTie find_tie(const Check *check, const InventoryFile *file)
 {
     FrameworkTie tie = TIE_NONE;
-    for (guint i = 0; i < check->inventory->frameworks->len; i++) {
+    for (guint i = 0; i < check->workloads->len; i++) {
         const Workload *workload = check->workloads->pdata[i];
+        if (!workload->framework)
+            break;
         bool same_package = file->owner && file->owner == workload->file->owner;
         if (same_package || is_below(file, workload->framework->folder) ||
             g_ptr_array_find(workload->kernels, file, NULL))
@@ -273,20 +276,27 @@ static Workload *choose_main(const Check *check, const GPtrArray *candidates)
     return best;
 }
 
+static uint64_t measure_kernels(const Workload *workload)
+{
+    const InventoryFile *file =
+        workload->kernels->len ? workload->kernels->pdata[0] : workload->file;
+    return file->binary ? coverage_sum_sizes(file->binary) : 0;
+}
+
 static int compare_workload_sizes(const void *a, const void *b)
 {
-    return compare_gpu_code_sizes(&(*(Workload *const *)a)->file, &(*(Workload *const *)b)->file);
+    uint64_t first = measure_kernels(*(Workload *const *)a),
+             second = measure_kernels(*(Workload *const *)b);
+    return (first < second) - (first > second);
 }
 
 /* A sample or a test program does not stand in for a library many times its size. */
 static void drop_small_candidates(GPtrArray *candidates)
 {
     g_ptr_array_sort(candidates, compare_workload_sizes);
-    for (guint i = 1; i < candidates->len; i++) {
-        const Workload *largest = candidates->pdata[0], *other = candidates->pdata[i];
-        if (coverage_sum_sizes(other->file->binary) * 4 < coverage_sum_sizes(largest->file->binary))
+    for (guint i = 1; i < candidates->len; i++)
+        if (measure_kernels(candidates->pdata[i]) * 4 < measure_kernels(candidates->pdata[0]))
             g_ptr_array_set_size(candidates, (gint)i);
-    }
 }
 
 static Workload *choose_main_binary(const Check *check)
@@ -297,7 +307,7 @@ static Workload *choose_main_binary(const Check *check)
     g_autoptr(GPtrArray) loaded = g_ptr_array_new();
     for (guint i = 0; i < check->workloads->len; i++) {
         Workload *workload = check->workloads->pdata[i];
-        if (workload->kernels->len)
+        if (workload->kernels->len || (workload->framework && workload_is_for_cuda(workload)))
             g_ptr_array_add(all, workload);
         if ((workload->kernels->len || workload->cuda.count) &&
             link_map_find_file(started, workload->file))
@@ -400,9 +410,9 @@ void workloads_find(Check *check)
 
     Workload *binary = check_has_cuda_framework(check) ? NULL : choose_main_binary(check);
     if (check_get_cuda(check).count || add_runtimes(check) || add_declared_cuda(check) ||
-        add_cublas(check) || !binary)
+        add_cublas(check) || !binary || !binary->kernels->len)
         return;
     /* nvcc links the runtime statically by default, and then only the PTX dates the toolkit. */
-    set_cuda(binary, cuda_oldest_for_ptx(coverage_newest_ptx(binary->file->binary)),
-             binary->file->path);
+    const InventoryFile *kernels = binary->kernels->pdata[0];
+    set_cuda(binary, cuda_oldest_for_ptx(coverage_newest_ptx(kernels->binary)), kernels->path);
 }

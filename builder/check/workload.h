@@ -1,8 +1,9 @@
 /*
  * Finds what in an image uses the GPU, and which of it the image is for.
  *
- * Frameworks are the main workloads, and all else with GPU code extends them. An image without one
- * is for its entrypoint, else for its own kernels, else for its CUDA Runtime. Where several could
+ * Frameworks that are not optional are the main workloads, and all else with GPU code extends them.
+ * An image without one is for its entrypoint, else for its own kernels, else for its CUDA Runtime.
+ * Where several could
  * be meant, the one that suits the target best gets the benefit of the doubt.
  */
 #pragma once

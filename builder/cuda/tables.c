@@ -12,6 +12,8 @@ EMBED_FILE(instances_txt, "builder/cuda/data/instances.txt");
 EMBED_FILE(frameworks_txt, "builder/cuda/data/frameworks.txt");
 EMBED_FILE(families_txt, "builder/cuda/data/families.txt");
 EMBED_FILE(releases_txt, "builder/cuda/data/releases.txt");
+EMBED_FILE(libraries_txt, "builder/cuda/data/libraries.txt");
+EMBED_FILE(workloads_txt, "builder/cuda/data/workloads.txt");
 
 /* Each of these reads one cell into a field. "-" reaches only those that make a list. */
 typedef bool (*CellReader)(const char *cell, void *field, GError **error);
@@ -117,6 +119,36 @@ static bool read_wildcards(const char *cell, void *field, GError **error)
     return compile_pattern(cell, expression->str, "$", field, error);
 }
 
+static bool read_words(const char *cell, void *field, G_GNUC_UNUSED GError **error)
+{
+    g_auto(GStrv) words = g_regex_split_simple("[ \t]+", cell, G_REGEX_RAW, 0);
+    strv_extend(field, (const char *const *)words);
+    return true;
+}
+
+static bool read_library_kind(const char *cell, void *field, GError **error)
+{
+    const char *const *names = STRINGS("toolkit", "add-on", "driver");
+    for (LibraryKind *kind = field; names[*kind]; ++*kind)
+        if (g_ascii_strcasecmp(cell, names[*kind]) == 0)
+            return true;
+    return error_set(error, ERROR_USAGE, "'%s' is not toolkit, add-on or driver", cell);
+}
+
+static bool read_clue(const char *cell, void *field, GError **error)
+{
+    g_auto(GStrv) parts = g_strsplit_set(cell, " \t", 2);
+    if (!parts[1])
+        return error_set(error, ERROR_USAGE, "'%s' is not a file and a regular expression", cell);
+    Clue **last = field;
+    while (*last)
+        last = &(*last)->next;
+    *last = g_new0(Clue, 1);
+    (*last)->file = g_intern_string(parts[0]);
+    (*last)->regex = g_regex_new(g_strchug(parts[1]), G_REGEX_MULTILINE | G_REGEX_RAW, 0, error);
+    return (*last)->regex != NULL;
+}
+
 typedef struct {
     const char *name;
     CellReader read;
@@ -128,7 +160,8 @@ typedef struct {
     const char *file;
     const char *text;
     size_t row_size;
-    Column columns[8];
+    Column columns[28];
+    bool keyed; /* a row has too many cells for a line, so each is on its own, after its name */
 } Schema;
 
 /* clang-format off */
@@ -181,6 +214,45 @@ static const Schema schemas[TABLE_COUNT] = {
         { "gpu", read_capability, offsetof(ReleaseRow, oldest_gpu), true },
         { "r-torch", read_version, offsetof(ReleaseRow, r_torch), true },
     } },
+    [TABLE_LIBRARIES] = { "libraries.txt", libraries_txt, sizeof(LibraryRow), {
+        { "name", read_text, offsetof(LibraryRow, name) },
+        { "prefix", read_text, offsetof(LibraryRow, prefix) },
+        { "kind", read_library_kind, offsetof(LibraryRow, kind) },
+        { "title", read_text, offsetof(LibraryRow, title), true },
+        { "packages", read_text, offsetof(LibraryRow, packages), true },
+        { "sonames", read_words, offsetof(LibraryRow, sonames), true },
+        { "wheel", read_text, offsetof(LibraryRow, wheel), true },
+        { "conda", read_text, offsetof(LibraryRow, conda), true },
+    } },
+    [TABLE_WORKLOADS] = { "workloads.txt", workloads_txt, sizeof(WorkloadRow), {
+        { "name", read_text, offsetof(WorkloadRow, name) },
+        { "title", read_text, offsetof(WorkloadRow, title) },
+        { "r", read_flag, offsetof(WorkloadRow, is_r), true },
+        { "optional", read_flag, offsetof(WorkloadRow, optional), true },
+        { "folder", read_words, offsetof(WorkloadRow, folders) },
+        { "marker", read_words, offsetof(WorkloadRow, markers) },
+        { "version", read_clue, offsetof(WorkloadRow, version), true },
+        { "cuda", read_clue, offsetof(WorkloadRow, cuda), true },
+        { "cudnn", read_clue, offsetof(WorkloadRow, cudnn), true },
+        { "gpu-if", read_clue, offsetof(WorkloadRow, gpu_if), true },
+        { "cpu-if", read_clue, offsetof(WorkloadRow, cpu_if), true },
+        { "gpu-files", read_words, offsetof(WorkloadRow, gpu_files), true },
+        { "after", read_words, offsetof(WorkloadRow, after), true },
+        { "searches", read_words, offsetof(WorkloadRow, searches), true },
+        { "preloads", read_words, offsetof(WorkloadRow, preloads), true },
+        { "modules", read_words, offsetof(WorkloadRow, modules), true },
+        { "plugins", read_words, offsetof(WorkloadRow, plugins), true },
+        { "opens", read_words, offsetof(WorkloadRow, opens), true },
+        { "may-open", read_words, offsetof(WorkloadRow, may_open), true },
+        { "kernels", read_words, offsetof(WorkloadRow, kernels), true },
+        { "compilers", read_words, offsetof(WorkloadRow, compilers), true },
+        { "may-preload", read_version, offsetof(WorkloadRow, may_preload), true },
+        { "opener", read_text, offsetof(WorkloadRow, opener), true },
+        { "conda", read_text, offsetof(WorkloadRow, conda), true },
+        { "wheel", read_text, offsetof(WorkloadRow, wheel), true },
+        { "reinstall", read_text, offsetof(WorkloadRow, reinstall), true },
+        { "builds", read_text, offsetof(WorkloadRow, builds), true },
+    }, .keyed = true },
 };
 /* clang-format on */
 
@@ -205,23 +277,55 @@ static bool read_row(const Schema *schema, char **cells, char *row, GError **err
     return true;
 }
 
+static bool read_keyed_cell(const Schema *schema, char **cells, char *row, GError **error)
+{
+    for (const Column *column = schema->columns; column->name && cells[1]; column++) {
+        if (g_ascii_strcasecmp(cells[0], column->name) != 0)
+            continue;
+        if (!row)
+            return error_set(error, ERROR_USAGE, "a row starts with its name, not '%s'", cells[0]);
+        return column->read(cells[1], row + column->offset, error) ||
+               error_wrap(error, "%s", column->name);
+    }
+    error_set(error, ERROR_USAGE, "'%s' is not a key with a value", cells[0]);
+    return error_hint(error, "part them by a tab or two spaces; the built-in %s lists the keys",
+                      schema->file);
+}
+
+/* Every cell that a keyed row must have is a pointer, and the first is its name. */
+static bool require_keyed_cells(const Schema *schema, const char *row, GError **error)
+{
+    for (const Column *column = schema->columns; column->name; column++)
+        if (!column->optional && !*(void *const *)(row + column->offset))
+            return error_set(error, ERROR_USAGE, "'%s' has no %s", *(const char *const *)row,
+                             column->name);
+    return true;
+}
+
 static bool read_rows(const Schema *schema, const char *path, const char *text, GPtrArray *rows,
                       GError **error)
 {
     g_autoptr(GRegex) gap = g_regex_new("[ \t]{2,}|\t", G_REGEX_RAW, 0, NULL);
     g_auto(GStrv) lines = text_split_lines(text);
-    for (guint i = 0, place = 0; lines[i]; i++) {
+    char *row = NULL;
+    guint count = 0;
+    for (guint i = 0; lines[i]; i++) {
         const char *line = g_strstrip(lines[i]);
         if (!*line || *line == '#')
             continue;
-        g_auto(GStrv) cells = g_regex_split(gap, line, 0);
-        char *row = g_malloc0(schema->row_size);
-        g_ptr_array_insert(rows, (gint)place++, row);
-        if (!read_row(schema, cells, row, error)) {
+        g_auto(GStrv) cells = g_regex_split_full(gap, line, -1, 0, 0, schema->keyed ? 2 : 0, NULL);
+        if (!schema->keyed || g_ascii_strcasecmp(cells[0], schema->columns[0].name) == 0) {
+            row = g_malloc0(schema->row_size);
+            g_ptr_array_insert(rows, (gint)count++, row);
+        }
+        if (!(schema->keyed ? read_keyed_cell : read_row)(schema, cells, row, error)) {
             error_recode(error, ERROR_USAGE);
             return error_wrap(error, "%s:%u", path, i + 1);
         }
     }
+    for (guint i = 0; schema->keyed && i < count; i++)
+        if (!require_keyed_cells(schema, rows->pdata[i], error))
+            return error_wrap(error, "%s", path);
     return true;
 }
 
@@ -243,6 +347,20 @@ static GPtrArray *get_table(TableId table)
 const void *const *table_get_rows(TableId table)
 {
     return (const void *const *)get_table(table)->pdata;
+}
+
+const LibraryRow *library_find(const char *soname)
+{
+    TABLE_FOREACH (LibraryRow, row, TABLE_LIBRARIES)
+        if (g_str_has_prefix(soname, row->prefix))
+            return row;
+    return NULL;
+}
+
+bool library_is_from_toolkit(const char *soname)
+{
+    const LibraryRow *row = library_find(soname);
+    return row && row->kind == LIBRARY_TOOLKIT;
 }
 
 bool tables_extend(const char *path, const char *text, GError **error)

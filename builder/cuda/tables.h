@@ -63,6 +63,38 @@ typedef struct {
 } ReleaseRow;
 
 typedef enum {
+    LIBRARY_TOOLKIT,
+    LIBRARY_ADD_ON,
+    LIBRARY_DRIVER,
+} LibraryKind;
+
+/* In these rows, a string or a list that the table leaves out is NULL. */
+typedef struct {
+    const char *name, *prefix;
+    LibraryKind kind;
+    const char *title, *packages;
+    GStrv sonames;
+    const char *wheel, *conda;
+} LibraryRow;
+
+typedef struct Clue {
+    const char *file;
+    GRegex *regex;
+    struct Clue *next;
+} Clue;
+
+typedef struct {
+    const char *name, *title;
+    bool is_r, optional;
+    GStrv folders, markers, gpu_files;
+    Clue *version, *cuda, *cudnn, *gpu_if, *cpu_if;
+    GStrv after, searches, preloads, modules, plugins, opens, may_open, kernels, compilers;
+    const char *opener;
+    Version may_preload;
+    const char *conda, *wheel, *reinstall, *builds;
+} WorkloadRow;
+
+typedef enum {
     TABLE_TOOLKITS,
     TABLE_CAPABILITIES,
     TABLE_GPUS,
@@ -70,6 +102,8 @@ typedef enum {
     TABLE_FRAMEWORKS, /* of FrameworkBuild */
     TABLE_FAMILIES,
     TABLE_RELEASES,
+    TABLE_LIBRARIES,
+    TABLE_WORKLOADS,
     TABLE_COUNT,
 } TableId;
 
@@ -81,6 +115,11 @@ const void *const *table_get_rows(TableId table);
     for (const Row *const *row##_at = (const Row *const *)table_get_rows(table), *row;             \
          (row = *row##_at); row##_at++)
 /* NOLINTEND(bugprone-macro-parentheses) */
+
+/* The library that a file of this name is, or is a part of; or NULL. */
+const LibraryRow *library_find(const char *soname);
+/* Whether that is cuBLAS, cuDNN or another library that goes with the toolkit. */
+bool library_is_from_toolkit(const char *soname);
 
 /*
  * Adds a site's rows, from a file that is named and laid out as one in data/. Must come before any

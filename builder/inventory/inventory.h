@@ -7,6 +7,7 @@
  */
 #pragma once
 
+#include "builder/cuda/tables.h"
 #include "builder/inventory/binary.h"
 #include "builder/inventory/package.h"
 #include "builder/store/rootfs.h"
@@ -67,25 +68,11 @@ typedef struct {
 
 /* One of NVIDIA's libraries. Symbolic links to it and copies in caches are not listed. */
 typedef struct {
-    /*
-     * "cudart", "cudnn", "cublas", "cublasLt", "nccl", "nvJitLink", "nvrtc", "cufft", "curand",
-     * "cusolver", "cusparse", "cusparseLt", "cupti", "cutensor", or for the driver's own
-     * libraries and their stubs, "cuda" and "nvidia-ml".
-     */
-    const char *name;
+    const char *name;  /* as in libraries.txt: "cudart"; "cuda" for the driver or its stub */
     const char *title; /* "CUDA Runtime" */
     Version version;   /* as much as is known: 12.4.127, 12.4, 12 or nothing */
     const InventoryFile *file;
 } CudaLibrary;
-
-typedef enum {
-    FRAMEWORK_PYTORCH,
-    FRAMEWORK_TENSORFLOW,
-    FRAMEWORK_JAX,
-    FRAMEWORK_CUPY,
-    FRAMEWORK_CUDF,
-    FRAMEWORK_R_TORCH,
-} FrameworkKind;
 
 typedef enum {
     FRAMEWORK_FOR_CUDA,
@@ -93,18 +80,17 @@ typedef enum {
     FRAMEWORK_INCOMPLETE, /* its native libraries are absent, as before R's install_torch() */
 } FrameworkFlavour;
 
+/* A package that has a row in workloads.txt. */
 typedef struct {
-    FrameworkKind kind;
-    const char *name;  /* "torch", "tensorflow", "jax", "cupy", "cudf" or "r-torch" */
-    const char *title; /* "PyTorch" */
-    char *version;     /* may be empty */
+    const WorkloadRow *row;
+    char *version; /* may be empty */
     FrameworkFlavour flavour;
-    Version cuda;                /* that it was built with: 12.4, or only 12; may be unknown */
-    Version cudnn;               /* likewise */
+    bool is_bystander; /* an optional CPU build that replaced no other, and so is not judged */
+    Version cuda;      /* that it was built with: 12.4, or only 12; may be unknown */
+    Version cudnn;     /* likewise */
     const InventoryFile *folder; /* what is imported; its parent is site-packages or R's library */
-    const InventoryFile
-        *marker;        /* the file that shows `flavour`, and whose origin is the whole's */
-    char *interpreter;  /* the path to run: python or Rscript; NULL if there is none */
+    const InventoryFile *marker; /* its origin is the whole's */
+    char *interpreter;           /* the path to run: python or Rscript; NULL if there is none */
     GPtrArray *modules; /* of InventoryFile: the native code that importing it loads, in order */
     GPtrArray *kernels; /* of InventoryFile: its own main libraries with code for GPUs */
 } Framework;

@@ -1,4 +1,4 @@
-/* Recognises each framework by its files, and reads how it was built. */
+/* Recognises each row of workloads.txt by its files, and reads how it was built. */
 #include <string.h>
 
 #include "builder/inventory/inventory_parts.h"
@@ -14,17 +14,19 @@ static void framework_free(void *data)
     g_free(framework);
 }
 
-/* The first group of the first match, or NULL. `text` may be NULL, and need not be UTF-8. */
-static char *capture(const char *pattern, const char *text)
+/* The first group of the first match, empty if it has none, or NULL. `text` may be NULL. */
+static char *capture(const GRegex *regex, const char *text)
 {
-    g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_MULTILINE | G_REGEX_RAW, 0, NULL);
     g_autoptr(GMatchInfo) match = NULL;
-    return text && g_regex_match(regex, text, 0, &match) ? g_match_info_fetch(match, 1) : NULL;
+    if (!text || !g_regex_match(regex, text, 0, &match))
+        return NULL;
+    return g_match_info_fetch(match, 1) ?: g_strdup("");
 }
 
 static Version capture_version(const char *pattern, const char *text)
 {
-    g_autofree char *found = capture(pattern, text);
+    g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_MULTILINE | G_REGEX_RAW, 0, NULL);
+    g_autofree char *found = capture(regex, text);
     return version_scan(found);
 }
 
@@ -71,11 +73,11 @@ static void ask_package(Framework *framework, const InventoryFile *file)
         framework->cudnn = version_cut(required, 3);
 }
 
-/* Adds the ELF files that the patterns name, from the framework's folder. */
+/* Adds the ELF files that the patterns, which may be NULL, name from the framework's folder. */
 static void add_binaries(const Inventory *inventory, const Framework *framework, GPtrArray *files,
-                         const char *const *patterns)
+                         char *const *patterns)
 {
-    for (; *patterns; patterns++) {
+    for (; patterns && *patterns; patterns++) {
         g_autoptr(GPtrArray) matches = inventory_glob_in(inventory, framework->folder, *patterns);
         for (guint i = 0; i < matches->len; i++) {
             InventoryFile *file = matches->pdata[i];
@@ -87,91 +89,59 @@ static void add_binaries(const Inventory *inventory, const Framework *framework,
     }
 }
 
-/* From a folder in site-packages, where conda keeps the libraries that it splits off. */
-#define PREFIX_LIB "../../../"
-#define PYTHON_VERSION "^__version__[^=\\n]*= *['\"]([^'\"\\n]+)"
-
-static void read_pytorch(const Inventory *inventory, Framework *framework)
+/* What the first of the clues that fits captures, or NULL. */
+static char *follow(const Inventory *inventory, const Framework *framework, const Clue *clue)
 {
-    const char *text = inventory_file_get_text(framework->marker);
-    framework->version = capture(PYTHON_VERSION, text);
-    framework->cuda = capture_version("^cuda\\b[^=\\n]*= *['\"]([\\d.]+)", text);
-    framework->flavour = framework->cuda.count ? FRAMEWORK_FOR_CUDA : FRAMEWORK_FOR_CPU;
-    const char *const *libraries =
-        STRINGS("lib/libtorch_cuda.so", "lib/libtorch_cuda_cu.so", "lib/libtorch_cuda_cpp.so");
-    add_binaries(inventory, framework, framework->kernels, libraries);
-    if (framework->cuda.count && !framework->kernels->len)
-        add_binaries(inventory, framework, framework->kernels,
-                     STRINGS(PREFIX_LIB "libtorch_cuda.so"));
-    add_binaries(inventory, framework, framework->modules,
-                 STRINGS("lib/libtorch_global_deps.so", "_C.*so"));
-    add_binaries(inventory, framework, framework->modules, libraries);
+    const InventoryPackage *owner = framework->marker->owner;
+    g_autofree char *package =
+        owner ? g_strjoin(" ", origin_get_name(owner->package->origin), owner->package->name, NULL)
+              : NULL;
+    char *found = NULL;
+    for (; clue && !found; clue = clue->next) {
+        const InventoryFile *file =
+            g_str_equal(clue->file, "marker")
+                ? framework->marker
+                : inventory_find_in(inventory, framework->folder, clue->file);
+        found =
+            capture(clue->regex,
+                    g_str_equal(clue->file, "package") ? package : inventory_file_get_text(file));
+    }
+    return found;
 }
 
-/* build_info is a dictionary, a list of pairs or a set of variables, depending on the release. */
-#define BUILD_INFO(key, value) key "(?:_number)?['\"]? *[:,=] *['\"]?(" value ")"
-
-static void read_tensorflow(const Inventory *inventory, Framework *framework)
+static void read_by_row(const Inventory *inventory, Framework *framework)
 {
-    const char *text = inventory_file_get_text(framework->marker);
-    g_autofree char *for_cuda = capture(BUILD_INFO("is_cuda_build", "True"), text);
-    framework->flavour = for_cuda ? FRAMEWORK_FOR_CUDA : FRAMEWORK_FOR_CPU;
-    framework->cuda = version_cut(capture_version(BUILD_INFO("cuda_version", "[\\d.]+"), text), 2);
-    framework->cudnn = capture_version(BUILD_INFO("cudnn_version", "[\\d.]+"), text);
-    const char *const *libraries = STRINGS("libtensorflow_framework.so.?", "libtensorflow_cc.so.?",
-                                           "python/_pywrap_tensorflow_internal.so");
-    add_binaries(inventory, framework, framework->modules,
-                 STRINGS("python/platform/_pywrap_cpu_feature_guard.so",
-                         "python/_pywrap_tensorflow_internal.so"));
-    add_binaries(inventory, framework, framework->modules, libraries);
-    add_binaries(inventory, framework, framework->kernels, libraries);
-    add_binaries(inventory, framework, framework->kernels,
-                 STRINGS(PREFIX_LIB "libtensorflow_*.so.?"));
-}
+    const WorkloadRow *row = framework->row;
+    g_autofree char *cuda = follow(inventory, framework, row->cuda);
+    g_autofree char *cudnn = follow(inventory, framework, row->cudnn);
+    framework->version = follow(inventory, framework, row->version);
+    framework->cuda = version_scan(cuda);
+    framework->cudnn = version_scan(cudnn);
+    add_binaries(inventory, framework, framework->modules, row->modules);
+    add_binaries(inventory, framework, framework->kernels, row->kernels);
 
-/* Its CUDA half is a plug-in from 0.4.26 or so, and part of jaxlib before. */
-static void read_jax(const Inventory *inventory, Framework *framework)
-{
-    framework->version = capture("^_?_version_*[^=\\n]*= *['\"]([^'\"\\n]+)",
-                                 inventory_file_get_text(framework->marker));
-    g_autoptr(GPtrArray) cuda_half = g_ptr_array_new();
-    const char *const *patterns =
-        STRINGS("../jax_cuda*_plugin/_versions.so", "../jax_plugins/xla_cuda*/xla_cuda_plugin.so",
-                "cuda/_*linalg.so");
-    add_binaries(inventory, framework, cuda_half, patterns);
-    framework->flavour = cuda_half->len ? FRAMEWORK_FOR_CUDA : FRAMEWORK_FOR_CPU;
-    add_binaries(inventory, framework, framework->modules, STRINGS("_jax.so", "xla_extension.so"));
-    add_binaries(inventory, framework, framework->modules, patterns);
-    add_binaries(inventory, framework, framework->kernels, patterns);
-    for (guint i = 0; i < cuda_half->len; i++) {
-        const InventoryFile *file = cuda_half->pdata[i];
+    g_autoptr(GPtrArray) gpu_files = g_ptr_array_new();
+    add_binaries(inventory, framework, gpu_files, row->gpu_files);
+    g_autofree char *for_gpu = follow(inventory, framework, row->gpu_if);
+    g_autofree char *for_cpu = follow(inventory, framework, row->cpu_if);
+    if (for_cpu || (row->gpu_if && !for_gpu) || (row->gpu_files && !gpu_files->len)) {
+        framework->flavour = FRAMEWORK_FOR_CPU;
+        framework->is_bystander = row->optional && !gpu_files->len;
+        return;
+    }
+    for (guint i = 0; i < gpu_files->len; i++) {
+        const InventoryFile *file = gpu_files->pdata[i];
         ask_package(framework, file);
         fill_in(&framework->cuda, capture_cuda_tag(file->parent->name));
     }
 }
 
-static void read_cupy(const Inventory *inventory, Framework *framework)
+/* conda keeps its libraries in the prefix, where a wheel's neighbour may also have some. */
+static void read_torch(const Inventory *inventory, Framework *framework)
 {
-    framework->version = capture(PYTHON_VERSION, inventory_file_get_text(framework->marker));
-    const char *wheel = inventory_file_get_text(
-        inventory_find_in(inventory, framework->folder, ".data/_wheel.json"));
-    framework->cuda = capture_version("\"cuda\": *\"([\\d.]+)", wheel);
-    const InventoryPackage *owner = framework->marker->owner;
-    if (owner && strstr(owner->package->name, "rocm"))
-        framework->flavour = FRAMEWORK_FOR_CPU;
-    add_binaries(inventory, framework, framework->modules,
-                 STRINGS("../cupy_backends/cuda/api/runtime.*so",
-                         "../cupy_backends/cuda/api/driver.*so", "_core/core.*so"));
-    add_binaries(inventory, framework, framework->kernels,
-                 STRINGS("cuda/cub.*so", "cuda/thrust.*so"));
-}
-
-static void read_cudf(const Inventory *inventory, Framework *framework)
-{
-    const char *const *library =
-        STRINGS("../libcudf/lib*/libcudf.so", "libcudf.so", PREFIX_LIB "libcudf.so");
-    add_binaries(inventory, framework, framework->modules, library);
-    add_binaries(inventory, framework, framework->kernels, library);
+    if (framework->cuda.count && !framework->kernels->len)
+        add_binaries(inventory, framework, framework->kernels,
+                     (char *[]){ "../../../libtorch_cuda.so", NULL });
 }
 
 /* install_torch() puts the libraries in the package, or in $TORCH_HOME, which could be anywhere. */
@@ -205,21 +175,11 @@ static void read_r_torch(const Inventory *inventory, Framework *framework)
         inventory_file_get_text(inventory_find_in(inventory, folder, "../build-version")));
 }
 
+/* What a row cannot say. Each runs after read_by_row(). */
 static const struct {
     const char *name;
-    const char *title;
-    const char *folder;
-    const char *marker; /* within the folder */
     void (*read)(const Inventory *inventory, Framework *framework);
-} known_frameworks[] = {
-    [FRAMEWORK_PYTORCH] = { "torch", "PyTorch", "torch", "version.py", read_pytorch },
-    [FRAMEWORK_TENSORFLOW] = { "tensorflow", "TensorFlow", "tensorflow",
-                               "python/platform/build_info.py", read_tensorflow },
-    [FRAMEWORK_JAX] = { "jax", "JAX", "jaxlib", "version.py", read_jax },
-    [FRAMEWORK_CUPY] = { "cupy", "CuPy", "cupy", "_version.py", read_cupy },
-    [FRAMEWORK_CUDF] = { "cudf", "cuDF", "cudf", "core/dataframe.py", read_cudf },
-    [FRAMEWORK_R_TORCH] = { "r-torch", "R torch", "torch", "DESCRIPTION", read_r_torch },
-};
+} hooks[] = { { "torch", read_torch }, { "r-torch", read_r_torch } };
 
 /* The nearest bin/NAME above `folder`, which is how prefixes are laid out, or else the system's. */
 static char *find_interpreter_named(const Inventory *inventory, const InventoryFile *folder,
@@ -243,7 +203,7 @@ static char *find_interpreter_named(const Inventory *inventory, const InventoryF
 static char *find_interpreter(const Inventory *inventory, const Framework *framework)
 {
     const InventoryFile *site = framework->folder->parent;
-    if (framework->kind == FRAMEWORK_R_TORCH)
+    if (framework->row->is_r)
         return find_interpreter_named(inventory, site, "Rscript");
     bool versioned = site->parent && g_str_has_prefix(site->parent->name, "python");
     char *path = versioned ? find_interpreter_named(inventory, site, site->parent->name) : NULL;
@@ -269,21 +229,22 @@ static char *dup_package_version(const InventoryFile *marker)
     return g_strdup(package ? package->version : "");
 }
 
-static Framework *framework_read(const Inventory *inventory, FrameworkKind kind,
+static Framework *framework_read(const Inventory *inventory, const WorkloadRow *row,
                                  const InventoryFile *folder, const InventoryFile *marker)
 {
     Framework *framework = g_new(Framework, 1);
     *framework = (Framework){
-        .kind = kind,
-        .name = known_frameworks[kind].name,
-        .title = known_frameworks[kind].title,
+        .row = row,
         .flavour = FRAMEWORK_FOR_CUDA,
         .folder = folder,
         .marker = marker,
         .modules = g_ptr_array_new(),
         .kernels = g_ptr_array_new(),
     };
-    known_frameworks[kind].read(inventory, framework);
+    read_by_row(inventory, framework);
+    for (size_t i = 0; i < G_N_ELEMENTS(hooks); i++)
+        if (g_str_equal(hooks[i].name, row->name))
+            hooks[i].read(inventory, framework);
     if (!framework->version)
         framework->version = dup_package_version(marker);
     framework->interpreter = find_interpreter(inventory, framework);
@@ -303,21 +264,29 @@ static bool is_installed(const InventoryFile *folder, const InventoryFile *marke
            (marker->owner && g_str_equal(marker->owner->package->home, folder->parent->path + 1));
 }
 
+static Framework *recognise(const Inventory *inventory, const InventoryFile *folder)
+{
+    TABLE_FOREACH (WorkloadRow, row, TABLE_WORKLOADS) {
+        if (!g_strv_contains((const char *const *)row->folders, folder->name))
+            continue;
+        for (char **pattern = row->markers; *pattern; pattern++) {
+            g_autoptr(GPtrArray) markers = inventory_glob_in(inventory, folder, *pattern);
+            const InventoryFile *marker = markers->len ? markers->pdata[0] : NULL;
+            if (marker && marker->kind == ENTRY_FILE && is_installed(folder, marker))
+                return framework_read(inventory, row, folder, marker);
+        }
+    }
+    return NULL;
+}
+
 void inventory_find_frameworks(Inventory *inventory)
 {
     inventory->frameworks = g_ptr_array_new_with_free_func(framework_free);
     for (guint i = 0; i < inventory->files->len; i++) {
         const InventoryFile *folder = inventory->files->pdata[i];
-        if (!folder->children || folder->in_cache)
-            continue;
-        for (FrameworkKind kind = 0; kind < G_N_ELEMENTS(known_frameworks); kind++) {
-            if (!g_str_equal(folder->name, known_frameworks[kind].folder))
-                continue;
-            const InventoryFile *marker =
-                inventory_find_in(inventory, folder, known_frameworks[kind].marker);
-            if (marker && marker->kind == ENTRY_FILE && is_installed(folder, marker))
-                g_ptr_array_add(inventory->frameworks,
-                                framework_read(inventory, kind, folder, marker));
-        }
+        Framework *found =
+            folder->children && !folder->in_cache ? recognise(inventory, folder) : NULL;
+        if (found)
+            g_ptr_array_add(inventory->frameworks, found);
     }
 }

@@ -3,44 +3,21 @@
 
 #include "builder/inventory/inventory_parts.h"
 
-static const struct {
-    const char *name;
-    const char *title;
-    const char *packages; /* matches the names of packages whose version is the library's */
-} known_libraries[] = {
-    { "cudart", "CUDA Runtime", "cudart|cuda-runtime|^cudatoolkit$" },
-    { "cudnn", "cuDNN", "cudnn" },
-    { "cublas", "cuBLAS", "cublas" },
-    { "cublasLt", "cuBLASLt", "cublas" },
-    { "nccl", "NCCL", "nccl" },
-    { "nvJitLink", "nvJitLink", "nvjitlink" },
-    { "nvrtc", "NVRTC", "nvrtc" },
-    { "cufft", "cuFFT", "cufft" },
-    { "curand", "cuRAND", "curand" },
-    { "cusolver", "cuSOLVER", "cusolver" },
-    { "cusparse", "cuSPARSE", "cusparse" },
-    { "cusparseLt", "cuSPARSELt", "cusparselt" },
-    { "cupti", "CUPTI", "cupti" },
-    { "cutensor", "cuTENSOR", "cutensor" },
-    { "cuda", "CUDA driver", NULL },
-    { "nvidia-ml", "NVML", NULL },
-};
-
-/* The row for libNAME.so.N or, as wheels rename what they bundle, libNAME-HASH.so.N; or -1. */
-static int find_row(const char *soname)
+/* The row for libNAME.so.N or, as wheels rename what they bundle, libNAME-HASH.so.N; or NULL. */
+static const LibraryRow *find_row(const char *soname)
 {
     if (!g_str_has_prefix(soname, "lib"))
-        return -1;
-    for (int i = 0; i < (int)G_N_ELEMENTS(known_libraries); i++) {
-        if (!g_str_has_prefix(soname + 3, known_libraries[i].name))
+        return NULL;
+    TABLE_FOREACH (LibraryRow, row, TABLE_LIBRARIES) {
+        if (!row->title || !g_str_has_prefix(soname + 3, row->name))
             continue;
-        const char *rest = soname + 3 + strlen(known_libraries[i].name);
+        const char *rest = soname + 3 + strlen(row->name);
         if (*rest == '-' && strspn(rest + 1, "0123456789abcdef") == 8)
             rest += 9;
         if (g_str_has_prefix(rest, ".so"))
-            return i;
+            return row;
     }
-    return -1;
+    return NULL;
 }
 
 static Version version_in_name(const char *name)
@@ -107,16 +84,15 @@ void inventory_find_libraries(Inventory *inventory)
     inventory->libraries = g_ptr_array_new_with_free_func(g_free);
     for (guint i = 0; i < inventory->binaries->len; i++) {
         const InventoryFile *file = inventory->binaries->pdata[i];
-        int row = find_row(file->binary->soname ? file->binary->soname : file->name);
-        if (row < 0 || file->in_cache || !file->binary->machine)
+        const LibraryRow *row = find_row(file->binary->soname ? file->binary->soname : file->name);
+        if (!row || file->in_cache || !file->binary->machine)
             continue;
         /* The toolkit has a hollow copy of most libraries to link against. */
-        if (known_libraries[row].packages && g_str_equal(file->parent->name, "stubs"))
+        if (row->kind != LIBRARY_DRIVER && g_str_equal(file->parent->name, "stubs"))
             continue;
         CudaLibrary *library = g_new(CudaLibrary, 1);
-        *library =
-            (CudaLibrary){ known_libraries[row].name, known_libraries[row].title, .file = file };
-        library->version = find_version(inventory, library, known_libraries[row].packages);
+        *library = (CudaLibrary){ row->name, row->title, .file = file };
+        library->version = find_version(inventory, library, row->packages);
         g_ptr_array_add(inventory->libraries, library);
     }
 }

@@ -2,7 +2,6 @@
 #include <string.h>
 
 #include "builder/inventory/loader_parts.h"
-#include "support/text.h"
 
 /* From a framework's folder, where NVIDIA's wheels keep their libraries. */
 #define WHEEL_FOLDERS "../nvidia/*/lib"
@@ -13,49 +12,42 @@ typedef struct {
     const Loaded *program; /* may be NULL */
 } Importing;
 
-/* Libraries are numbered apart from the toolkit. A row holds until the next. */
-static const struct {
-    const char *name;
-    unsigned cuda_major;
-    const char *number; /* NULL: the toolkit's major version */
-} sonames[] = {
-    { "cudart", 11, "11.0" }, { "cudart", 12 },         { "cublas", 11 },
-    { "cublasLt", 11 },       { "cufft", 11, "10" },    { "cufft", 12, "11" },
-    { "cufft", 13, "12" },    { "curand", 11, "10" },   { "cusolver", 11, "11" },
-    { "cusolver", 13, "12" }, { "cusparse", 11, "11" }, { "cusparse", 12, "12" },
-    { "nvrtc", 11, "11.2" },  { "nvrtc", 12 },          { "nccl", 11, "2" },
-    { "cupti", 12 },          { "nvJitLink", 12 },
-};
-
 /* The name under which the framework opens one of NVIDIA's libraries; NULL if that is not known. */
 static char *dup_soname(const Framework *framework, const char *name)
 {
-    unsigned major = framework->cuda.field[0];
     if (g_str_equal(name, "cudnn"))
         return framework->cudnn.count ? g_strdup_printf("libcudnn.so.%u", framework->cudnn.field[0])
                                       : NULL;
-    for (size_t i = G_N_ELEMENTS(sonames); i-- > 0;) {
-        if (g_str_equal(sonames[i].name, name) && sonames[i].cuda_major <= major)
-            return sonames[i].number ? g_strdup_printf("lib%s.so.%s", name, sonames[i].number)
-                                     : g_strdup_printf("lib%s.so.%u", name, major);
-    }
-    return NULL;
+    g_autofree char *plain = g_strdup_printf("lib%s.so", name);
+    const LibraryRow *row = library_find(plain);
+    const char *number = NULL;
+    unsigned major = framework->cuda.field[0];
+    for (char **entry = row ? row->sonames : NULL; entry && *entry; entry++)
+        if (version_scan(*entry).field[0] <= major)
+            number = strchr(*entry, ':');
+    if (!number)
+        return NULL;
+    return g_str_equal(++number, "N") ? g_strdup_printf("%s.%u", plain, major)
+                                      : g_strdup_printf("%s.%s", plain, number);
 }
 
-static void add_spare_folders(Importing *importing, const char *const *patterns)
+/* The lists that the functions below take may be NULL, as in a row. */
+#define WORDS(...) ((char *[]){ __VA_ARGS__, NULL })
+
+static void add_spare_folders(Importing *importing, char *const *patterns)
 {
     const Inventory *inventory = importing->linking.loader->inventory;
-    for (; *patterns; patterns++)
+    for (; patterns && *patterns; patterns++)
         g_ptr_array_extend_and_steal(
             importing->linking.map->spare_folders,
             inventory_glob_in(inventory, importing->framework->folder, *patterns));
 }
 
 /* Opens the spare folders' copies by their paths, so that later searches end at them. */
-static void preload(Importing *importing, const char *const *names, LoadNeed need)
+static void preload(Importing *importing, char *const *names, LoadNeed need)
 {
     Linking *linking = &importing->linking;
-    for (; *names; names++) {
+    for (; names && *names; names++) {
         g_autofree char *soname = dup_soname(importing->framework, *names);
         const InventoryFile *file =
             soname ? link_map_find_spare(linking->loader, linking->map, soname) : NULL;
@@ -64,10 +56,10 @@ static void preload(Importing *importing, const char *const *names, LoadNeed nee
     }
 }
 
-static void open_libraries(Importing *importing, const Loaded *user, const char *const *names,
+static void open_libraries(Importing *importing, const Loaded *user, char *const *names,
                            LoadNeed need)
 {
-    for (; *names; names++) {
+    for (; names && *names; names++) {
         g_autofree char *soname = dup_soname(importing->framework, *names);
         if (soname)
             linking_open_name(&importing->linking, user, soname, need);
@@ -89,14 +81,16 @@ static const Loaded *import_modules(Importing *importing, const char *wanted)
 }
 
 static void open_on_demand(Importing *importing, const Loaded *user, const InventoryFile *folder,
-                           const char *pattern)
+                           char *const *patterns)
 {
-    g_autoptr(GPtrArray) files =
-        inventory_glob_in(importing->linking.loader->inventory, folder, pattern);
-    for (guint i = 0; i < files->len; i++) {
-        const InventoryFile *file = files->pdata[i];
-        if (file->binary)
-            linking_open_file(&importing->linking, user, file, LOAD_ON_DEMAND);
+    for (; patterns && *patterns; patterns++) {
+        g_autoptr(GPtrArray) files =
+            inventory_glob_in(importing->linking.loader->inventory, folder, *patterns);
+        for (guint i = 0; i < files->len; i++) {
+            const InventoryFile *file = files->pdata[i];
+            if (file->binary)
+                linking_open_file(&importing->linking, user, file, LOAD_ON_DEMAND);
+        }
     }
 }
 
@@ -104,102 +98,79 @@ static void open_on_demand(Importing *importing, const Loaded *user, const Inven
 static void import_predecessors(Importing *importing)
 {
     const Loaded *python = importing->program;
-    FrameworkKind kind = importing->framework->kind;
-    if (!python || kind == FRAMEWORK_R_TORCH)
+    const Framework *framework = importing->framework;
+    if (!python || framework->row->is_r)
         return;
     g_autofree char *zlib =
         g_strconcat("../lib/", python->file->name, "/lib-dynload/zlib.*so", NULL);
-    open_on_demand(importing, python, python->file->parent, zlib);
-    if (kind != FRAMEWORK_PYTORCH && kind != FRAMEWORK_TENSORFLOW)
-        open_on_demand(importing, python, importing->framework->folder,
-                       "../numpy/*core/_multiarray_umath.*so");
+    open_on_demand(importing, python, python->file->parent, WORDS(zlib));
+    open_on_demand(importing, python, framework->folder, framework->row->after);
 }
 
-/* Each of these gives the library that goes on to open the driver. */
-
-/* When its libraries do not load, torch preloads the wheels' and tries again. */
-static const Loaded *import_pytorch(Importing *importing)
-{
-    add_spare_folders(importing, STRINGS(WHEEL_FOLDERS, "../cusparselt/lib"));
-    const Loaded *core = import_modules(importing, "libtorch_cuda");
-    const InventoryFile *folder = importing->framework->folder;
-    open_on_demand(importing, core, folder, "lib/libcaffe2_nvrtc.so");
-    open_on_demand(importing, core, folder, "lib/libtorch_cuda_linalg.so");
-    return core;
-}
-
-/* TensorFlow tries this list at start-up, and ignores the GPUs if any of it is missing. */
-static const Loaded *import_tensorflow(Importing *importing)
-{
-    const Loaded *core = import_modules(importing, "libtensorflow_framework");
-    open_libraries(
-        importing, core,
-        STRINGS("cudart", "cublas", "cublasLt", "cufft", "cusolver", "cusparse", "cudnn"),
-        LOAD_REQUIRED);
-    return core;
-}
-
-static bool jax_preloads_wheels(const Importing *importing)
+/* Only the plug-in's source tells whether it preloads the wheels' libraries. */
+static void prepare_jax(Importing *importing)
 {
     g_autoptr(GPtrArray) plugins =
         inventory_glob_in(importing->linking.loader->inventory, importing->framework->folder,
                           "../jax_plugins/xla_cuda*/__init__.py");
     const char *text = plugins->len ? inventory_file_get_text(plugins->pdata[0]) : NULL;
-    return text && strstr(text, "_load_nvidia_libraries");
+    if (!text || !strstr(text, "_load_nvidia_libraries"))
+        return;
+    add_spare_folders(importing, WORDS(WHEEL_FOLDERS));
+    preload(importing, importing->framework->row->opens, LOAD_REQUIRED);
+    preload(importing, WORDS("nvrtc", "nccl", "cusolver"), LOAD_ON_DEMAND);
 }
 
-/* JAX asks each library of this list for its version, and refuses the GPU if one cannot answer. */
-static const Loaded *import_jax(Importing *importing)
+/* From release 14 it looks among the wheels before it asks the loader, and in the toolkit after. */
+static void prepare_cupy(Importing *importing)
 {
-    const char *const *checked = STRINGS("cudart", "cublas", "cupti", "cusparse", "cufft", "cudnn");
-    if (jax_preloads_wheels(importing)) {
-        add_spare_folders(importing, STRINGS(WHEEL_FOLDERS));
-        preload(importing, checked, LOAD_REQUIRED);
-        preload(importing, STRINGS("nvrtc", "nccl", "cusolver"), LOAD_ON_DEMAND);
-    }
-    const Loaded *core = import_modules(importing, "_versions");
-    open_libraries(importing, core, checked, LOAD_REQUIRED);
-    open_libraries(importing, core, STRINGS("cusolver"), LOAD_ON_DEMAND);
-    return core;
+    const Framework *cupy = importing->framework;
+    if (version_scan(cupy->version).field[0] < 14)
+        return;
+    add_spare_folders(importing, WORDS(WHEEL_FOLDERS));
+    preload(importing, cupy->row->opens, LOAD_REQUIRED);
+    preload(importing, cupy->row->may_open, LOAD_ON_DEMAND);
+    add_spare_folders(importing, WORDS("../../..", "/usr/local/cuda/lib64"));
 }
 
-/*
- * CuPy compiles every kernel with NVRTC, and opens the rest when first used. From release 14 it
- * looks among the wheels and in conda's prefix before it asks the loader, and in the toolkit after.
- */
-static const Loaded *import_cupy(Importing *importing)
-{
-    const char *const *optional = STRINGS("cublas", "cufft", "curand", "cusolver", "cusparse");
-    const Loaded *core = import_modules(importing, NULL);
-    if (version_scan(importing->framework->version).field[0] >= 14) {
-        add_spare_folders(importing, STRINGS(WHEEL_FOLDERS));
-        preload(importing, STRINGS("nvrtc"), LOAD_REQUIRED);
-        preload(importing, optional, LOAD_ON_DEMAND);
-        add_spare_folders(importing, STRINGS("../../..", "/usr/local/cuda/lib64"));
-    }
-    open_libraries(importing, core, STRINGS("nvrtc"), LOAD_REQUIRED);
-    open_libraries(importing, core, optional, LOAD_ON_DEMAND);
-    return core;
-}
-
-/* Each of RAPIDS's wheels has a function that preloads its libraries from the others. */
-static const Loaded *import_cudf(Importing *importing)
-{
-    add_spare_folders(importing,
-                      STRINGS("../*/lib64", "../*.libs", WHEEL_FOLDERS, "../nvidia/*/lib64"));
-    preload(importing, STRINGS("nvJitLink", "nvrtc"), LOAD_REQUIRED);
-    return import_modules(importing, NULL);
-}
-
-/* It loads the libraries beside Lantern by their paths, and those of a package such as cuda12.8. */
-static const Loaded *import_r_torch(Importing *importing)
+/* It loads the libraries beside Lantern by their paths. */
+static void prepare_r_torch(Importing *importing)
 {
     const GPtrArray *modules = importing->framework->modules;
     if (modules->len)
         g_ptr_array_add(importing->linking.map->spare_folders,
                         ((InventoryFile *)modules->pdata[0])->parent);
-    add_spare_folders(importing, STRINGS("../cuda*/lib"));
-    return import_modules(importing, NULL);
+}
+
+/* Does what a row cannot say, before the modules are imported or after. */
+static void run_hooks(Importing *importing, bool after_modules)
+{
+    static const struct {
+        const char *name;
+        void (*run)(Importing *importing);
+        bool after_modules;
+    } hooks[] = { { "jax", prepare_jax },
+                  { "cupy", prepare_cupy, true },
+                  { "r-torch", prepare_r_torch } };
+    for (size_t i = 0; i < G_N_ELEMENTS(hooks); i++)
+        if (hooks[i].after_modules == after_modules &&
+            g_str_equal(hooks[i].name, importing->framework->row->name))
+            hooks[i].run(importing);
+}
+
+/* Gives the library that goes on to open the driver. */
+static const Loaded *import_by_row(Importing *importing)
+{
+    const WorkloadRow *row = importing->framework->row;
+    run_hooks(importing, false);
+    add_spare_folders(importing, row->searches);
+    preload(importing, row->preloads, LOAD_REQUIRED);
+    const Loaded *opener = import_modules(importing, row->opener);
+    run_hooks(importing, true);
+    open_on_demand(importing, opener, importing->framework->folder, row->plugins);
+    open_libraries(importing, opener, row->opens, LOAD_REQUIRED);
+    open_libraries(importing, opener, row->may_open, LOAD_ON_DEMAND);
+    return opener;
 }
 
 /* From version 8, libcudnn is a shell that opens its parts. Convolutions need these. */
@@ -225,11 +196,6 @@ static void open_cudnn_parts(Importing *importing)
 
 LinkMap *link_map_of_framework(const Loader *loader, const Framework *framework)
 {
-    static const Loaded *(*const importers[])(Importing *) = {
-        [FRAMEWORK_PYTORCH] = import_pytorch, [FRAMEWORK_TENSORFLOW] = import_tensorflow,
-        [FRAMEWORK_JAX] = import_jax,         [FRAMEWORK_CUPY] = import_cupy,
-        [FRAMEWORK_CUDF] = import_cudf,       [FRAMEWORK_R_TORCH] = import_r_torch,
-    };
     Importing importing = { { loader, .map = link_map_new() }, framework };
     const InventoryFile *program =
         framework->interpreter ? inventory_find(loader->inventory, framework->interpreter) : NULL;
@@ -240,7 +206,7 @@ LinkMap *link_map_of_framework(const Loader *loader, const Framework *framework)
         import_modules(&importing, NULL);
         return importing.linking.map;
     }
-    const Loaded *core = importers[framework->kind](&importing);
+    const Loaded *core = import_by_row(&importing);
     open_cudnn_parts(&importing);
     linking_open_name(&importing.linking, core, "libcuda.so.1", LOAD_REQUIRED);
     return importing.linking.map;

@@ -30,9 +30,9 @@ GPtrArray *scan_part_of_tree(const Tree *tree, PathFilter filter, void *context,
 GPtrArray *scan_stream(Source *blob, const char *scratch_dir, GError **error);
 
 /*
- * The small files that are kept whole: passwd, group, os-release, ld.so.cache, ld.so.conf and its
- * folder, the toolkit's version.json and version.txt, cudnn_version.h, and the files in which
- * frameworks say how they were built or what they load.
+ * The small files that are kept whole: the system's settings, and those in which packages tell
+ * their version or build. The latter go by common names, so that a new row in workloads.txt needs
+ * no rescan.
  */
 bool scan_keeps_content(const char *path);
 
@@ -40,7 +40,7 @@ bool scan_keeps_content(const char *path);
 bool scan_may_be_binary(const Entry *entry);
 
 /* Stored scans of another format are ignored. Raise it whenever the scanner's result changes. */
-#define SCAN_FORMAT 4
+#define SCAN_FORMAT 5
 
 json_t *scan_to_record(GPtrArray *scan);
 /* NULL for a NULL, damaged or outdated record. It may have come from a registry's cache. */

@@ -8,11 +8,11 @@
 static json_t *run_script(const FrameworkProbe *probe, const ProbeRunner *runner,
                           const char *folder, bool computing, Outcome *outcome, GError **error)
 {
-    g_autofree char *script = probe_runner_dup_file_path(
-        runner, g_str_has_prefix(probe->name, "r-") ? PROBE_R_SCRIPT : PROBE_PYTHON_SCRIPT);
+    g_autofree char *script =
+        probe_runner_dup_file_path(runner, probe->row->is_r ? PROBE_R_SCRIPT : PROBE_PYTHON_SCRIPT);
     Command command = runner->command;
-    command.argv =
-        STRINGS(probe->interpreter, script, probe->name, computing ? "compute" : "import", folder);
+    command.argv = STRINGS(probe->interpreter, script, probe->row->name,
+                           computing ? "compute" : "import", folder);
     command.offline = !computing;
     return probe_runner_collect(runner, command, outcome, error);
 }

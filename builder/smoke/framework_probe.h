@@ -1,10 +1,11 @@
 /* Tries a framework with the scripts in data/. */
 #pragma once
 
+#include "builder/cuda/tables.h"
 #include "builder/smoke/probe_runner.h"
 
 typedef struct {
-    const char *name;        /* "torch", "tensorflow", "jax", "cupy", "cudf" or "r-torch" */
+    const WorkloadRow *row;
     const char *interpreter; /* python or Rscript, in the image */
     bool needs_cuda;         /* a CPU build fails, rather than warns */
 } FrameworkProbe;

@@ -29,14 +29,15 @@ bool smoke_has_target(const json_t *config)
 
 ProbeResult *smoke_framework_result_new(const Framework *framework)
 {
-    g_autofree char *name = g_strconcat(framework->title, " ", framework->version, NULL);
+    g_autofree char *name = g_strconcat(framework->row->title, " ", framework->version, NULL);
     return probe_result_new(PROBE_FRAMEWORK, g_strchomp(name), framework->folder->path);
 }
 
-static bool has_cuda_framework(const Inventory *inventory)
+static bool has_other_cuda_framework(const Inventory *inventory, const Framework *framework)
 {
     for (guint i = 0; i < inventory->frameworks->len; i++) {
-        if (((Framework *)inventory->frameworks->pdata[i])->flavour == FRAMEWORK_FOR_CUDA)
+        const Framework *other = inventory->frameworks->pdata[i];
+        if (other != framework && other->flavour == FRAMEWORK_FOR_CUDA)
             return true;
     }
     return false;
@@ -93,16 +94,16 @@ static bool try_framework(const Smoke *smoke, ProbeRunner *runner, const Framewo
     bool waived = smoke->policy && check_policy_find_waiver(smoke->policy, RULE_CPU_BUILD,
                                                             framework->marker->path, 0);
     /* Beside a CUDA framework, a CPU one may be only a dependency, as the check allows too. */
-    bool auxiliary =
-        framework->flavour != FRAMEWORK_FOR_CUDA && has_cuda_framework(smoke->inventory);
-    FrameworkProbe probe = { .name = framework->name,
+    bool auxiliary = framework->flavour != FRAMEWORK_FOR_CUDA &&
+                     has_other_cuda_framework(smoke->inventory, framework);
+    FrameworkProbe probe = { .row = framework->row,
                              .interpreter = framework->interpreter,
                              .needs_cuda = needs_cuda && !waived && !auxiliary };
     if (!probe.interpreter)
         probe_result_set(result, SMOKE_SKIPPED, "the image has no interpreter for it");
     else if (waived && framework->flavour == FRAMEWORK_INCOMPLETE)
         probe_result_set(result, SMOKE_SKIPPED, "it lacks its native libraries, which is waived");
-    else if (framework->kind == FRAMEWORK_R_TORCH)
+    else if (framework->row->is_r)
         return run_probe(smoke, runner, &probe, result, error);
     else
         return run_python_probe(smoke, runner, probe, result, error);
@@ -114,9 +115,14 @@ bool smoke_try_frameworks(const Smoke *smoke, ProbeRunner *runner, bool needs_cu
 {
     for (guint i = 0; i < smoke->inventory->frameworks->len; i++) {
         const Framework *framework = smoke->inventory->frameworks->pdata[i];
+        if (framework->is_bystander)
+            continue;
         g_autoptr(ProbeResult) result = smoke_framework_result_new(framework);
         if (!try_framework(smoke, runner, framework, needs_cuda, result, error))
             return error_wrap(error, "cannot try %s", result->name);
+        if (result->status == SMOKE_FAILED && framework->row->optional &&
+            has_other_cuda_framework(smoke->inventory, framework))
+            result->status = SMOKE_WARNED;
         smoke_report_take(report, g_steal_pointer(&result));
     }
     return true;

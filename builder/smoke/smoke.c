@@ -122,9 +122,11 @@ static void skip_all_but_kernels(const Smoke *smoke, const char *const *commands
                                  const char *reason, SmokeReport *report)
 {
     g_autoptr(GPtrArray) results = g_ptr_array_new();
-    for (guint i = 0; i < smoke->inventory->frameworks->len; i++)
-        g_ptr_array_add(results,
-                        smoke_framework_result_new(smoke->inventory->frameworks->pdata[i]));
+    for (guint i = 0; i < smoke->inventory->frameworks->len; i++) {
+        const Framework *framework = smoke->inventory->frameworks->pdata[i];
+        if (!framework->is_bystander)
+            g_ptr_array_add(results, smoke_framework_result_new(framework));
+    }
     for (; *commands; commands++)
         g_ptr_array_add(results, probe_result_new(PROBE_COMMAND, *commands, NULL));
     for (guint i = 0; i < results->len; i++) {

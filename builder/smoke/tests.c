@@ -23,8 +23,10 @@ bool smoke_run_tests(WorkingImage *working, const CheckPolicy *policy, const cha
     const Inventory *inventory = working_image_get_inventory(working, error);
     if (!inventory)
         return smoke_abandon(report, error);
-    bool has_commands = commands && *commands;
-    if (!inventory->frameworks->len && !has_commands)
+    bool has_commands = commands && *commands, has_framework = false;
+    for (guint i = 0; i < inventory->frameworks->len; i++)
+        has_framework |= !((const Framework *)inventory->frameworks->pdata[i])->is_bystander;
+    if (!has_framework && !has_commands)
         return smoke_skip(report, "the image has no framework, and the recipe no 'test'");
     progress_step("test");
     g_autofree char *foreign = smoke_describe_foreign_platform(working->config);

@@ -176,9 +176,58 @@ TEST(a_framework_tells_how_it_was_built)
         assert_int_equal(inventory->frameworks->len, 1);
         const Framework *found = inventory->frameworks->pdata[0];
         g_autofree char *text =
-            g_strjoin(" ", found->name, found->version, flavours[found->flavour],
+            g_strjoin(" ", found->row->name, found->version, flavours[found->flavour],
                       version_format(found->cuda).text, version_format(found->cudnn).text, NULL);
         assert_string_equal(text, cases[i].expected);
+    }
+}
+
+TEST(the_scanner_keeps_every_file_that_a_row_reads)
+{
+    TABLE_FOREACH (WorkloadRow, row, TABLE_WORKLOADS) {
+        const Clue *clues[] = { row->version, row->cuda, row->cudnn, row->gpu_if, row->cpu_if };
+        for (size_t i = 0; i < G_N_ELEMENTS(clues); i++) {
+            for (const Clue *clue = clues[i]; clue; clue = clue->next) {
+                const char *file = g_str_equal(clue->file, "marker") ? row->markers[0] : clue->file;
+                g_autofree char *path = g_strconcat(SITE, row->folders[0], "/", file, NULL);
+                assert_true(g_str_equal(file, "package") || scan_keeps_content(path));
+            }
+        }
+    }
+}
+
+TEST(a_site_can_add_a_package_by_a_row)
+{
+    g_autoptr(GError) error = NULL;
+    assert_ok(tables_extend(
+        "workloads.txt",
+        "\xef\xbb\xbfName\tsim\r\n\r\ntitle  Our Sim\r\nfolder  sim\r\n"
+        "marker  _sim.*so\r\nversion  version.py  v = (\\S+)\r\nmodules  _sim.*so\r\n",
+        &error));
+    g_autoptr(Inventory) inventory = INVENTORY(SITE "sim/version.py: v = 3.1",
+                                               SITE "sim/_sim.abi3.so elf needs=libcudart.so.12");
+    assert_int_equal(inventory->frameworks->len, 1);
+    const Framework *sim = inventory->frameworks->pdata[0];
+    assert_string_equal(sim->row->title, "Our Sim");
+    assert_string_equal(sim->version, "3.1");
+    assert_string_equal(version_format(sim->cuda).text, "12");
+}
+
+/* Last, since the tables must not be used after a failure. */
+TEST(a_bad_row_of_keys_is_refused_with_its_place)
+{
+    static const char *const cases[][2] = {
+        { "title  A", "workloads.txt:1: a row starts with its name" },
+        { "name  a\ntitel  A", "workloads.txt:2: 'titel' is not a key" },
+        { "name  a\ntitle A", "workloads.txt:2: 'title A' is not a key with a value" },
+        { "name  a\ncuda  marker", "cuda: 'marker' is not a file and a regular expression" },
+        { "name  a\ncuda  marker (", "workloads.txt:2: cuda: " },
+        { "name  a\ntitle  A\nfolder  a", "workloads.txt: 'a' has no marker" },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(GError) error = NULL;
+        assert_false(tables_extend("workloads.txt", cases[i][0], &error));
+        assert_error(error, ERROR_USAGE, cases[i][1], NULL);
     }
 }
 
@@ -274,11 +323,14 @@ int main(void)
         cmocka_unit_test(the_later_of_two_wheels_owns_a_shared_file),
         cmocka_unit_test(a_librarys_version_comes_from_the_best_evidence),
         cmocka_unit_test(a_framework_tells_how_it_was_built),
+        cmocka_unit_test(the_scanner_keeps_every_file_that_a_row_reads),
+        cmocka_unit_test(a_site_can_add_a_package_by_a_row),
         cmocka_unit_test(caches_sources_and_namesakes_hold_no_software),
         cmocka_unit_test(a_framework_has_the_interpreter_of_its_prefix),
         cmocka_unit_test(a_damaged_or_outdated_record_is_not_used),
         cmocka_unit_test(a_scan_that_could_lead_an_outline_astray_is_not_used),
         cmocka_unit_test(a_record_that_contradicts_itself_is_ignored),
+        cmocka_unit_test(a_bad_row_of_keys_is_refused_with_its_place),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -244,13 +244,17 @@ def try_framework(name: str, computing: bool, folder: str) -> None:
         report("unfound", folder)
         return
     try:
-        framework = FRAMEWORKS[name](importlib.import_module(name))
+        framework = FRAMEWORKS.get(name, Framework)(importlib.import_module(name))
     except Exception as error:
         if computing or not lacks_driver(error):
             raise
         report("skip", "it cannot be imported without a driver")
         return
-    if not framework.is_cuda_build():
+    if name not in FRAMEWORKS and computing:
+        report("skip", "it imports, but cukiln has no computation for it")
+    elif name not in FRAMEWORKS:
+        report("done", "it imports")
+    elif not framework.is_cuda_build():
         report("done", "it imports")
         report("build", "cpu")
     elif computing:
