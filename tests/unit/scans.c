@@ -9,12 +9,16 @@ static void add_import(GPtrArray *imports, const char *text)
     g_ptr_array_add(imports, import_new(parts[0], parts[1]));
 }
 
-static void add_fatbin(Binary *binary, int capability)
+static void add_code(Binary *binary, const char *text, bool ptx)
 {
-    FatbinGroup *group = fatbin_group_new();
+    if (!binary->fatbins->len)
+        g_ptr_array_add(binary->fatbins, fatbin_group_new());
+    FatbinGroup *group = binary->fatbins->pdata[0];
+    FatbinCode form = { .code = { .capability = (int)version_scan(text).field[0], .ptx = ptx },
+                        .ptx_isa = version_scan(ptx ? strchr(text, '@') + 1 : NULL) };
     group->containers = 1;
-    fatbin_codes_add(group->codes, &(FatbinCode){ .code = { capability } });
-    g_ptr_array_add(binary->fatbins, group);
+    group->size += 3000;
+    fatbin_codes_add(group->codes, &form);
 }
 
 static void set_fact(Binary *binary, const char *key, const char *value)
@@ -37,8 +41,14 @@ static void set_fact(Binary *binary, const char *key, const char *value)
         add_import(binary->needed_symbols, value);
     else if (g_str_equal(key, "machine"))
         binary->machine = version_scan(value).field[0];
-    else if (g_str_equal(key, "sm"))
-        add_fatbin(binary, (int)version_scan(value).field[0]);
+    else if (g_str_equal(key, "sm") || g_str_equal(key, "ptx"))
+        add_code(binary, value, *key == 'p');
+    else if (g_str_equal(key, "defect"))
+        binary->defect = g_strdup(value);
+    else if (g_str_equal(key, "program"))
+        binary->interpreter = g_strdup("/lib64/ld-linux-x86-64.so.2");
+    else if (g_str_equal(key, "stub"))
+        binary->is_stub = true;
     else if (g_str_equal(key, "dlopen"))
         binary->uses_dlopen = true;
     else
@@ -82,6 +92,7 @@ static ScannedFile *make_file(const char *line)
         entry->kind = *line == '-' ? ENTRY_WHITEOUT : ENTRY_OPAQUE;
     } else if (end == '/') {
         entry->kind = ENTRY_DIRECTORY;
+        entry->mode = words[1] ? (mode_t)g_ascii_strtoull(words[1], NULL, 8) : entry->mode;
     } else if (end == ':') {
         set_content(file, strchr(line, ' ') + 1);
     } else if (g_str_equal(words[1], "elf")) {

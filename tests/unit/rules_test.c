@@ -1,0 +1,216 @@
+/* Each rule on made-up inventories. tests/e2e/test_check_rules.py has real binaries. */
+#include "tests/unit/testing.h"
+
+#include "builder/check/check.h"
+#include "builder/cuda/slim_label.h"
+#include "image/config.h"
+#include "tests/unit/scans.h"
+#include "tests/unit/targets.h"
+
+#define SITE "env/lib/python3.12/site-packages/"
+#define T4 "T4@575.57.08"
+#define SYSTEM "usr/lib/x86_64-linux-gnu/"
+#define RUNTIME_12                                                                                 \
+    SYSTEM "libcudart.so.12.9.79 elf", SYSTEM "libcudart.so.12 -> libcudart.so.12.9.79"
+#define TORCH(facts)                                                                               \
+    SITE "torch/version.py: __version__ = '2.8.0'\ncuda = '12.9'",                                 \
+        SITE "torch/lib/libtorch_cuda.so elf " facts
+#define CPU_TORCH SITE "torch/version.py: __version__ = '2.8.0'\ncuda = None"
+#define TORCH_FOR_CUDNN_8_5                                                                        \
+    TORCH("sm=75 needs=libcudnn.so.8"), SITE "torch-2.dist-info/RECORD: torch/version.py",         \
+        SITE "torch-2.dist-info/METADATA: Name: torch\nRequires-Dist: nvidia-cudnn-cu12==8.5.0"
+#define CUDNN(folder, version)                                                                     \
+    folder "libcudnn.so." version " elf", folder "libcudnn.so.8 -> libcudnn.so." version
+#define DRIVER(folder, version)                                                                    \
+    folder "libcuda.so." version " elf", folder "libcuda.so.1 -> libcuda.so." version
+#define COMPAT DRIVER("usr/local/cuda/compat/", "575.57.08")
+#define NCCL(major)                                                                                \
+    SITE "nccl_cu" major "-2.dist-info/RECORD: libnccl.so.2", SITE "libnccl.so.2 elf"
+#define GATE "NVIDIA_REQUIRE_CUDA=cuda>=12.8"
+#define SLIMMED_FOR_T4 "slim={\"format\":1,\"capabilities\":[\"7.5\"],\"removed\":[\"sm_80\"]}"
+
+typedef struct {
+    const char *finding; /* "fail RULE" or "warn RULE" and no other; "pass RULE" for none at all */
+    const char *nodes;
+    /* NAME=VALUE for a variable, or in lower case for a key of the policy or one of apply(). */
+    const char *settings;
+    const char *lines[12];
+    const char *says; /* a part of the message or the fix; may be NULL */
+} Case;
+
+/* clang-format off */
+static const Case cases[] = {
+    { "fail wrong-platform", "GH200@580", "", { RUNTIME_12 }, "--platform linux/arm64" },
+    { "fail wrong-platform", T4, "", { TORCH("sm=75 machine=183") }, "another CPU" },
+    { "pass wrong-platform", T4, "", { TORCH("sm=75") } },
+    { "warn no-cuda", T4, "", { "etc/" }, "has a target" },
+    { "pass no-cuda", "", "", { "etc/" } },
+    { "fail cpu-build", T4, "", { CPU_TORCH }, "--torch-backend=cu129 'torch==2.8.*'" },
+    { "fail cpu-build", T4, "", { SITE "jaxlib/version.py: _version = '0.99.1'" },
+      "'jax[cuda12]==0.99.1.*'" },
+    { "fail cpu-build", T4, "", { SITE "tensorflow/python/platform/build_info.py: x" },
+      "'tensorflow[and-cuda]==2." },
+    { "fail cpu-build", "", "", { "R/torch/DESCRIPTION: Package: torch\nVersion: 0.16.0\nBuilt: R" },
+      "Rscript -e 'torch::install_torch(reinstall = TRUE)'" },
+    { "fail cpu-build", T4, "", { CPU_TORCH, "env/conda-meta/t.json: {\"name\": \"pytorch\", "
+                                  "\"files\": [\"lib/python3.12/site-packages/torch/version.py\"]}" },
+      "conda install 'pytorch=*=cuda*' 'cuda-version>=12,<=12.9'" },
+    { "warn cpu-build", T4, "", { TORCH("sm=75"), SITE "jaxlib/version.py: x" }, "JAX is not" },
+    { "pass cpu-build", T4, "", { TORCH("sm=75") } },
+    { "fail driver-too-old", "@470", "", { TORCH("sm=75") }, "525.60.13" },
+    { "fail driver-too-old", "@470", "", { SITE "cudf/core/dataframe.py: x",
+                                           SITE "cudf_cu12-25.dist-info/RECORD: cudf/core/dataframe.py" },
+      "pip uninstall -y cudf-cu12 && pip install cudf-cu11" },
+    { "pass driver-too-old", "@535", "", { TORCH("sm=75") } },
+    { "fail nvidia-require", "T4@550", GATE, { RUNTIME_12 }, "NVIDIA_DISABLE_REQUIRE" },
+    { "pass nvidia-require", T4, GATE, { RUNTIME_12 } },
+    { "fail no-gpu-code", T4, "", { TORCH("sm=80") }, "no code for sm_75, only for sm_80" },
+    { "warn no-gpu-code", T4, "", { TORCH("sm=75"), SITE "flash.so elf sm=80" }, "flash.so" },
+    { "pass no-gpu-code", "L4@575", "", { TORCH("sm=80") } },
+    { "fail slimmed", "A100@575", SLIMMED_FOR_T4, { RUNTIME_12 }, "--slim=false" },
+    { "pass slimmed", T4, SLIMMED_FOR_T4, { RUNTIME_12 } },
+    { "fail ptx-too-new", "T4@535", "", { TORCH("ptx=75@8.8") }, "error 222" },
+    { "pass ptx-too-new", "T4@535", "", { TORCH("sm=75 ptx=75@8.8") } },
+    { "warn ptx-only", "A100@575", "", { TORCH("sm=75 ptx=75@8.8") }, "CUDA_CACHE_PATH" },
+    { "pass ptx-only", T4, "", { TORCH("sm=75 ptx=75@8.8") } },
+    { "fail stub-driver", T4, "LD_LIBRARY_PATH=/s", { RUNTIME_12, "s/libcuda.so.1 elf stub" }, "34" },
+    { "pass stub-driver", T4, "", { RUNTIME_12, "s/libcuda.so.1 elf stub" } },
+    { "fail baked-driver", T4, "", { RUNTIME_12, DRIVER(SYSTEM, "580.65.06") }, "803" },
+    { "warn baked-driver", T4, "", { RUNTIME_12, DRIVER(SYSTEM, "535.54.03") }, "535.54.03" },
+    { "pass baked-driver", T4, "", { RUNTIME_12, DRIVER("unused/", "580.65.06") } },
+    { "fail compat-too-old", "T4@580", "LD_LIBRARY_PATH=/usr/local/cuda/compat",
+      { RUNTIME_12, COMPAT }, "newer host" },
+    { "pass compat-too-old", "T4@580", "", { RUNTIME_12, COMPAT } },
+    { "fail compat-unsupported", "RTX3090@550", "", { RUNTIME_12, COMPAT }, "804" },
+    { "pass compat-unsupported", "A10@550", "", { RUNTIME_12, COMPAT } },
+    { "fail missing-library", T4, "", { TORCH("sm=75 needs=libcublasLt.so.12") },
+      "pip install 'nvidia-cublas-cu12>=12,<13'" },
+    { "fail missing-library", T4, "", { TORCH("sm=75 needs=liba.so"), "a/liba.so elf" },
+      "ENV LD_LIBRARY_PATH=/a" },
+    { "pass missing-library", T4, "LD_LIBRARY_PATH=/a", { TORCH("sm=75 needs=liba.so"), "a/liba.so elf" } },
+    { "fail shadowed-library", T4, "LD_LIBRARY_PATH=/old",
+      { TORCH_FOR_CUDNN_8_5, CUDNN("old/", "8.4.1"), CUDNN(SYSTEM, "8.9.7") }, "before the 8.9" },
+    { "pass shadowed-library", T4, "",
+      { TORCH_FOR_CUDNN_8_5, CUDNN("old/", "8.4.1"), CUDNN(SYSTEM, "8.9.7") } },
+    { "fail cudnn-too-old", T4, "", { TORCH_FOR_CUDNN_8_5, CUDNN(SYSTEM, "8.4.1") },
+      "'nvidia-cudnn-cu12>=8.5,<9'" },
+    { "pass cudnn-too-old", T4, "", { TORCH_FOR_CUDNN_8_5, CUDNN(SYSTEM, "8.5.0") } },
+    { "fail mixed-cuda-wheels", T4, "", { RUNTIME_12, NCCL("12"), "---", NCCL("11") },
+      "pip install nccl-cu12" },
+    { "pass mixed-cuda-wheels", T4, "", { RUNTIME_12, NCCL("12") } },
+    { "fail library-too-old", T4, "", { TORCH("sm=75 needs=libc.so.6 wants=libc.so.6@GLIBC_2.38"),
+                                        SYSTEM "libc.so.6 elf defines=GLIBC_2.36" }, "GLIBC_2.38" },
+    { "pass library-too-old", T4, "", { TORCH("sm=75 needs=libc.so.6 wants=libc.so.6@GLIBC_2.36"),
+                                        SYSTEM "libc.so.6 elf defines=GLIBC_2.36" } },
+    { "fail malformed-binary", T4, "", { TORCH("defect=short") }, "short" },
+    { "warn malformed-binary", T4, "", { RUNTIME_12, "opt/liba.so elf defect=short" }, "rm /opt/liba.so" },
+    { "pass malformed-binary", T4, "", { RUNTIME_12, "root/.cache/liba.so elf defect=short" } },
+    { "warn missing-compiler", T4, "", { TORCH("sm=75"), SITE "triton/" }, "no C compiler" },
+    { "warn missing-compiler", T4, "", { SITE "jaxlib/version.py: x", SITE "jaxlib/cuda/_linalg.so elf" },
+      "no ptxas and no libdevice" },
+    { "pass missing-compiler", T4, "", { TORCH("sm=75"), SITE "triton/", "bin/gcc: x", "i/Python.h: x" } },
+    { "warn nvcc-mismatch", T4, "CUDA_HOME=/cuda-11.8", { TORCH("sm=75"), "cuda-11.8/bin/nvcc: x" }, "11.8" },
+    { "pass nvcc-mismatch", T4, "CUDA_HOME=/cuda-12.4", { TORCH("sm=75"), "cuda-12.4/bin/nvcc: x" } },
+    { "warn nvidia-variables", T4, "NVIDIA_VISIBLE_DEVICES=void", { RUNTIME_12 }, "names no GPU" },
+    { "fail nvidia-variables", T4, "NVIDIA_DRIVER_CAPABILITIES=utility", { RUNTIME_12 }, "=compute,utility" },
+    { "pass nvidia-variables", T4, "NVIDIA_DRIVER_CAPABILITIES=all", { RUNTIME_12 } },
+    { "warn gke-driver-path", "g2-standard-4@575", "", { RUNTIME_12 }, "GKE" },
+    { "pass gke-driver-path", "g2-standard-4@575", "LD_LIBRARY_PATH=/usr/local/nvidia/lib64", { RUNTIME_12 } },
+    { "fail any-uid", "", "any-uid= USER=u HOME=/h", { "h/" }, "not writable" },
+    { "pass any-uid", "", "any-uid= USER=u HOME=/h", { "h/ 1777" } },
+    { "fail cuda-range", "", "cuda=11", { RUNTIME_12 }, "CUDA 12.9 is outside" },
+    { "pass cuda-range", "", "cuda=12", { RUNTIME_12 } },
+    /* Every image here has two layers of 2 MB, and a baseline of 3 MB. */
+    { "fail max-size", "", "max-size=3MB", { "etc/" }, "--max-size 4MB" },
+    { "pass max-size", "", "max-size=4MB", { "etc/" } },
+    { "fail max-layer-size", "", "max-layer-size=1MB", { "etc/" }, "layer 1 of 2" },
+    { "pass max-layer-size", "", "max-layer-size=2MB", { "etc/" } },
+    { "fail max-growth", "", "max-growth=30%", { "etc/" }, "outgrown" },
+    { "pass max-growth", "", "max-growth=1MB", { "etc/" } },
+};
+/* clang-format on */
+
+static void apply(const char *setting, json_t *config, CheckPolicy *policy, GrowthLimit *growth)
+{
+    g_autoptr(GError) error = NULL;
+    g_auto(GStrv) pair = g_strsplit(setting, "=", 2);
+    if (g_ascii_isupper(*setting))
+        config_set_env(config, pair[0], pair[1]);
+    else if (g_str_equal(pair[0], "slim"))
+        config_set_label(config, SLIM_LABEL, pair[1]);
+    else if (g_str_equal(pair[0], "cmd"))
+        config_take(config, "Cmd", json_pack("[s]", pair[1]));
+    else if (g_str_equal(pair[0], "any-uid"))
+        policy->any_uid = true;
+    else if (g_str_equal(pair[0], "max-growth"))
+        assert_ok(growth_limit_parse(pair[1], growth, &error));
+    else
+        assert_ok(check_policy_set(policy, pair[0], pair[1], &error));
+}
+
+static json_t *judge(const Case *image)
+{
+    g_autoptr(Inventory) inventory = inventory_of_lines(image->lines);
+    g_autoptr(Target) target = testing_target_new(image->nodes);
+    g_autoptr(CheckPolicy) policy = check_policy_new();
+    GrowthLimit growth = { 0 };
+    json_auto_t *config = config_new(&(Platform){ "linux", "amd64" });
+    config_set_env(config, "NVIDIA_VISIBLE_DEVICES", "all");
+    g_auto(GStrv) settings = g_strsplit(image->settings, " ", -1);
+    for (char **setting = settings; *setting; setting++)
+        apply(*setting, config, policy, &growth);
+
+    g_autoptr(Report) report = check_inventory(&(CheckRequest){
+        .inventory = inventory, .config = config, .target = target, .policy = policy });
+    Descriptor layer = { .size = 2000000 };
+    g_autoptr(GPtrArray) layers = g_ptr_array_new();
+    g_ptr_array_add(layers, &layer);
+    g_ptr_array_add(layers, &layer);
+    check_sizes(report, layers, policy);
+    check_growth(report, "old", 3000000, &growth, policy);
+    return report_to_json(report);
+}
+
+TEST(each_image_draws_its_finding_and_no_other)
+{
+    for (const Case *image = cases; image < cases + G_N_ELEMENTS(cases); image++) {
+        json_auto_t *report = judge(image);
+        g_autoptr(GPtrArray) found = text_array_new();
+        g_autoptr(GString) told = g_string_new(NULL);
+        size_t i;
+        const json_t *finding;
+        json_array_foreach (json_object_get(report, "findings"), i, finding) {
+            g_autofree char *name = g_strjoin(" ", json_get_text(finding, "level"),
+                                              json_get_text(finding, "rule"), NULL);
+            text_array_add_once(found, name);
+            g_string_append_printf(told, "\n%s: %s\n%s", name, json_get_text(finding, "message"),
+                                   json_get_text(finding, "fix"));
+        }
+        g_autofree char *all = text_array_join(found, ", ");
+        const char *expected = g_str_has_prefix(image->finding, "pass") ? "" : image->finding;
+        if (!g_str_equal(all, expected) || !strstr(told->str, image->says ?: ""))
+            testing_fail(__FILE__, __LINE__, "case %td should %s and say '%s':%s", image - cases,
+                         image->finding, image->says ?: "", told->str);
+    }
+}
+
+TEST(each_rule_has_a_case_that_breaks_it_and_one_that_does_not)
+{
+    for (Rule rule = 0; rule < RULE_COUNT; rule++) {
+        bool passes = false, breaks = false;
+        for (size_t i = 0; i < G_N_ELEMENTS(cases); i++)
+            if (g_str_equal(strchr(cases[i].finding, ' ') + 1, rule_get_name(rule)))
+                *(g_str_has_prefix(cases[i].finding, "pass") ? &passes : &breaks) = true;
+        if (!passes || !breaks)
+            testing_fail(__FILE__, __LINE__, "%s lacks a case", rule_get_name(rule));
+    }
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_image_draws_its_finding_and_no_other),
+        cmocka_unit_test(each_rule_has_a_case_that_breaks_it_and_one_that_does_not),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
