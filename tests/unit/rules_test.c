@@ -26,6 +26,14 @@
 #define COMPAT DRIVER("usr/local/cuda/compat/", "575.57.08")
 #define NCCL(major)                                                                                \
     SITE "nccl_cu" major "-2.dist-info/RECORD: libnccl.so.2", SITE "libnccl.so.2 elf"
+#define ORT SITE "onnxruntime/capi/"
+#define ORT_MODULE(wheel)                                                                          \
+    ORT "onnxruntime_pybind11_state.so elf",                                                       \
+        SITE wheel ".dist-info/RECORD: onnxruntime/capi/onnxruntime_pybind11_state.so"
+#define ORT_GPU(release, facts)                                                                    \
+    ORT_MODULE("onnxruntime_gpu-" release), ORT "libonnxruntime_providers_cuda.so elf " facts
+#define ORT_CUDA_13 ORT "build_and_package_info.py: cuda_version = '13.0'"
+#define WHEEL_CUBLAS SITE "nvidia/cublas/lib/libcublas.so.12 elf"
 #define GATE "NVIDIA_REQUIRE_CUDA=cuda>=12.8"
 #define SLIMMED_FOR_T4 "slim={\"format\":1,\"capabilities\":[\"7.5\"],\"removed\":[\"sm_80\"]}"
 
@@ -127,6 +135,34 @@ static const Case cases[] = {
     { "pass max-layer-size", "", "max-layer-size=2MB", { "etc/" } },
     { "fail max-growth", "", "max-growth=30%", { "etc/" }, "outgrown" },
     { "pass max-growth", "", "max-growth=1MB", { "etc/" } },
+
+    /* ONNX Runtime's CPU build is at fault only where it has overwritten the other. */
+    { "pass cpu-build", "", "", { ORT_MODULE("onnxruntime-1.32.0") } },
+    { "pass cpu-build", T4, "", { TORCH("sm=75"), ORT_MODULE("onnxruntime-1.32.0") } },
+    { "pass cpu-build", T4, "", { RUNTIME_12, ORT_MODULE("onnxruntime-1.32.0") } },
+    { "fail cpu-build", T4, "", { ORT_GPU("1.20.2", "sm=75"), "---", ORT_MODULE("onnxruntime-1.20.1") },
+      "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu==1.20.1.*'" },
+    { "fail cpu-build", T4, "", { ORT_GPU("1.26.0", "sm=75"),
+                                  ORT "build_and_package_info.py: package_name = 'onnxruntime'" }, "overwritten" },
+    { "warn cpu-build", T4, "", { CPU_TORCH, ORT_GPU("1.26.0", "sm=75") }, "PyTorch" },
+    /* Its GPU build is what the image is for, unless a framework or the command is. */
+    { "fail driver-too-old", T4, "", { ORT_GPU("1.32.0", "sm=75"), ORT_CUDA_13, SYSTEM "libcufft.so.12 elf" },
+      "'onnxruntime-gpu==1.26.*'" },
+    { "fail no-gpu-code", "B200@580", "", { ORT_GPU("1.32.0", "sm=75"), ORT_CUDA_13, SYSTEM "libcufft.so.12 elf" },
+      "'onnxruntime-gpu==1.28.*'" },
+    { "fail no-gpu-code", T4, "", { ORT "onnxruntime_pybind11_state.so elf",
+                                    ORT "libonnxruntime_providers_cuda.so elf sm=80",
+                                    "env/conda-meta/o.json: {\"name\": \"onnxruntime\", \"version\": \"1.30.0\", \"files\": "
+                                    "[\"lib/python3.12/site-packages/onnxruntime/capi/onnxruntime_pybind11_state.so\"]}" },
+      "conda install 'onnxruntime=*=*cuda*'" },
+    { "warn no-gpu-code", T4, "", { TORCH("sm=75"), ORT_GPU("1.26.0", "sm=80") }, "ONNX Runtime 1.26.0" },
+    { "warn no-gpu-code", T4, "cmd=/app", { "app elf program sm=75", ORT_GPU("1.26.0", "sm=80") } },
+    { "fail missing-library", T4, "", { ORT_GPU("1.20.2", "sm=75 needs=libcublas.so.12"), WHEEL_CUBLAS },
+      "LD_LIBRARY_PATH=/env" },
+    { "warn missing-library", T4, "", { ORT_GPU("1.21.0", "sm=75 needs=libcublas.so.12"), WHEEL_CUBLAS },
+      "unless the program preloads it" },
+    { "pass missing-library", T4, "", { ORT_GPU("1.20.2", "sm=75 needs=libcublas.so.12"), WHEEL_CUBLAS,
+                                        TORCH("sm=75 needs=libcublas.so.12") } },
 };
 /* clang-format on */
 
