@@ -34,6 +34,10 @@
     ORT_MODULE("onnxruntime_gpu-" release), ORT "libonnxruntime_providers_cuda.so elf " facts
 #define ORT_CUDA_13 ORT "build_and_package_info.py: cuda_version = '13.0'"
 #define WHEEL_CUBLAS SITE "nvidia/cublas/lib/libcublas.so.12 elf"
+#define TENSORRT(cuda)                                                                             \
+    SITE "tensorrt_bindings/tensorrt.so elf needs=libnvinfer.so.10",                               \
+        SITE "tensorrt_cu" cuda "_bindings-10.13.dist-info/RECORD: tensorrt_bindings/tensorrt.so"
+#define NVINFER SITE "tensorrt_libs/libnvinfer.so.10 elf soname=libnvinfer.so.10"
 #define GATE "NVIDIA_REQUIRE_CUDA=cuda>=12.8"
 #define SLIMMED_FOR_T4 "slim={\"format\":1,\"capabilities\":[\"7.5\"],\"removed\":[\"sm_80\"]}"
 
@@ -163,6 +167,13 @@ static const Case cases[] = {
       "unless the program preloads it" },
     { "pass missing-library", T4, "", { ORT_GPU("1.20.2", "sm=75 needs=libcublas.so.12"), WHEEL_CUBLAS,
                                         TORCH("sm=75 needs=libcublas.so.12") } },
+
+    { "pass missing-library", T4, "", { TENSORRT("12"), NVINFER } },
+    { "fail missing-library", T4, "", { TENSORRT("12") }, "pip install 'tensorrt-cu12-libs>=10,<11'" },
+    { "fail driver-too-old", T4, "", { TENSORRT("13"), NVINFER }, "TensorRT 10.13 uses CUDA 13" },
+    { "warn driver-too-old", T4, "", { TENSORRT("13"), NVINFER, TORCH("sm=75") }, "tensorrt-cu12" },
+    { "warn driver-too-old", T4, "", { TENSORRT("13"), NVINFER, RUNTIME_12, "app elf program sm=75" } },
+    { "pass missing-library", T4, "", { RUNTIME_12, SYSTEM "libnvinfer_plugin.so.8 elf needs=libcudnn.so.8" } },
 };
 /* clang-format on */
 
