@@ -2,9 +2,8 @@
 #include <string.h>
 
 #include "builder/install/apt_settings.h"
-#include "builder/install/drift.h"
 #include "builder/install/index_auth.h"
-#include "builder/install/pins.h"
+#include "builder/install/install.h"
 #include "support/file.h"
 #include "support/progress.h"
 #include "support/text.h"
@@ -263,7 +262,7 @@ static bool apt_install(const InstallRequest *request, const InstallContext *con
         return false;
     if (context->pins) {
         json_auto_t *current = apt_simulate_pinned(&apt, request->packages, error);
-        if (!current || !drift_accept(context, current, error))
+        if (!current || !install_check_versions(context, current, error))
             return false;
     }
     return apt_run(&apt, STRINGS("install"), request->packages, (Command){ 0 }, error) &&

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include "builder/install/index_auth.h"
+#include "builder/install/pins.h"
 #include "support/embed.h"
 #include "support/file.h"
 #include "support/progress.h"
@@ -172,11 +173,9 @@ bool apt_settings_write(int dir, const Sandbox *sandbox, GError **error)
 bool apt_settings_write_pins(int dir, const Rootfs *rootfs, const json_t *pins, GError **error)
 {
     g_autoptr(GString) text = g_string_new(NULL);
-    size_t i;
-    json_t *pin;
-    json_array_foreach (pins, i, pin) {
-        g_autofree char *name = text_make_printable(json_get_text(pin, "name"));
-        g_autofree char *version = text_make_printable(json_get_text(pin, "version"));
+    PINS_FOR_EACH (pin, pins) {
+        g_autofree char *name = text_make_printable(pin.name);
+        g_autofree char *version = text_make_printable(pin.version);
         /* Above a target release's priority, and below what would downgrade the image's packages.
          */
         g_string_append_printf(text, "Package: %s\nPin: version %s\nPin-Priority: 999\n\n", name,

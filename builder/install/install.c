@@ -1,5 +1,7 @@
 #include "builder/install/install.h"
 
+#include "support/text.h"
+
 void install_request_clear(InstallRequest *request)
 {
     g_strfreev(request->packages);
@@ -27,4 +29,21 @@ json_t *install_request_describe(const InstallRequest *request, const InstallCon
     return request->installer->describe(request, context, described, error)
                ? g_steal_pointer(&inputs)
                : NULL;
+}
+
+bool install_check_versions(const InstallContext *context, const json_t *current, GError **error)
+{
+    json_auto_t *changed = pins_list_changed(context->pins, current);
+    if (!json_array_size(changed))
+        return true;
+    g_autoptr(GString) mismatch = g_string_new("the locked versions cannot be had, only ");
+    PINS_FOR_EACH (pin, changed)
+        g_string_append_printf(mismatch, "%s%s %s (locked: %s)", pin.index ? ", " : "", pin.name,
+                               pins_find(current, pin.name).version, pin.version);
+    if (g_strcmp0(*context->mismatch, mismatch->str) == 0)
+        return true;
+    text_assign(context->mismatch, mismatch->str);
+    error_set(error, ERROR_USAGE, "%s", mismatch->str);
+    return error_hint(error, "run 'cukiln lock --update %s', or use a dated snapshot as the mirror",
+                      pins_get(changed, 0).name);
 }

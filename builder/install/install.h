@@ -3,14 +3,11 @@
  *
  * A step asks an installer to describe() a request, which gives the cache key, and on a
  * miss to install() it. `cukiln lock` asks it to solve() instead.
- *
- * Pins are a JSON array with one object for each package, sorted by "name". Each has "name" and
- * "version", and whatever more its installer needs to fetch and verify exactly that package.
- * They go into lock files, so they hold no credentials and no default channel's URL.
  */
 #pragma once
 
 #include "builder/install/inputs/inputs.h"
+#include "builder/install/pins.h"
 
 /* In every cache key. Raise it when the same inputs come to give other files. */
 #define STEP_SEMANTICS 4
@@ -50,8 +47,8 @@ typedef struct {
     bool no_cache;
     /* From the lock file, or NULL. install() installs exactly these; solve() keeps what it can. */
     const json_t *pins;
-    /* In install(): the departure from `pins` that the key allows for (drift.h), or the one met. */
-    char **drift;
+    /* In install(): the departure from `pins` that the key allows for, or the one met. */
+    char **mismatch;
     /* In solve(): `pins` were made for another target, so those that concern CUDA do not hold. */
     bool retargeted;
     /* In solve(): installer's name -> pins of earlier steps that were solved but not installed. */
@@ -82,3 +79,9 @@ bool installer_follows_pins(const Installer *installer);
 /* The request's own fields, with what its installer's describe() adds under "described". */
 json_t *install_request_describe(const InstallRequest *request, const InstallContext *context,
                                  GError **error);
+
+/*
+ * For an installer whose archive drops old versions. Fails with ERROR_USAGE if `current`, which it
+ * is about to install, departs from the pins in any other way than `context->mismatch` says.
+ */
+bool install_check_versions(const InstallContext *context, const json_t *current, GError **error);

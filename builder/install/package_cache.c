@@ -183,11 +183,10 @@ static bool drop_overwritten(Reuse *reuse, const GPtrArray *entries)
 
 static json_t *list_missing(const Reuse *reuse)
 {
-    json_t *missing = json_array(), *pin;
-    size_t i;
-    json_array_foreach (reuse->order->pins, i, pin) {
-        if (!g_hash_table_contains(reuse->cached, json_get_text(pin, "name")))
-            json_array_append(missing, pin);
+    json_t *missing = json_array();
+    PINS_FOR_EACH (pin, reuse->order->pins) {
+        if (!g_hash_table_contains(reuse->cached, pin.name))
+            json_array_append(missing, pin.json);
     }
     return missing;
 }

@@ -4,9 +4,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "builder/install/drift.h"
 #include "builder/install/index_auth.h"
-#include "builder/install/pins.h"
+#include "builder/install/install.h"
 #include "builder/store/tree_access.h"
 #include "image/config.h"
 #include "support/embed.h"
@@ -199,12 +198,11 @@ static bool r_open(RSession *r, const InstallRequest *request, const InstallCont
 }
 
 /* Replaces any request for that package. */
-static void request_pin(GStrv *requests, const json_t *pin)
+static void request_pin(GStrv *requests, Pin pin)
 {
-    const char *name = json_get_text(pin, "name");
-    g_autofree char *exact = g_strjoin("=", name, json_get_text(pin, "version"), NULL);
+    g_autofree char *exact = g_strjoin("=", pin.name, pin.version, NULL);
     for (char **request = *requests; *request; request++) {
-        if (g_str_equal(*request, name))
+        if (g_str_equal(*request, pin.name))
             text_assign(request, exact);
     }
     if (!g_strv_contains((const char *const *)*requests, exact))
@@ -218,14 +216,14 @@ static void request_pin(GStrv *requests, const json_t *pin)
 static void follow_pins(RSession *r, const json_t *pins)
 {
     for (size_t round = 0; round < json_array_size(pins); round++) {
-        json_auto_t *drifted = drift_list(pins, r->plan);
-        if (!json_array_size(drifted))
+        json_auto_t *changed = pins_list_changed(pins, r->plan);
+        if (!json_array_size(changed))
             return;
         g_auto(GStrv) requests = g_strdupv(r->requests);
         json_auto_t *plan = r->plan;
         r->plan = json_array();
-        for (size_t i = 0; i < json_array_size(drifted); i++)
-            request_pin(&r->requests, json_array_get(drifted, i));
+        PINS_FOR_EACH (pin, changed)
+            request_pin(&r->requests, pin);
         if (r_ask(r, "plan", NULL))
             continue;
         g_strfreev(r->requests);
@@ -242,7 +240,7 @@ static bool r_plan(RSession *r, const json_t *pins, GError **error)
         return false;
     follow_pins(r, pins);
     pins_sort(r->plan);
-    const char *planned = pins_get_version(r->plan, "torch");
+    const char *planned = pins_find(r->plan, "torch").version;
     if (planned) {
         r->torch = version_scan(planned);
         g_clear_pointer(&r->torch_dir, g_free);
@@ -285,7 +283,7 @@ static bool r_install(const InstallRequest *request, const InstallContext *conte
 {
     g_auto(RSession) r = { 0 };
     if (!r_open(&r, request, context, error) || !r_plan(&r, context->pins, error) ||
-        !drift_accept(context, r.plan, error))
+        !install_check_versions(context, r.plan, error))
         return false;
     return r_run_as_owner(&r, r.libraries[0], "install", (const char *const *)r.requests, error) &&
            (!r.cuda || install_libtorch(&r, error)) &&

@@ -88,12 +88,10 @@ static bool read_step(Lock *lock, const json_t *step, GError **error)
     json_t *pins = json_object_get(step, "packages");
     if (!title || !installer || !json_is_array(pins))
         return error_set(error, ERROR_USAGE, "a step lacks 'step', 'installer' or 'packages'");
-    size_t i;
-    json_t *pin;
-    json_array_foreach (pins, i, pin) {
-        if (!json_get_text(pin, "name") || !json_get_text(pin, "version"))
+    PINS_FOR_EACH (pin, pins) {
+        if (!pin.name || !pin.version)
             return error_set(error, ERROR_USAGE, "package %zu of '%s' lacks its name or version",
-                             i + 1, title);
+                             pin.index + 1, title);
     }
     Digest inputs;
     if (!digest_parse(json_get_text(step, "inputs"), &inputs, error))
@@ -229,25 +227,24 @@ static json_t *gather_pins(const Lock *lock)
     json_t *table = json_object();
     for (guint i = 0; lock && i < lock->steps->len; i++) {
         const LockedStep *step = lock->steps->pdata[i];
-        pins_file_by_installer(table, step->pins, step->installer);
+        pins_group_by_installer(table, step->pins, step->installer);
     }
     return table;
 }
 
 /* The version, and whatever else it takes to tell the pin from `other`. */
-static json_t *describe_pin(const json_t *pin, const json_t *other)
+static json_t *describe_pin(Pin pin, Pin other)
 {
-    if (!pin)
-        return json_null();
-    const char *version = json_get_text(pin, "version");
-    if (!other || !g_str_equal(version, json_get_text(other, "version")))
-        return json_text(version);
-    for (const char *const *field = STRINGS("build", "channel", "sha256"); *field; field++) {
-        const char *value = json_get_text(pin, *field);
-        if (value && g_strcmp0(value, json_get_text(other, *field)) != 0)
-            return json_sprintf("%s %s", version, value);
+    if (g_strcmp0(pin.version, other.version) != 0)
+        return json_text(pin.version);
+    const char *const details[][2] = { { pin.build, other.build },
+                                       { pin.channel, other.channel },
+                                       { pin.sha256, other.sha256 } };
+    for (size_t i = 0; i < G_N_ELEMENTS(details); i++) {
+        if (details[i][0] && g_strcmp0(details[i][0], details[i][1]) != 0)
+            return json_sprintf("%s %s", pin.version, details[i][0]);
     }
-    return json_text(version);
+    return json_text(pin.version);
 }
 
 static void add_change(json_t *changes, const char *name, const char *installer, json_t *from,
@@ -283,11 +280,11 @@ static void add_changes(json_t *changes, const Lock *old, const Lock *new)
     json_object_foreach (either, installer, pins) {
         json_auto_t *named = json_copy(pins);
         pins_merge(named, json_object_get(before, installer));
-        for (size_t i = 0; i < json_array_size(named); i++) {
-            const char *name = json_get_text(json_array_get(named, i), "name");
-            const json_t *from = pins_find(json_object_get(before, installer), name);
-            const json_t *to = pins_find(json_object_get(after, installer), name);
-            add_change(changes, name, installer, describe_pin(from, to), describe_pin(to, from));
+        PINS_FOR_EACH (pin, named) {
+            Pin from = pins_find(json_object_get(before, installer), pin.name);
+            Pin to = pins_find(json_object_get(after, installer), pin.name);
+            add_change(changes, pin.name, installer, describe_pin(from, to),
+                       describe_pin(to, from));
         }
     }
 }

@@ -364,7 +364,7 @@ static guint rate_likeness(const Pinning *pinning, guint index, const LockedStep
     guint likeness = 1;
     for (char **package = get_operation(pinning, index)->install.packages; *package; package++) {
         g_autofree char *name = conda_spec_dup_name(*package);
-        likeness += pins_find(locked->pins, name) != NULL;
+        likeness += pins_have(locked->pins, name);
     }
     return likeness;
 }
@@ -511,7 +511,7 @@ static bool is_pinned_up_to(const Pinning *pinning, guint index, const char *nam
 {
     for (guint i = 0; i <= index; i++) {
         if (get_installer(pinning, i) == get_installer(pinning, index) &&
-            pins_find(pinning->steps[i].public.pins, name))
+            pins_have(pinning->steps[i].public.pins, name))
             return true;
     }
     return false;

@@ -3,20 +3,21 @@
 #include "builder/cuda/target.h"
 #include "image/config.h"
 
-/* A step starts again for inputs that only running it shows, a lock found stale, or drift. */
+/* A step starts again for inputs that only running it shows, a lock found stale, or other versions.
+ */
 #define MOST_ATTEMPTS 5
 
 typedef struct {
     const InstallStep *step;
     const InstallRequest *request;
     Inputs *inputs;
-    char *drift;
+    char *mismatch;
 } Job;
 
 static void job_clear(Job *job)
 {
     inputs_free(job->inputs);
-    g_free(job->drift);
+    g_free(job->mismatch);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Job, job_clear)
 
@@ -106,7 +107,7 @@ static bool install(const Rootfs *below, Tree *draft, void *data, GError **error
     json_auto_t *config = dup_visible_config(job);
     InstallContext context = context_of(job, config, below, draft);
     context.pins = pins;
-    context.drift = &job->drift;
+    context.mismatch = &job->mismatch;
     if (!job->request->installer->install(job->request, &context, error) ||
         !inputs_finish(job->inputs, below, error))
         return false;
@@ -123,19 +124,19 @@ bool install_step_apply(const InstallStep *step, const json_t *common, GError **
             return false;
         json_object_set(key, "step", (json_t *)common);
         /* Under a key of its own, so that --locked never finds it. */
-        g_autofree char *allowed_drift = g_strdup(job.drift);
-        if (allowed_drift)
-            json_object_set_new(key, "drift", json_text(allowed_drift));
+        g_autofree char *allowed_mismatch = g_strdup(job.mismatch);
+        if (allowed_mismatch)
+            json_object_set_new(key, "drift", json_text(allowed_mismatch));
         if (working_image_apply(step->working, step->operation->title, key, install, &job, error))
             return true;
         const char *stale = inputs_get_stale(job.inputs);
-        bool drifts =
-            g_strcmp0(job.drift, allowed_drift) != 0 && !pinning_is_required(step->pinning);
-        if ((!stale && !drifts && !inputs_get_unkeyed(job.inputs)) || attempt == MOST_ATTEMPTS)
+        bool mismatches =
+            g_strcmp0(job.mismatch, allowed_mismatch) != 0 && !pinning_is_required(step->pinning);
+        if ((!stale && !mismatches && !inputs_get_unkeyed(job.inputs)) || attempt == MOST_ATTEMPTS)
             return false;
         g_clear_error(error);
-        if (drifts)
-            progress_warn("%s; 'cukiln lock --update' records these", job.drift);
+        if (mismatches)
+            progress_warn("%s; 'cukiln lock --update' records these", job.mismatch);
         if (stale && !pinning_find_stale(step->pinning, step->index, stale, error))
             return false;
     }

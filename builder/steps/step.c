@@ -189,8 +189,8 @@ static bool lock_step(Step *step, GError **error)
         return apply_step(step, error);
     }
     if (installs)
-        pins_file_by_installer(step->planned, install.locked->pins,
-                               step->operation->install.installer->name);
+        pins_group_by_installer(step->planned, install.locked->pins,
+                                step->operation->install.installer->name);
     else
         progress_note("not needed for the lock");
     return true;

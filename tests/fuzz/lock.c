@@ -15,9 +15,7 @@ static Lock *load(const char *data, size_t size, GError **error)
 static void try_pins(const json_t *pins)
 {
     g_autoptr(GError) error = NULL;
-    size_t i;
-    const json_t *pin;
-    json_array_foreach (pins, i, pin) {
+    PINS_FOR_EACH (pin, pins) {
         g_autofree char *id = conda_package_dup_id(pin);
         if (ACCEPTS(conda_pin_check(pin, &error)))
             PROPERTY(!strpbrk(id, "/\n") && *id != '.');

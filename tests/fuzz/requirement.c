@@ -47,9 +47,7 @@ static void try_conda_request(const InstallRequest *request)
         g_autofree char *channel = conda_spec_dup_channel(*spec);
         PROPERTY(*name && !strchr(name, '/') && g_str_has_prefix(*spec, channel ?: ""));
     }
-    size_t i;
-    const json_t *pin;
-    json_array_foreach (input->urls, i, pin) {
+    PINS_FOR_EACH (pin, input->urls) {
         g_autofree char *id = conda_package_dup_id(pin);
         PROPERTY(!strpbrk(id, "/\n") && *id != '.');
     }

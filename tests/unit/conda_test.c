@@ -139,7 +139,7 @@ TEST(pins_cannot_name_other_folders)
     g_autoptr(GError) error = NULL;
     json_auto_t *pin = json_of("{'name': 'a', 'version': '1', 'build': '/../x', 'channel': 'c',"
                                " 'subdir': 'noarch'}");
-    assert_false(conda_pin_check(pin, &error));
+    assert_false(conda_pin_check(pin_of(pin), &error));
     assert_error(error, ERROR_USAGE, "no valid 'build'", NULL);
 }
 

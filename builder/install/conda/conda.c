@@ -4,7 +4,6 @@
 #include "builder/install/conda/link.h"
 #include "builder/install/conda/solve.h"
 #include "builder/install/conda/steer.h"
-#include "builder/install/pins.h"
 #include "image/config.h"
 #include "support/text.h"
 
@@ -61,12 +60,9 @@ static bool describe(const InstallRequest *request, const InstallContext *contex
 
 static void report_choices(const CondaSession *session, const json_t *pins)
 {
-    size_t i;
-    json_t *pin;
-    json_array_foreach (pins, i, pin) {
-        if (conda_is_framework(pin) && json_get_text(pin, "build"))
-            progress_note("%s %s, build %s", json_get_text(pin, "name"),
-                          json_get_text(pin, "version"), json_get_text(pin, "build"));
+    PINS_FOR_EACH (pin, pins) {
+        if (conda_is_framework(pin) && pin.build)
+            progress_note("%s %s, build %s", pin.name, pin.version, pin.build);
     }
     const Target *target = session->context->target;
     Version cuda = conda_records_cuda(pins);
@@ -89,7 +85,7 @@ static void report_choices(const CondaSession *session, const json_t *pins)
 static bool solve_pip_section(const CondaSession *session, json_t *pins, GError **error)
 {
     json_auto_t *planned = json_deep_copy(session->context->planned) ?: json_object();
-    pins_file_by_installer(planned, pins, "conda");
+    pins_group_by_installer(planned, pins, "conda");
 
     g_auto(PipSection) pip = pip_section_of(session->request, session->context, session->input);
     pip.context.planned = planned;

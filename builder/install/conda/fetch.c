@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "builder/install/conda/spec.h"
-#include "builder/install/pins.h"
 #include "builder/store/disk.h"
 #include "support/size.h"
 #include "support/text.h"
@@ -17,23 +16,18 @@ static json_t *list_downloads(const CondaSession *session, const json_t *pins, G
                               GError **error)
 {
     json_auto_t *packages = json_array();
-    size_t i;
-    json_t *pin;
-    json_array_foreach (pins, i, pin) {
-        g_autofree char *channel =
-            conda_channels_dup_url(session->channels, json_get_text(pin, "channel"), error);
+    PINS_FOR_EACH (pin, pins) {
+        g_autofree char *channel = conda_channels_dup_url(session->channels, pin.channel, error);
         if (!channel)
             return NULL;
         if (!*channels || !g_strv_contains((const char *const *)*channels, channel))
             strv_append(channels, channel);
         g_autofree char *url = conda_pin_dup_url(pin, channel);
         json_array_append_new(packages,
-                              json_pack("{s:O, s:O, s:s, s:s, s:o, s:{s:O*, s:O*}}", "name",
-                                        json_object_get(pin, "name"), "version",
-                                        json_object_get(pin, "version"), "manager", "conda",
+                              json_pack("{s:s, s:s, s:s, s:s, s:o, s:{s:s*, s:s*}}", "name",
+                                        pin.name, "version", pin.version, "manager", "conda",
                                         "platform", session->platform, "url", json_text(url),
-                                        "hash", "sha256", json_object_get(pin, "sha256"), "md5",
-                                        json_object_get(pin, "md5")));
+                                        "hash", "sha256", pin.sha256, "md5", pin.md5));
     }
     return json_pack("{s:i, s:{s:[s], s:[s], s:[], s:{s:s}}, s:O}", "version", 1, "metadata",
                      "platforms", session->platform, "sources", "cukiln", "channels",
@@ -61,13 +55,12 @@ static void walk_cache(const Rootfs *cache, const char *folder, const json_t *by
 
 static json_t *index_by_id(const json_t *pins)
 {
-    json_t *by_id = json_object(), *pin;
-    size_t i;
-    json_array_foreach (pins, i, pin) {
+    json_t *by_id = json_object();
+    PINS_FOR_EACH (pin, pins) {
         g_autofree char *id = conda_package_dup_id(pin);
         g_autofree char *url = conda_pin_dup_url(pin, "");
-        json_object_set(by_id, id, pin);
-        json_object_set(by_id, strrchr(url, '/') + 1, pin);
+        json_object_set(by_id, id, pin.json);
+        json_object_set(by_id, strrchr(url, '/') + 1, pin.json);
     }
     return by_id;
 }
@@ -136,7 +129,7 @@ static void add_index(const Rootfs *cache, const char *path, const json_t *pin, 
     g_autofree char *index_path = g_build_filename(path, "info/index.json", NULL);
     g_autofree char *text = rootfs_read_text(cache, index_path, NULL);
     json_auto_t *index = text ? json_parse(text, strlen(text), NULL) : NULL;
-    if (json_object_set(index, "name", json_object_get(pin, "name")) == 0)
+    if (json_object_set_new(index, "name", json_text(pin_of(pin).name)) == 0)
         json_array_append(context, index);
 }
 

@@ -4,7 +4,6 @@
 
 #include "builder/install/conda/spec.h"
 #include "builder/install/index_auth.h"
-#include "builder/install/pins.h"
 #include "support/text.h"
 #include "support/yaml_node.h"
 
@@ -24,7 +23,8 @@ static bool add_spec(CondaInput *input, const char *spec, GError **error)
     }
     if (conda_spec_is_url(spec)) {
         json_auto_t *pin = conda_url_to_pin(spec, error);
-        return pin && conda_pin_check(pin, error) && json_array_append(input->urls, pin) == 0;
+        return pin && conda_pin_check(pin_of(pin), error) &&
+               json_array_append(input->urls, pin) == 0;
     }
     g_autofree char *name = conda_spec_dup_name(spec);
     if (!g_regex_match_simple("^\\w[\\w.+-]*\\z", name, G_REGEX_RAW, 0) || strchr(spec, '\n')) {

@@ -3,28 +3,20 @@
 #include <string.h>
 
 #include "builder/install/conda/files.h"
-#include "builder/install/pins.h"
+#include "builder/install/conda/spec.h"
 #include "support/root.h"
 #include "support/text.h"
 
 #define RELOCK_HINT "if the lock file chose it, run 'cukiln lock --update'"
 
-/* Only Python code has "py" in its build string: py312h7900ff3_0, pyhd8ed1ab_0. */
-static bool brings_python_code(const json_t *pins)
-{
-    size_t i;
-    json_t *pin;
-    json_array_foreach (pins, i, pin) {
-        if (strstr(json_get_text(pin, "build") ?: "", "py"))
-            return true;
-    }
-    return pins_find(pins, "python");
-}
-
 /* A step that only adds programs to an environment at the back of PATH leaves it there. */
 static bool takes_over(const CondaSession *session, const json_t *pins)
 {
-    return session->request->prefix || *session->input->pip || brings_python_code(pins);
+    PINS_FOR_EACH (pin, pins) {
+        if (conda_is_python_code(pin))
+            return true;
+    }
+    return session->request->prefix || *session->input->pip || pins_have(pins, "python");
 }
 
 static void append_examples(GString *text, const CondaNeighbours *neighbours)
@@ -48,7 +40,7 @@ bool conda_join_check(const CondaSession *session, const CondaNeighbours *neighb
                       const json_t *pins, GError **error)
 {
     g_autofree char *site = conda_find_site(session);
-    const char *version = pins_get_version(pins, "python");
+    const char *version = pins_find(pins, "python").version;
     if (!version && site && takes_over(session, pins))
         version = g_strrstr(site, "/python") + strlen("/python");
     Version coming = version_cut(version_scan(version), 2);
@@ -110,7 +102,7 @@ static bool settle_replaced(const CondaSession *session, const CondaNeighbours *
         const Package *new = present->pdata[i];
         const Package *owner = g_hash_table_lookup(owners, new->metadata);
         const Neighbour *old = g_hash_table_lookup(neighbours->packages, new->name);
-        if (!old || !owner || !pins_find(pins, owner->name))
+        if (!old || !owner || !pins_have(pins, owner->name))
             continue;
         if (!check_replacement(old, new, error))
             return false;

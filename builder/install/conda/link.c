@@ -9,7 +9,6 @@
 #include "builder/install/conda/spec.h"
 #include "builder/install/index_auth.h"
 #include "builder/install/package_cache.h"
-#include "builder/install/pins.h"
 #include "builder/install/python_site.h"
 #include "builder/store/account.h"
 #include "builder/store/tree_access.h"
@@ -74,7 +73,7 @@ static json_t *order_packages(const CondaSession *session, const json_t *all, co
         count > 1 && count < json_array_size(all) ? conda_list_packages(session) : NULL;
     for (guint i = 0; present && i < present->len; i++) {
         const Package *package = present->pdata[i];
-        if (!pins_find(all, package->name) || pins_find(indexes, package->name))
+        if (!pins_have(all, package->name) || pins_have(indexes, package->name))
             continue;
         json_t *needs = json_array();
         for (guint j = 0; j < package->requirements->len; j++)
@@ -89,20 +88,16 @@ static bool link_packages(const CondaSession *session, const json_t *pins, const
                           GError **error)
 {
     g_autoptr(GString) list = g_string_new("@EXPLICIT\n");
-    size_t i;
-    json_t *index;
-    json_array_foreach (ordered, i, index) {
-        const json_t *pin = pins_find(pins, json_get_text(index, "name"));
-        if (!pin)
+    PINS_FOR_EACH (record, ordered) {
+        Pin pin = pins_find(pins, record.name);
+        if (!pin.json)
             continue;
-        g_autofree char *channel =
-            conda_channels_dup_url(session->channels, json_get_text(pin, "channel"), error);
+        g_autofree char *channel = conda_channels_dup_url(session->channels, pin.channel, error);
         if (!channel)
             return false;
         g_autofree char *url = conda_pin_dup_url(pin, channel);
         /* The hash only finds the package in the cache, where it has been verified. */
-        g_string_append_printf(list, "%s#%s\n", url,
-                               json_get_text(pin, "md5") ?: json_get_text(pin, "sha256"));
+        g_string_append_printf(list, "%s#%s\n", url, pin.md5 ?: pin.sha256);
     }
     MicromambaCall call = {
         STRINGS("install", "--offline", "--prefix", session->prefix->path, "--file",
@@ -133,16 +128,14 @@ static void add_uncompiled(const CondaSession *session, const json_t *record, js
         json_array_append(packages, sources);
 }
 
-static char *dup_recorded_url(const CondaSession *session, const json_t *pin)
+static char *dup_recorded_url(const CondaSession *session, Pin pin)
 {
-    g_autofree char *channel =
-        conda_channels_dup_home(session->channels, json_get_text(pin, "channel"));
+    g_autofree char *channel = conda_channels_dup_home(session->channels, pin.channel);
     return conda_pin_dup_url(pin, channel);
 }
 
 /* Takes the cache, the mirror and any credentials out of a package's record in conda-meta. */
-static bool tidy_record(const CondaSession *session, const json_t *pin, json_t *uncompiled,
-                        GError **error)
+static bool tidy_record(const CondaSession *session, Pin pin, json_t *uncompiled, GError **error)
 {
     g_autofree char *id = conda_package_dup_id(pin);
     g_autofree char *name = g_strconcat(id, ".json", NULL);
@@ -156,8 +149,7 @@ static bool tidy_record(const CondaSession *session, const json_t *pin, json_t *
              STRINGS("extracted_package_dir", "package_tarball_full_path", "link");
          *key; key++)
         json_object_del(record, *key);
-    g_autofree char *channel =
-        conda_channels_dup_home(session->channels, json_get_text(pin, "channel"));
+    g_autofree char *channel = conda_channels_dup_home(session->channels, pin.channel);
     g_autofree char *url = dup_recorded_url(session, pin);
     json_object_set_new(record, "channel", json_text(channel));
     json_object_set_new(record, "url", json_text(url));
@@ -189,37 +181,35 @@ static bool compile_bytecode(const CondaSession *session, const json_t *uncompil
                              env, error);
 }
 
-static bool has_link_script(const CondaSession *session, const json_t *package)
+static bool has_link_script(const CondaSession *session, Pin package)
 {
-    g_autofree char *path = g_strdup_printf("%s/bin/.%s-post-link.sh", session->prefix->path,
-                                            json_get_text(package, "name"));
+    g_autofree char *path =
+        g_strdup_printf("%s/bin/.%s-post-link.sh", session->prefix->path, package.name);
     return rootfs_exists(session->rootfs, path);
 }
 
-static bool run_link_script(const CondaSession *session, const json_t *record, GError **error)
+static bool run_link_script(const CondaSession *session, Pin record, GError **error)
 {
-    const char *name = json_get_text(record, "name");
     g_autofree char *shell = rootfs_find_program(session->rootfs, NULL, "bash");
-    g_autofree char *number = g_strdup_printf("%d", (int)json_get_integer(record, "build_number"));
+    g_autofree char *number =
+        g_strdup_printf("%d", (int)json_get_integer(record.json, "build_number"));
     g_auto(GStrv) env = g_environ_setenv(NULL, "PREFIX", session->prefix->path, TRUE);
     env = g_environ_setenv(env, "ROOT_PREFIX", session->prefix->root, TRUE);
-    env = g_environ_setenv(env, "PKG_NAME", name, TRUE);
-    env = g_environ_setenv(env, "PKG_VERSION", json_get_text(record, "version") ?: "", TRUE);
+    env = g_environ_setenv(env, "PKG_NAME", record.name, TRUE);
+    env = g_environ_setenv(env, "PKG_VERSION", record.version ?: "", TRUE);
     env = g_environ_setenv(env, "PKG_BUILDNUM", number, TRUE);
     return conda_session_run(session, STRINGS(shell ?: "/bin/sh", CONDA_LENT_DIR "/post-link.sh"),
                              (const char *const *)env, error) ||
-           error_wrap(error, "the post-link script of '%s' failed", name);
+           error_wrap(error, "the post-link script of '%s' failed", record.name);
 }
 
 /* Each runs after the scripts of what its package depends on. */
 static bool run_link_scripts(const CondaSession *session, const json_t *added, GError **error)
 {
     g_auto(GStrv) names = NULL;
-    size_t i;
-    json_t *package;
-    json_array_foreach (added, i, package) {
+    PINS_FOR_EACH (package, added) {
         if (has_link_script(session, package))
-            strv_append(&names, json_get_text(package, "name"));
+            strv_append(&names, package.name);
     }
     if (!names)
         return true;
@@ -228,8 +218,8 @@ static bool run_link_scripts(const CondaSession *session, const json_t *added, G
     if (!records || !conda_session_write(session, "post-link.sh", post_link_script, error))
         return false;
     json_auto_t *ordered = conda_records_closure(records, (const char *const *)names);
-    json_array_foreach (ordered, i, package) {
-        if (g_strv_contains((const char *const *)names, json_get_text(package, "name")) &&
+    PINS_FOR_EACH (package, ordered) {
+        if (g_strv_contains((const char *const *)names, package.name) &&
             !run_link_script(session, package, error))
             return false;
     }
@@ -238,13 +228,10 @@ static bool run_link_scripts(const CondaSession *session, const json_t *added, G
 
 static void add_history_lines(GString *history, char sign, const json_t *packages)
 {
-    size_t i;
-    json_t *package;
-    json_array_foreach (packages, i, package) {
+    PINS_FOR_EACH (package, packages) {
         g_autofree char *id = conda_package_dup_id(package);
-        g_string_append_printf(history, "%c%s/%s::%s\n", sign,
-                               json_get_text(package, "channel") ?: "",
-                               json_get_text(package, "subdir") ?: "", id);
+        g_string_append_printf(history, "%c%s/%s::%s\n", sign, package.channel ?: "",
+                               package.subdir ?: "", id);
     }
 }
 
@@ -272,26 +259,23 @@ static bool write_history(const CondaSession *session, const char *earlier, cons
 static bool plan_changes(const json_t *pins, const json_t *installed, json_t *added, json_t *doomed,
                          GError **error)
 {
-    const json_t *python = pins_find(pins, "python");
-    bool new_python = python && !conda_same_build(python, pins_find(installed, "python"));
-    size_t i;
-    json_t *pin;
-    json_array_foreach (pins, i, pin) {
-        const json_t *old = pins_find(installed, json_get_text(pin, "name"));
-        if (!json_object_get(pin, "removed")) {
+    Pin python = pins_find(pins, "python");
+    bool new_python = python.json && !conda_same_build(python, pins_find(installed, "python"));
+    PINS_FOR_EACH (pin, pins) {
+        Pin old = pins_find(installed, pin.name);
+        if (!pin.removed) {
             if (!conda_pin_check(pin, error))
                 return false;
-            if (!json_object_get(pin, "sha256") && !json_object_get(pin, "md5"))
-                return error_set(error, ERROR_USAGE, "conda package '%s' has no hash",
-                                 json_get_text(pin, "name"));
+            if (!pin.sha256 && !pin.md5)
+                return error_set(error, ERROR_USAGE, "conda package '%s' has no hash", pin.name);
             if (conda_same_build(pin, old) && !new_python)
                 continue;
-            json_array_append(added, pin);
-        } else if (old) {
-            progress_warn("removing %s %s, which conflicts with what the step asks for",
-                          json_get_text(old, "name"), json_get_text(old, "version"));
+            json_array_append(added, pin.json);
+        } else if (old.json) {
+            progress_warn("removing %s %s, which conflicts with what the step asks for", old.name,
+                          old.version);
         }
-        json_array_append(doomed, (json_t *)old);
+        json_array_append(doomed, old.json);
     }
     return true;
 }
@@ -321,7 +305,7 @@ static bool install_packages(const Rootfs *below, const json_t *pins, void *data
     json_auto_t *uncompiled = json_array();
     bool ok = true;
     for (size_t i = 0; ok && i < json_array_size(pins); i++)
-        ok = tidy_record(session, json_array_get(pins, i), uncompiled, error);
+        ok = tidy_record(session, pins_get(pins, i), uncompiled, error);
     ok = ok && compile_bytecode(session, uncompiled, change->python_version, error);
     g_thread_join(discarding);
     return ok;
@@ -337,18 +321,15 @@ static bool finish_packages(const Rootfs *below, const json_t *pins, void *data,
 }
 
 /* A noarch package takes its folder, its scripts and its bytecode from the Python that it meets. */
-static json_t *identify_packages(const CondaSession *session, const json_t *pins,
-                                 const json_t *python)
+static json_t *identify_packages(const CondaSession *session, const json_t *pins, Pin python)
 {
-    json_t *identities = json_object(), *pin;
-    g_autofree char *python_id = python ? conda_package_dup_id(python) : NULL;
-    size_t i;
-    json_array_foreach (pins, i, pin) {
+    json_t *identities = json_object();
+    g_autofree char *python_id = python.json ? conda_package_dup_id(python) : NULL;
+    PINS_FOR_EACH (pin, pins) {
         g_autofree char *url = dup_recorded_url(session, pin);
         bool portable = strstr(url, "/noarch/") || strstr(url, "abi3");
-        json_object_set_new(identities, json_get_text(pin, "name"),
-                            json_pack("[o, O?, O?, o]", json_text(url),
-                                      json_object_get(pin, "sha256"), json_object_get(pin, "md5"),
+        json_object_set_new(identities, pin.name,
+                            json_pack("[o, s?, s?, o]", json_text(url), pin.sha256, pin.md5,
                                       json_text(portable ? python_id : NULL)));
     }
     return identities;
@@ -385,9 +366,13 @@ bool conda_link(CondaSession *session, const json_t *pins, GError **error)
         !unlink_packages(session, doomed, error))
         return false;
 
-    const json_t *python = pins_find(pins, "python") ?: pins_find(installed, "python");
+    Pin python = pins_find(pins_have(pins, "python") ? pins : installed, "python");
     json_auto_t *identities = identify_packages(session, added, python);
-    Change change = { session, json_get_text(python, "version"), history, doomed, added };
+    Change change = { .session = session,
+                      .python_version = python.version,
+                      .history = history,
+                      .doomed = doomed,
+                      .added = added };
     PackageOrder order = {
         .origin = ORIGIN_CONDA,
         .pins = added,

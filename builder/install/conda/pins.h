@@ -1,10 +1,4 @@
-/*
- * Between conda's pins and its records.
- *
- * The pins are what a step changes in the environment. Beside "name" and "version" each has
- * "build", "channel", "subdir", "size", "sha256" and "md5"; "format" unless that is "conda"; and
- * "spec" if the step asks for the package by name.
- */
+/* Between conda's records and its pins, which are what a step changes in the environment. */
 #pragma once
 
 #include "builder/install/conda/session.h"

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "builder/install/conda/spec.h"
-#include "builder/install/pins.h"
 #include "support/text.h"
 
 /* The history lists each command's specs in Python's notation, or in JSON. The latest counts. */
@@ -22,8 +21,7 @@ static void read_wishes(const Rootfs *rootfs, const char *folder, const json_t *
             g_autofree char *escaped = g_match_info_fetch(match, 2);
             g_autofree char *spec = g_strcompress(escaped);
             g_autofree char *name = conda_spec_dup_name(spec);
-            json_object_set_new((json_t *)pins_find(records, name), "requested_spec",
-                                json_text(spec));
+            json_object_set_new(pins_find(records, name).json, "requested_spec", json_text(spec));
         }
     }
 }
@@ -45,7 +43,7 @@ json_t *conda_records_read(const Rootfs *rootfs, const char *prefix, GError **er
         }
         json_object_del(record, "files");
         json_object_del(record, "paths_data");
-        if (json_get_text(record, "name") && json_get_text(record, "version"))
+        if (pin_of(record).name && pin_of(record).version)
             json_array_append(records, record);
     }
     pins_sort(records);
@@ -71,10 +69,8 @@ static void visit(json_t *unseen, const char *name, json_t *closure)
 json_t *conda_records_closure(const json_t *records, const char *const *names)
 {
     json_auto_t *unseen = json_object();
-    size_t i;
-    json_t *record;
-    json_array_foreach (records, i, record)
-        json_object_set(unseen, json_get_text(record, "name"), record);
+    PINS_FOR_EACH (record, records)
+        json_object_set(unseen, record.name, record.json);
     json_t *closure = json_array();
     for (; *names; names++) {
         g_autofree char *name = conda_spec_dup_name(*names);
@@ -86,19 +82,21 @@ json_t *conda_records_closure(const json_t *records, const char *const *names)
 GStrv conda_records_dup_names(const json_t *records)
 {
     GStrv names = g_new0(char *, 1);
-    size_t i;
-    json_t *record;
-    json_array_foreach (records, i, record)
-        strv_append(&names, json_get_text(record, "name"));
+    PINS_FOR_EACH (record, records)
+        strv_append(&names, record.name);
     return names;
 }
 
-bool conda_same_build(const json_t *a, const json_t *b)
+bool conda_record_needs(Pin record, const char *name)
 {
-    if (!a || !b)
-        return false;
+    g_auto(GStrv) needs = json_to_strv(json_object_get(record.json, "depends"));
+    return conda_specs_name((const char *const *)needs, name);
+}
+
+bool conda_same_build(Pin a, Pin b)
+{
     g_autofree char *left = conda_package_dup_id(a), *right = conda_package_dup_id(b);
-    const char *left_hash = json_get_text(a, "sha256"), *right_hash = json_get_text(b, "sha256");
-    bool both_hashed = left_hash && *left_hash && right_hash && *right_hash;
-    return g_str_equal(left, right) && (!both_hashed || g_str_equal(left_hash, right_hash));
+    bool both_hashed = a.sha256 && *a.sha256 && b.sha256 && *b.sha256;
+    return a.json && b.json && g_str_equal(left, right) &&
+           (!both_hashed || g_str_equal(a.sha256, b.sha256));
 }

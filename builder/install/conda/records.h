@@ -1,9 +1,7 @@
-/*
- * Records: packages as channels and conda-meta describe them, with their "depends". An array of
- * them has the form of pins, so builder/install/pins.h works on it too.
- */
+/* Records: packages as channels and conda-meta describe them. They are pins with "depends". */
 #pragma once
 
+#include "builder/install/pins.h"
 #include "builder/store/rootfs.h"
 
 /*
@@ -16,5 +14,7 @@ json_t *conda_records_read(const Rootfs *rootfs, const char *prefix, GError **er
 json_t *conda_records_closure(const json_t *records, const char *const *names);
 GStrv conda_records_dup_names(const json_t *records);
 
+/* Whether the record's own "depends" name this package. */
+bool conda_record_needs(Pin record, const char *name);
 /* Whether both are there and are the same build. Pins will do. */
-bool conda_same_build(const json_t *a, const json_t *b);
+bool conda_same_build(Pin a, Pin b);

@@ -47,11 +47,9 @@ bool conda_session_set_scratch(const CondaSession *session, const json_t *record
         !make_folder(session, "scratch/bin", 0755, error) ||
         !conda_session_write(session, "scratch/bin/python", "#!/bin/sh\n", error))
         return false;
-    size_t i;
-    json_t *record;
-    json_array_foreach (records, i, record) {
-        g_autofree char *name = g_strdup_printf("scratch/conda-meta/%zu.json", i);
-        if (!conda_session_write_json(session, name, record, error))
+    PINS_FOR_EACH (record, records) {
+        g_autofree char *name = g_strdup_printf("scratch/conda-meta/%zu.json", record.index);
+        if (!conda_session_write_json(session, name, record.json, error))
             return false;
     }
     return true;
@@ -268,10 +266,8 @@ static bool gather_channels(CondaSession *session, GError **error)
         g_autofree char *channel = conda_spec_dup_channel(*spec);
         strv_append(&written, channel);
     }
-    size_t i;
-    json_t *pin;
-    json_array_foreach (input->urls, i, pin)
-        strv_append(&written, json_get_text(pin, "channel"));
+    PINS_FOR_EACH (pin, input->urls)
+        strv_append(&written, pin.channel);
 
     strv_extend(&session->search, NULL);
     for (char **channel = written; *channel; channel++) {

@@ -9,7 +9,6 @@
 #include "builder/install/conda/stand_ins.h"
 #include "builder/install/conda/steer.h"
 #include "builder/install/index_auth.h"
-#include "builder/install/pins.h"
 #include "support/text.h"
 
 typedef struct {
@@ -38,7 +37,7 @@ static bool has_option(const CondaSession *session, const char *option)
 static void drop_removed(json_t *records)
 {
     for (size_t i = json_array_size(records); i-- > 0;) {
-        if (json_object_get(json_array_get(records, i), "removed"))
+        if (pins_get(records, i).removed)
             json_array_remove(records, i);
     }
 }
@@ -75,10 +74,8 @@ static bool widen_search(CondaSession *session)
 static bool keep_earlier(Solve *solve, const json_t *earlier, GError **error)
 {
     CondaSession *session = solve->session;
-    size_t i;
-    json_t *pin;
-    json_array_foreach (earlier, i, pin) {
-        if (g_strcmp0(json_get_text(pin, "channel"), "conda-forge") == 0)
+    PINS_FOR_EACH (pin, earlier) {
+        if (g_strcmp0(pin.channel, "conda-forge") == 0)
             widen_search(session);
     }
     json_auto_t *records = conda_look_up(session, earlier, session->search, error);
@@ -102,14 +99,14 @@ static char *dup_constraints(const Solve *solve, const json_t *held)
     if (!has_option(session, "--no-pin"))
         strv_extend(&pins, (const char *const *)of_image);
     conda_stand_ins_add_constraints(&solve->stand_ins, solve->before, &pins);
-    for (size_t i = 0; i < json_array_size(held); i++) {
-        g_autofree char *pin = conda_package_dup_spec(json_array_get(held, i));
+    PINS_FOR_EACH (record, held) {
+        g_autofree char *pin = conda_package_dup_spec(record);
         strv_append(&pins, pin);
     }
 
     /* The image's Python keeps its minor version, as under conda; one from earlier pins need not.
      */
-    const char *installed = pins_get_version(solve->before, "python");
+    const char *installed = pins_find(solve->before, "python").version;
     Version python = installed ? version_cut(version_scan(installed), 2)
                                : version_scan(session->context->python);
     if (python.count && !conda_specs_name((const char *const *)solve->specs, "python")) {
@@ -137,10 +134,9 @@ static GStrv dup_virtual_packages(const Solve *solve)
 
 static json_t *apply_actions(const json_t *installed, const json_t *actions)
 {
-    json_t *after = json_copy((json_t *)installed), *record;
-    size_t i;
-    json_array_foreach (json_object_get(actions, "UNLINK"), i, record)
-        json_object_set_new(record, "removed", json_true());
+    json_t *after = json_copy((json_t *)installed);
+    PINS_FOR_EACH (record, json_object_get(actions, "UNLINK"))
+        json_object_set_new(record.json, "removed", json_true());
     pins_merge(after, json_object_get(actions, "UNLINK"));
     pins_merge(after, json_object_get(actions, "LINK"));
     drop_removed(after);
@@ -191,9 +187,8 @@ static void release_blamed(json_t *held, const char *complaint)
 {
     size_t count = json_array_size(held);
     for (size_t i = count; i-- > 0;) {
-        const json_t *record = json_array_get(held, i);
-        g_autofree char *mention = g_strdup_printf(" %s ==%s ", json_get_text(record, "name"),
-                                                   json_get_text(record, "version"));
+        Pin record = pins_get(held, i);
+        g_autofree char *mention = g_strdup_printf(" %s ==%s ", record.name, record.version);
         if (strstr(complaint, mention))
             json_array_remove(held, i);
     }
@@ -215,11 +210,9 @@ static json_t *run_solver(const Solve *solve, GError **error)
         json_auto_t *trial = ask_solver(solve, posed, NULL, error);
         if (!trial)
             return NULL;
-        size_t i;
-        json_t *record;
-        json_array_foreach (solve->kept, i, record) {
-            if (conda_same_build(record, pins_find(trial, json_get_text(record, "name"))))
-                json_array_append(held, record);
+        PINS_FOR_EACH (record, solve->kept) {
+            if (conda_same_build(record, pins_find(trial, record.name)))
+                json_array_append(held, record.json);
         }
     }
     for (;;) {
@@ -290,11 +283,11 @@ static json_t *find_cpu_build(const Solve *solve, const json_t *after, GStrv tri
     json_auto_t *needed = conda_records_closure(after, specs);
     /* Backwards, so that a framework comes before its own libraries. */
     for (size_t i = json_array_size(needed); i-- > 0;) {
-        json_t *record = json_array_get(needed, i);
+        Pin record = pins_get(needed, i);
         if (conda_is_framework(record) && !conda_is_cuda_build(record) &&
-            !g_strv_contains((const char *const *)tried, json_get_text(record, "name")) &&
+            !g_strv_contains((const char *const *)tried, record.name) &&
             !conda_cpu_was_chosen(record, specs, after))
-            return json_incref(record);
+            return json_incref(record.json);
     }
     return NULL;
 }
@@ -302,7 +295,7 @@ static json_t *find_cpu_build(const Solve *solve, const json_t *after, GStrv tri
 /* The version that an earlier step or the base asked for is not given up for a CUDA build. */
 static void add_earlier_wish(Solve *solve, const char *name)
 {
-    const char *wish = json_get_text(pins_find(solve->before, name), "requested_spec");
+    const char *wish = json_get_text(pins_find(solve->before, name).json, "requested_spec");
     if (wish && conda_specs_name(STRINGS(wish), name) &&
         !conda_specs_name((const char *const *)solve->session->input->specs, name))
         strv_append(&solve->specs, wish);
@@ -319,8 +312,8 @@ static bool replace_cpu_builds(Solve *solve, json_t **after, GError **error)
         json_auto_t *cpu = find_cpu_build(solve, *after, tried);
         if (!cpu)
             return true;
-        const char *name = json_get_text(cpu, "name"), *version = json_get_text(cpu, "version");
-        g_autofree char *spec = conda_dup_cuda_spec(cpu);
+        const char *name = pin_of(cpu).name, *version = pin_of(cpu).version;
+        g_autofree char *spec = conda_dup_cuda_spec(pin_of(cpu));
         strv_append(&tried, name);
         guint spec_count = g_strv_length(solve->specs);
         strv_append(&solve->specs, spec);

@@ -75,27 +75,30 @@ json_t *conda_url_to_pin(const char *url, GError **error)
     return pin;
 }
 
-char *conda_package_dup_id(const json_t *package)
+char *conda_package_dup_id(Pin package)
 {
-    return g_strdup_printf("%s-%s-%s", json_get_text(package, "name") ?: "",
-                           json_get_text(package, "version") ?: "",
-                           json_get_text(package, "build") ?: "");
+    return g_strdup_printf("%s-%s-%s", package.name ?: "", package.version ?: "",
+                           package.build ?: "");
 }
 
-char *conda_package_dup_spec(const json_t *package)
+char *conda_package_dup_spec(Pin package)
 {
-    return g_strdup_printf("%s==%s=%s", json_get_text(package, "name"),
-                           json_get_text(package, "version"), json_get_text(package, "build"));
+    return g_strdup_printf("%s==%s=%s", package.name, package.version, package.build);
 }
 
-char *conda_pin_dup_url(const json_t *pin, const char *channel_url)
+/* Only Python code has "py" in its build string: py312h7900ff3_0, pyhd8ed1ab_0. */
+bool conda_is_python_code(Pin package)
+{
+    return package.build && strstr(package.build, "py");
+}
+
+char *conda_pin_dup_url(Pin pin, const char *channel_url)
 {
     g_autofree char *id = conda_package_dup_id(pin);
-    return g_strdup_printf("%s/%s/%s.%s", channel_url, json_get_text(pin, "subdir"), id,
-                           json_get_text(pin, "format") ?: "conda");
+    return g_strdup_printf("%s/%s/%s.%s", channel_url, pin.subdir, id, pin.format ?: "conda");
 }
 
-bool conda_pin_check(const json_t *pin, GError **error)
+bool conda_pin_check(Pin pin, GError **error)
 {
     static const struct {
         const char *field, *form;
@@ -111,10 +114,10 @@ bool conda_pin_check(const json_t *pin, GError **error)
         { "md5", "^[0-9a-f]{32}\\z", true },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(rules); i++) {
-        const char *text = json_get_text(pin, rules[i].field);
+        const char *text = json_get_text(pin.json, rules[i].field);
         if (text ? !g_regex_match_simple(rules[i].form, text, 0, 0) : !rules[i].optional)
             return error_set(error, ERROR_USAGE, "conda package '%s' has no valid '%s'",
-                             json_get_text(pin, "name") ?: "", rules[i].field);
+                             pin.name ?: "", rules[i].field);
     }
     return true;
 }

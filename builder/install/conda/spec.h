@@ -1,7 +1,7 @@
 /* What cukiln needs to know of conda's specs, such as "pytorch::pytorch=2.*=*cuda*", and URLs. */
 #pragma once
 
-#include "support/json.h"
+#include "builder/install/pins.h"
 
 /* In lower case. Also reads a package's dependencies. */
 char *conda_spec_dup_name(const char *spec);
@@ -16,10 +16,11 @@ bool conda_spec_is_url(const char *spec);
 json_t *conda_url_to_pin(const char *url, GError **error);
 
 /* NAME-VERSION-BUILD, of a pin or a record. */
-char *conda_package_dup_id(const json_t *package);
+char *conda_package_dup_id(Pin package);
 /* A spec for that very build. */
-char *conda_package_dup_spec(const json_t *package);
+char *conda_package_dup_spec(Pin package);
+bool conda_is_python_code(Pin package);
 /* Where the pinned package is, given its channel's address. */
-char *conda_pin_dup_url(const json_t *pin, const char *channel_url);
+char *conda_pin_dup_url(Pin pin, const char *channel_url);
 /* Refuses a pin that lacks a field, or whose fields could lead out of a folder. */
-bool conda_pin_check(const json_t *pin, GError **error);
+bool conda_pin_check(Pin pin, GError **error);

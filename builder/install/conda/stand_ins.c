@@ -4,7 +4,6 @@
 
 #include "builder/install/conda/records.h"
 #include "builder/install/conda/spec.h"
-#include "builder/install/pins.h"
 #include "support/text.h"
 
 CondaStandIns conda_stand_ins_new(const CondaNeighbours *neighbours)
@@ -16,12 +15,6 @@ void conda_stand_ins_clear(CondaStandIns *stand_ins)
 {
     json_decref(stand_ins->records);
     json_decref(stand_ins->contested);
-}
-
-static bool is_python_code(const json_t *record)
-{
-    g_auto(GStrv) needs = json_to_strv(json_object_get(record, "depends"));
-    return conda_specs_name((const char *const *)needs, "python");
 }
 
 static bool meets_all(const char *version, GStrv wishes)
@@ -50,14 +43,13 @@ static const Neighbour *get_neighbour(const CondaStandIns *stand_ins, const json
 
 bool conda_stand_ins_learn(CondaStandIns *stand_ins, const json_t *before, const json_t *after)
 {
-    size_t known = json_object_size(stand_ins->contested), i;
-    json_t *record;
-    json_array_foreach (after, i, record) {
-        const char *name = json_get_text(record, "name");
-        const char *version = json_get_text(record, "version");
+    size_t known = json_object_size(stand_ins->contested);
+    PINS_FOR_EACH (record, after) {
+        const char *name = record.name, *version = record.version;
         g_autofree char *indexed = python_dup_index_name(name);
         const Neighbour *neighbour = g_hash_table_lookup(stand_ins->neighbours->packages, indexed);
-        if (!neighbour || !is_python_code(record) || json_object_get(stand_ins->contested, name) ||
+        if (!neighbour || !conda_record_needs(record, "python") ||
+            json_object_get(stand_ins->contested, name) ||
             conda_same_build(record, pins_find(before, name)))
             continue;
         if (neighbour->foreign && g_ascii_isdigit(*neighbour->package->version))
@@ -95,8 +87,8 @@ static void add_wishes(GStrv *constraints, const char *name, GStrv wishes)
 static void add_constraints_for(const CondaStandIns *stand_ins, const char *name,
                                 const Neighbour *neighbour, GStrv *constraints)
 {
-    const json_t *record = pins_find(stand_ins->records, name);
-    if (record && (!stand_ins->loose || neighbour->held)) {
+    Pin record = pins_find(stand_ins->records, name);
+    if (record.json && (!stand_ins->loose || neighbour->held)) {
         g_autofree char *exact = conda_package_dup_spec(record);
         strv_append(constraints, exact);
         return;
@@ -104,7 +96,7 @@ static void add_constraints_for(const CondaStandIns *stand_ins, const char *name
     add_wishes(constraints, name, neighbour->pinned);
     add_wishes(constraints, name, neighbour->required);
     /* What was compiled against NumPy 1 fails with NumPy 2, and seldom says so. */
-    if (record && g_str_equal(name, "numpy")) {
+    if (record.json && g_str_equal(name, "numpy")) {
         g_autofree char *major =
             g_strdup_printf("numpy %u.*", version_scan(neighbour->package->version).field[0]);
         strv_append(constraints, major);
@@ -115,7 +107,7 @@ void conda_stand_ins_add_constraints(const CondaStandIns *stand_ins, const json_
                                      GStrv *constraints)
 {
     Version python = stand_ins->neighbours->python;
-    const char *installed = pins_get_version(before, "python");
+    const char *installed = pins_find(before, "python").version;
     if (python.count && !stand_ins->any_python &&
         (!installed || version_has_prefix(version_scan(installed), python))) {
         g_autofree char *minor = g_strdup_printf("python %s.*", version_format(python).text);
@@ -126,19 +118,18 @@ void conda_stand_ins_add_constraints(const CondaStandIns *stand_ins, const json_
     json_object_foreach (stand_ins->contested, name, indexed)
         add_constraints_for(stand_ins, name, get_neighbour(stand_ins, indexed), constraints);
     /* pip's torch has its own, so what is compiled against conda's would load a second one. */
-    if (pins_find(stand_ins->records, "pytorch") && !pins_find(before, "libtorch"))
+    if (pins_have(stand_ins->records, "pytorch") && !pins_have(before, "libtorch"))
         strv_append(constraints, "libtorch <0");
 }
 
 void conda_stand_ins_withdraw(const CondaStandIns *stand_ins, const json_t *before, json_t *after)
 {
     for (size_t i = json_array_size(after); i-- > 0;) {
-        const json_t *record = json_array_get(after, i);
-        const char *name = json_get_text(record, "name");
-        if (!conda_same_build(record, pins_find(stand_ins->records, name)))
+        Pin record = pins_get(after, i);
+        if (!conda_same_build(record, pins_find(stand_ins->records, record.name)))
             continue;
-        if (pins_find(before, name))
-            json_array_set(after, i, (json_t *)pins_find(before, name));
+        if (pins_have(before, record.name))
+            json_array_set(after, i, pins_find(before, record.name).json);
         else
             json_array_remove(after, i);
     }

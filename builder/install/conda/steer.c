@@ -4,7 +4,6 @@
 
 #include "builder/install/conda/records.h"
 #include "builder/install/conda/spec.h"
-#include "builder/install/pins.h"
 #include "support/text.h"
 
 /* cuda126_mkl_…, py3.9_cuda11.7_…, py39_cu117 and gpu_py39… are each some channel's way. */
@@ -84,8 +83,8 @@ bool conda_steering_allows(const CondaSteering *steering, Version cuda)
 Version conda_records_cuda(const json_t *records)
 {
     for (const char *const *name = selectors; *name; name++) {
-        if (pins_find(records, *name))
-            return version_cut(version_scan(pins_get_version(records, *name)), 2);
+        if (pins_have(records, *name))
+            return version_cut(version_scan(pins_find(records, *name).version), 2);
     }
     return (Version){ 0 };
 }
@@ -100,28 +99,28 @@ bool conda_specs_choose_cuda(const char *const *specs)
     return false;
 }
 
-static const char *find_family(const json_t *record)
+static const char *find_family(Pin record)
 {
     for (size_t i = 0; i < G_N_ELEMENTS(frameworks); i++) {
-        if (g_strcmp0(json_get_text(record, "name"), frameworks[i].package) == 0)
+        if (g_strcmp0(record.name, frameworks[i].package) == 0)
             return frameworks[i].family;
     }
     return NULL;
 }
 
-bool conda_is_framework(const json_t *record)
+bool conda_is_framework(Pin record)
 {
     return find_family(record) != NULL;
 }
 
-bool conda_is_cuda_build(const json_t *record)
+bool conda_is_cuda_build(Pin record)
 {
-    return g_regex_match_simple(CUDA_BUILD, json_get_text(record, "build") ?: "", 0, 0);
+    return g_regex_match_simple(CUDA_BUILD, record.build ?: "", 0, 0);
 }
 
-char *conda_dup_cuda_spec(const json_t *record)
+char *conda_dup_cuda_spec(Pin record)
 {
-    return g_strdup_printf("%s[build=\"" CUDA_BUILD "\"]", json_get_text(record, "name"));
+    return g_strdup_printf("%s[build=\"" CUDA_BUILD "\"]", record.name);
 }
 
 static bool asks_for_cpu(const char *spec, const char *family)
@@ -130,44 +129,37 @@ static bool asks_for_cpu(const char *spec, const char *family)
     return spec && g_regex_match_simple(family, name, 0, 0) && strstr(spec, "cpu");
 }
 
-bool conda_cpu_was_chosen(const json_t *record, const char *const *specs, const json_t *records)
+bool conda_cpu_was_chosen(Pin record, const char *const *specs, const json_t *records)
 {
     const char *family = find_family(record);
     for (; *specs; specs++) {
         if (asks_for_cpu(*specs, family))
             return true;
     }
-    size_t i;
-    json_t *other;
-    json_array_foreach (records, i, other) {
-        if (asks_for_cpu(json_get_text(other, "name"), family) ||
-            asks_for_cpu(json_get_text(other, "requested_spec"), family))
+    PINS_FOR_EACH (other, records) {
+        if (asks_for_cpu(other.name, family) ||
+            asks_for_cpu(json_get_text(other.json, "requested_spec"), family))
             return true;
     }
     return false;
 }
 
-static bool concerns_cuda(const json_t *record)
+static bool concerns_cuda(Pin record)
 {
-    g_auto(GStrv) needs = json_to_strv(json_object_get(record, "depends"));
     return conda_is_framework(record) || conda_is_cuda_build(record) ||
-           g_strv_contains(selectors, json_get_text(record, "name")) ||
-           conda_specs_name((const char *const *)needs, "__cuda");
+           g_strv_contains(selectors, record.name) || conda_record_needs(record, "__cuda");
 }
 
 json_t *conda_records_without_cuda(const json_t *records)
 {
     json_t *neutral = json_array();
-    size_t i, j;
-    json_t *record, *needed;
-    json_array_foreach (records, i, record) {
-        json_auto_t *closure =
-            conda_records_closure(records, STRINGS(json_get_text(record, "name")));
+    PINS_FOR_EACH (record, records) {
+        json_auto_t *closure = conda_records_closure(records, STRINGS(record.name));
         bool concerned = false;
-        json_array_foreach (closure, j, needed)
+        PINS_FOR_EACH (needed, closure)
             concerned = concerned || concerns_cuda(needed);
         if (!concerned)
-            json_array_append(neutral, record);
+            json_array_append(neutral, record.json);
     }
     return neutral;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "builder/cuda/compat.h"
+#include "builder/install/pins.h"
 
 /* The CUDA versions that packages may be built for. */
 typedef struct {
@@ -24,12 +25,12 @@ Version conda_records_cuda(const json_t *records);
 bool conda_specs_choose_cuda(const char *const *specs);
 
 /* Whether it is one of the frameworks that come in CPU and CUDA builds. */
-bool conda_is_framework(const json_t *record);
-bool conda_is_cuda_build(const json_t *record);
+bool conda_is_framework(Pin record);
+bool conda_is_cuda_build(Pin record);
 /* A spec for any CUDA build of the record's package. */
-char *conda_dup_cuda_spec(const json_t *record);
+char *conda_dup_cuda_spec(Pin record);
 /* Whether a spec, now or in an earlier step, asked for this CPU build. */
-bool conda_cpu_was_chosen(const json_t *record, const char *const *specs, const json_t *records);
+bool conda_cpu_was_chosen(Pin record, const char *const *specs, const json_t *records);
 
 /* The records that neither are a framework nor need CUDA, however indirectly. */
 json_t *conda_records_without_cuda(const json_t *records);

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "builder/install/conda/spec.h"
-#include "builder/install/pins.h"
 #include "builder/install/python_site.h"
 #include "support/text.h"
 
@@ -63,15 +62,14 @@ static void add_history(const PipJob *job, const char *text, json_t *specs)
 
 json_t *pip_read_conda_specs(const PipJob *job)
 {
-    json_t *specs = json_object(), *pin;
+    json_t *specs = json_object();
     g_autoptr(Rootfs) rootfs = rootfs_extend(job->sandbox.rootfs, job->sandbox.draft);
     g_autofree char *history_path = g_build_filename(job->prefix, "conda-meta/history", NULL);
     g_autofree char *history = rootfs_read_text(rootfs, history_path, NULL);
     add_history(job, history ?: "", specs);
-    size_t i;
-    json_array_foreach (json_object_get(job->context->planned, "conda"), i, pin) {
-        if (json_get_text(pin, "spec"))
-            add_spec(job, json_get_text(pin, "spec"), specs);
+    PINS_FOR_EACH (pin, json_object_get(job->context->planned, "conda")) {
+        if (pin.spec)
+            add_spec(job, pin.spec, specs);
     }
     g_autofree char *pinned_path = g_build_filename(job->prefix, "conda-meta/pinned", NULL);
     g_autofree char *pinned = rootfs_read_text(rootfs, pinned_path, NULL);
@@ -105,7 +103,7 @@ bool pip_check_conda_specs(const PipJob *job, const json_t *pins, GError **error
     const char *name;
     json_t *versions;
     json_object_foreach (specs, name, versions) {
-        const char *version = pins_get_version(pins, name);
+        const char *version = pins_find(pins, name).version;
         if (!version_scan(version).count ||
             python_version_meets(version, json_string_value(versions)))
             continue;

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "builder/cuda/framework.h"
-#include "builder/install/pins.h"
 #include "builder/install/pip/torch.h"
 #include "support/progress.h"
 #include "support/text.h"
@@ -45,7 +44,7 @@ static Version cuda_of_system(const PipJob *job)
 {
     const json_t *conda = json_object_get(job->context->planned, "conda");
     const char *planned =
-        pins_get_version(conda, "cuda-cudart") ?: pins_get_version(conda, "cudatoolkit");
+        pins_find(conda, "cuda-cudart").version ?: pins_find(conda, "cudatoolkit").version;
     return version_cut(planned ? version_scan(planned) : version_of_library(job, "libcudart"), 2);
 }
 
@@ -66,8 +65,8 @@ static void note_held_back(const PipSolution *solution, const json_t *pins, cons
     const GPtrArray *wanted = solution->job->asked->wanted;
     for (guint i = 0; i < wanted->len; i++) {
         const char *name = ((PipRequirement *)wanted->pdata[i])->name;
-        const char *held = name ? pins_get_version(pins, name) : NULL;
-        const char *newest = name ? pins_get_version(solution->pins, name) : NULL;
+        const char *held = name ? pins_find(pins, name).version : NULL;
+        const char *newest = name ? pins_find(solution->pins, name).version : NULL;
         if (held && newest && !g_str_equal(held, newest))
             progress_note("chose %s %s, not %s, so as to keep the image's %s %s", name, held,
                           newest, core, pip_job_get_present_version(solution->job, core));
@@ -79,7 +78,7 @@ static void keep_framework(PipSolution *solution, const char *core)
     const json_t *present = json_object_get(solution->job->present, core);
     g_autofree char *constraint = g_strconcat(core, "==", json_get_text(present, "label"), NULL);
     PipSteering steering = { .constraints = constraint };
-    json_auto_t *pins = pins_find(solution->pins, core)
+    json_auto_t *pins = pins_have(solution->pins, core)
                             ? pip_solution_try(solution, &steering, NULL)
                             : json_incref(solution->pins);
     if (!pins) {
@@ -164,13 +163,10 @@ static bool chose_own_build(const PipSolution *solution, const char *name)
     if (solution->job->asked->require_hashes ||
         (wanted && (*wanted->extras || wanted->url || wanted->path)))
         return true;
-    size_t i;
-    json_t *pin;
-    json_array_foreach (solution->pins, i, pin) {
-        const char *other = json_get_text(pin, "name");
+    PINS_FOR_EACH (pin, solution->pins) {
         if (g_str_equal(name, "jax") &&
-            (g_str_has_prefix(other, "jax-cuda") ||
-             (g_str_equal(other, "jaxlib") && strchr(json_get_text(pin, "version"), '+'))))
+            (g_str_has_prefix(pin.name, "jax-cuda") ||
+             (g_str_equal(pin.name, "jaxlib") && strchr(pin.version, '+'))))
             return true;
     }
     return false;
@@ -196,8 +192,8 @@ static void judge_own_build(const PipSolution *solution, const char *name, const
 static void steer_by_extra(PipSolution *solution, const char *name, const char *core)
 {
     const Target *target = solution->job->context->target;
-    g_autofree char *first = g_strdup(pins_get_version(solution->pins, name));
-    if (!first || !pins_find(solution->pins, core) || target_is_empty(target))
+    g_autofree char *first = g_strdup(pins_find(solution->pins, name).version);
+    if (!first || !pins_have(solution->pins, core) || target_is_empty(target))
         return;
     if (chose_own_build(solution, name)) {
         judge_own_build(solution, name, first);
@@ -276,11 +272,8 @@ static void judge_names(const PipSolution *solution)
     const Target *target = solution->job->context->target;
     g_autoptr(GRegex) suffix =
         g_regex_new("^(?!nvidia-).*-cu(?:da)?(\\d\\d)(?:x|-plugin)?$", 0, 0, NULL);
-    size_t i;
-    json_t *pin;
-    json_array_foreach (solution->pins, i, pin) {
-        const char *name = json_get_text(pin, "name");
-        g_auto(GStrv) parts = g_regex_split(suffix, name, 0);
+    PINS_FOR_EACH (pin, solution->pins) {
+        g_auto(GStrv) parts = g_regex_split(suffix, pin.name, 0);
         if (!parts[0] || !parts[1])
             continue;
         /* Which minor version it needs is not in the name, so only the major is judged. */
@@ -289,7 +282,7 @@ static void judge_names(const PipSolution *solution)
         if (major.field[0] <= newest.field[0] && major.field[0] >= cuda_oldest_for(target).field[0])
             continue;
         g_autofree char *nodes = target_describe(target);
-        progress_warn("keeping %s as asked, though it does not suit %s: %s", name, nodes,
+        progress_warn("keeping %s as asked, though it does not suit %s: %s", pin.name, nodes,
                       cuda_fit_target(major, target, loosest_for_packages(target)).reason);
     }
 }
@@ -297,7 +290,7 @@ static void judge_names(const PipSolution *solution)
 /* TensorFlow has one build of each release, so it is PyTorch that must adapt. */
 static unsigned cuda_major_beside_torch(const PipSolution *solution)
 {
-    Version release = version_scan(pins_get_version(solution->pins, "tensorflow"));
+    Version release = version_scan(pins_find(solution->pins, "tensorflow").version);
     if (!release.count)
         return cuda_of_wheels(solution, NULL).field[0];
     g_autoptr(GPtrArray) builds = framework_list_builds("tensorflow", (Version){ 0 });

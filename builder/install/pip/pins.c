@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "builder/install/index_auth.h"
-#include "builder/install/pins.h"
 #include "support/redact.h"
 #include "support/root.h"
 #include "support/text.h"
@@ -98,16 +97,15 @@ static void read_place(const PipJob *job, const char *package, json_t *pin)
 }
 
 /* All that --hash allows for a package; NULL if nothing was said. */
-static GStrv list_allowed_hashes(const Requirements *asked, const json_t *pin)
+static GStrv list_allowed_hashes(const Requirements *asked, Pin pin)
 {
     GStrv hashes = NULL;
     const GPtrArray *lists[] = { asked->wanted, asked->constraints };
     for (size_t list = 0; list < G_N_ELEMENTS(lists); list++) {
         for (guint i = 0; i < lists[list]->len; i++) {
             const PipRequirement *requirement = lists[list]->pdata[i];
-            bool applies = requirement->name
-                               ? g_str_equal(requirement->name, json_get_text(pin, "name"))
-                               : json_get_text(pin, requirement->url ? "url" : "path") != NULL;
+            bool applies = requirement->name ? g_str_equal(requirement->name, pin.name)
+                                             : (requirement->url ? pin.url : pin.path) != NULL;
             if (applies && requirement->hashes)
                 strv_extend(&hashes, (const char *const *)requirement->hashes);
         }
@@ -127,8 +125,8 @@ static void add_hashes(GPtrArray *hashes, const char *toml, GStrv allowed)
 
 static bool read_hashes(const PipJob *job, const char *package, json_t *pin, GError **error)
 {
-    const char *name = json_get_text(pin, "name"), *version = json_get_text(pin, "version");
-    g_auto(GStrv) allowed = list_allowed_hashes(job->asked, pin);
+    const char *name = pin_of(pin).name, *version = pin_of(pin).version;
+    g_auto(GStrv) allowed = list_allowed_hashes(job->asked, pin_of(pin));
     if (job->asked->require_hashes && !allowed) {
         error_set(error, ERROR_USAGE, "%s %s is needed, and has no --hash", name, version);
         return error_hint(error, "once one requirement has a hash, every package needs one");
@@ -196,37 +194,33 @@ json_t *pip_pins_from_pylock(const PipJob *job, const char *pylock, GError **err
     return json_incref(pins);
 }
 
-char *pip_pin_dup_home(const PipJob *job, const json_t *pin)
+char *pip_pin_dup_home(const PipJob *job, Pin pin)
 {
-    const char *path = json_get_text(pin, "path");
-    return path && *path != '/' && json_is_true(json_object_get(pin, "editable"))
-               ? g_build_filename(job->prefix, "src", json_get_text(pin, "name"), NULL)
+    return pin.path && *pin.path != '/' && pin.editable
+               ? g_build_filename(job->prefix, "src", pin.name, NULL)
                : NULL;
 }
 
-char *pip_pin_format(const PipJob *job, const json_t *pin)
+char *pip_pin_format(const PipJob *job, Pin pin)
 {
-    const char *name = json_get_text(pin, "name"), *commit = json_get_text(pin, "commit");
-    const char *subdirectory = json_get_text(pin, "subdirectory");
     GString *line = g_string_new(NULL);
-    if (json_get_text(pin, "path")) {
+    if (pin.path) {
         g_autofree char *home = pip_pin_dup_home(job, pin);
-        g_autofree char *url =
-            requirement_path_to_url(home ?: json_get_text(pin, "path"), PIP_CONTEXT_DIR);
-        if (json_is_true(json_object_get(pin, "editable")))
+        g_autofree char *url = requirement_path_to_url(home ?: pin.path, PIP_CONTEXT_DIR);
+        if (pin.editable)
             g_string_printf(line, "-e %s", url);
         else
-            g_string_printf(line, "%s @ %s", name, url);
-    } else if (json_get_text(pin, "url")) {
-        g_autofree char *written = find_written_url(job, json_get_text(pin, "url"));
-        const char *url = written ?: json_get_text(pin, "url");
-        g_string_printf(line, "%s @ %s%s%s", name, url, commit ? "@" : "", commit ?: "");
+            g_string_printf(line, "%s @ %s", pin.name, url);
+    } else if (pin.url) {
+        g_autofree char *written = find_written_url(job, pin.url);
+        g_string_printf(line, "%s @ %s%s%s", pin.name, written ?: pin.url, pin.commit ? "@" : "",
+                        pin.commit ?: "");
     } else {
-        g_string_printf(line, "%s==%s", name, json_get_text(pin, "version"));
+        g_string_printf(line, "%s==%s", pin.name, pin.version);
     }
-    if (subdirectory)
-        g_string_append_printf(line, "#subdirectory=%s", subdirectory);
-    g_auto(GStrv) hashes = json_to_strv(json_object_get(pin, "sha256"));
+    if (pin.subdirectory)
+        g_string_append_printf(line, "#subdirectory=%s", pin.subdirectory);
+    g_auto(GStrv) hashes = json_to_strv(pin.hashes);
     for (char **hash = hashes; *hash; hash++)
         g_string_append_printf(line, " --hash=sha256:%s", *hash);
     return g_string_free(line, FALSE);

@@ -1,7 +1,6 @@
 /* The installer of pip steps. job.h has the outline. */
 #include "builder/cuda/target.h"
 #include "builder/install/package_cache.h"
-#include "builder/install/pins.h"
 #include "builder/install/pip/conda_specs.h"
 #include "builder/install/pip/cuda.h"
 #include "builder/install/pip/index.h"
@@ -44,12 +43,9 @@ static json_t *resolve(PipJob *job, GError **error)
     json_auto_t *pins = pip_cuda_resolve(job, error);
     if (!pins)
         pip_explain_conda_specs(job, error);
-    size_t i;
-    json_t *pin;
-    json_array_foreach (pins, i, pin) {
-        if (!json_get_text(pin, "path") && !json_get_text(pin, "url"))
-            return pip_uv_check_logins(job, json_get_text(pin, "name"), error) ? json_incref(pins)
-                                                                               : NULL;
+    PINS_FOR_EACH (pin, pins) {
+        if (!pin.path && !pin.url)
+            return pip_uv_check_logins(job, pin.name, error) ? json_incref(pins) : NULL;
     }
     return json_incref(pins);
 }
@@ -68,16 +64,12 @@ static json_t *pip_solve(const InstallRequest *request, const InstallContext *co
 /* An editable project is read from its source whenever it is imported, so that must stay. */
 static bool keep_sources(const PipJob *job, const json_t *pins, json_t *discard, GError **error)
 {
-    size_t i;
-    json_t *pin;
-    json_array_foreach (pins, i, pin) {
+    PINS_FOR_EACH (pin, pins) {
         g_autofree char *home = pip_pin_dup_home(job, pin);
         if (!home)
             continue;
-        progress_note("%s is editable, so its source stays in %s", json_get_text(pin, "name"),
-                      home);
-        g_autofree char *source =
-            g_build_filename(PIP_CONTEXT_DIR, json_get_text(pin, "path"), NULL);
+        progress_note("%s is editable, so its source stays in %s", pin.name, home);
+        g_autofree char *source = g_build_filename(PIP_CONTEXT_DIR, pin.path, NULL);
         const char *copy = "import shutil, sys; shutil.rmtree(sys.argv[2], ignore_errors=True); "
                            "shutil.copytree(*sys.argv[1:], symlinks=True)";
         if (!pip_job_run_python(job, STRINGS("-c", copy, source, home), NULL, error))
@@ -90,11 +82,9 @@ static bool keep_sources(const PipJob *job, const json_t *pins, json_t *discard,
 
 static GStrv list_torch_indexes(const PipJob *job, const json_t *pins)
 {
-    size_t i;
-    json_t *pin;
-    json_array_foreach (pins, i, pin) {
-        if (json_get_text(pin, "torch"))
-            return pip_index_list_torch(job, json_get_text(pin, "torch"));
+    PINS_FOR_EACH (pin, pins) {
+        if (pin.torch)
+            return pip_index_list_torch(job, pin.torch);
     }
     return g_new0(char *, 1);
 }
@@ -102,16 +92,12 @@ static GStrv list_torch_indexes(const PipJob *job, const json_t *pins)
 static bool install_pins(PipJob *job, const json_t *pins, bool reinstall, GError **error)
 {
     g_autoptr(GString) requirements = g_string_new(NULL);
-    size_t i;
-    json_t *pin;
-    json_array_foreach (pins, i, pin) {
+    job->all_hashed = true;
+    PINS_FOR_EACH (pin, pins) {
         g_autofree char *line = pip_pin_format(job, pin);
         g_string_append_printf(requirements, "%s\n", line);
+        job->all_hashed &= pin.hashes || pin.commit || pin.path;
     }
-    job->all_hashed = true;
-    json_array_foreach (pins, i, pin)
-        job->all_hashed &= json_object_get(pin, "sha256") || json_object_get(pin, "commit") ||
-                           json_object_get(pin, "path");
     UvCall call = {
         .arguments = STRINGS("install", "--requirements", pip_requirements_file, "--no-deps",
                              "--break-system-packages", "--link-mode=hardlink",
@@ -158,7 +144,7 @@ static bool reinstall_in_turn(PipJob *job, const json_t *pins, GStrv names, GErr
 {
     for (; *names; names++) {
         progress_note("%s shares files with another package, and keeps its own", *names);
-        json_auto_t *one = json_pack("[O]", pins_find(pins, *names));
+        json_auto_t *one = json_pack("[O]", pins_find(pins, *names).json);
         if (!install_pins(job, one, true, error))
             return false;
     }
@@ -196,7 +182,7 @@ static void add_asked_versions(const PipJob *job, const json_t *pins, const GPtr
     for (guint i = 0; i < list->len; i++) {
         const PipRequirement *asked = list->pdata[i];
         const char *version = !asked->name ? NULL
-                                           : pins_get_version(pins, asked->name)
+                                           : pins_find(pins, asked->name).version
                                                  ?: pip_job_get_present_version(job, asked->name);
         /* One whose marker does not apply here is not met. */
         if (!version || !*asked->versions || !python_version_meets(version, asked->versions))
@@ -211,11 +197,10 @@ static void add_asked_versions(const PipJob *job, const json_t *pins, const GPtr
 
 static json_t *list_asked_versions(const PipJob *job, const json_t *pins)
 {
-    json_t *versions = json_object(), *pin;
-    size_t i;
-    json_array_foreach (pins, i, pin) {
-        bool direct = json_get_text(pin, "url") || json_get_text(pin, "path");
-        json_object_set_new(versions, json_get_text(pin, "name"), json_text(direct ? "@" : NULL));
+    json_t *versions = json_object();
+    PINS_FOR_EACH (pin, pins) {
+        bool direct = pin.url || pin.path;
+        json_object_set_new(versions, pin.name, json_text(direct ? "@" : NULL));
     }
     add_asked_versions(job, pins, job->asked->wanted, versions);
     add_asked_versions(job, pins, job->asked->constraints, versions);
@@ -225,18 +210,14 @@ static json_t *list_asked_versions(const PipJob *job, const json_t *pins)
 /* Not what comes from the context, nor what uv must first take the image's version out for. */
 static json_t *identify_packages(const PipJob *job, const json_t *pins)
 {
-    json_t *identities = json_object(), *pin;
-    size_t i;
-    json_array_foreach (pins, i, pin) {
-        const char *name = json_get_text(pin, "name");
-        bool exact =
-            json_array_size(json_object_get(pin, "sha256")) || json_get_text(pin, "commit");
-        if (exact && !json_object_get(pin, "path") && !pip_job_get_present_version(job, name))
+    json_t *identities = json_object();
+    PINS_FOR_EACH (pin, pins) {
+        if ((pin.hashes || pin.commit) && !pin.path && !pip_job_get_present_version(job, pin.name))
             json_object_set_new(
-                identities, name,
-                json_pack("[O, s, o, o, o, b, o]", pin, PIP_UV_VERSION, json_text(job->platform),
-                          json_text(job->python->program), json_text(job->python_version),
-                          job->asked->no_compile,
+                identities, pin.name,
+                json_pack("[O, s, o, o, o, b, o]", pin.json, PIP_UV_VERSION,
+                          json_text(job->platform), json_text(job->python->program),
+                          json_text(job->python_version), job->asked->no_compile,
                           json_from_strv((const char *const *)job->asked->uv_flags)));
     }
     return identities;

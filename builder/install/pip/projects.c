@@ -71,15 +71,12 @@ static json_t *ask_backends(PipJob *job, const char *projects, GError **error)
 bool pip_projects_note_needs(PipJob *job, const json_t *pins, GError **error)
 {
     g_autoptr(GString) projects = g_string_new(NULL);
-    size_t i;
-    json_t *pin;
-    json_array_foreach (pins, i, pin) {
-        const char *path = json_get_text(pin, "path");
-        if (!path)
+    PINS_FOR_EACH (pin, pins) {
+        if (!pin.path)
             continue;
-        note_declaration(job, path);
-        g_autofree char *url = requirement_path_to_url(path, PIP_CONTEXT_DIR);
-        if (!g_str_has_suffix(path, ".whl"))
+        note_declaration(job, pin.path);
+        g_autofree char *url = requirement_path_to_url(pin.path, PIP_CONTEXT_DIR);
+        if (!g_str_has_suffix(pin.path, ".whl"))
             g_string_append_printf(projects, "%s\n", url);
     }
     json_auto_t *needs = projects->len ? ask_backends(job, projects->str, error) : json_object();

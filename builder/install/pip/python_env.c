@@ -4,7 +4,7 @@
 
 #include "builder/cuda/version.h"
 #include "builder/install/conda/prefix.h"
-#include "builder/install/pins.h"
+#include "builder/install/conda/spec.h"
 #include "builder/install/python_site.h"
 #include "image/config.h"
 #include "support/progress.h"
@@ -45,14 +45,13 @@ static void request_python(InstallRequest *request, const char *version)
 }
 
 /* `pins` are those of this Python alone, if they are known. */
-static char *install_for_solving(const InstallContext *context, const json_t *pin,
-                                 const json_t *pins, GError **error)
+static char *install_for_solving(const InstallContext *context, Pin pin, const json_t *pins,
+                                 GError **error)
 {
-    const char *version = json_get_text(pin, "version");
-    progress_note("fetching Python %s alone, to solve with", version);
+    progress_note("fetching Python %s alone, to solve with", pin.version);
     g_auto(InstallRequest) request = { .prefix = g_strdup(SOLVING_PREFIX) };
-    request_python(&request, version);
-    strv_extend(&request.channels, STRINGS(json_get_text(pin, "channel")));
+    request_python(&request, pin.version);
+    strv_extend(&request.channels, STRINGS(pin.channel));
     json_auto_t *config = json_deep_copy(context->config);
     InstallContext aside = *context;
     aside.config = config;
@@ -98,13 +97,13 @@ static bool find_or_provide(PythonEnv *python, const InstallContext *context, bo
 {
     g_autoptr(Rootfs) rootfs = rootfs_extend(context->sandbox.rootfs, context->sandbox.draft);
     python->program = find_program(rootfs, context->sandbox.env);
-    if (!python->program && !pins_find(get_conda_plan(python, context), "python") &&
+    if (!python->program && !pins_have(get_conda_plan(python, context), "python") &&
         !provide(python, context, solving, error))
         return false;
 
-    const json_t *planned = pins_find(get_conda_plan(python, context), "python");
-    if (planned && !(python->program &&
-                     is_conda_python(rootfs, python->program, json_get_text(planned, "version")))) {
+    Pin planned = pins_find(get_conda_plan(python, context), "python");
+    if (planned.json &&
+        !(python->program && is_conda_python(rootfs, python->program, planned.version))) {
         g_free(python->program);
         python->program = install_for_solving(context, planned, python->conda_pins, error);
     }
@@ -161,18 +160,13 @@ bool python_env_check_version(const InstallContext *context, const char *program
 
 json_t *python_env_list_planned(const PythonEnv *python, const InstallContext *context)
 {
-    json_t *planned = json_object(), *pin;
-    size_t i;
-    json_array_foreach (get_conda_plan(python, context), i, pin) {
-        const char *name = json_get_text(pin, "name"), *build = json_get_text(pin, "build");
-        bool removed = json_is_true(json_object_get(pin, "removed"));
-        g_autofree char *indexed = python_dup_index_name(name);
-        /* Only Python code has "py" in its build string: py312h7900ff3_0, pyhd8ed1ab_0. */
-        if (removed || (build && strstr(build, "py") && !g_str_equal(name, "python")))
-            json_object_set_new(planned, indexed,
-                                json_text(removed ? "" : json_get_text(pin, "version")));
+    json_t *planned = json_object();
+    PINS_FOR_EACH (pin, get_conda_plan(python, context)) {
+        g_autofree char *indexed = python_dup_index_name(pin.name);
+        if (pin.removed || (conda_is_python_code(pin) && !g_str_equal(pin.name, "python")))
+            json_object_set_new(planned, indexed, json_text(pin.removed ? "" : pin.version));
     }
-    json_array_foreach (json_object_get(context->planned, "pip"), i, pin)
-        json_object_set(planned, json_get_text(pin, "name"), json_object_get(pin, "version"));
+    PINS_FOR_EACH (pin, json_object_get(context->planned, "pip"))
+        json_object_set_new(planned, pin.name, json_text(pin.version));
     return planned;
 }

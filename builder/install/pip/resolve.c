@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "builder/install/index_auth.h"
-#include "builder/install/pins.h"
 #include "builder/install/pip/conda_specs.h"
 #include "builder/install/pip/pins.h"
 #include "builder/install/pip/uv.h"
@@ -48,11 +47,9 @@ static bool write_preferences(const PipJob *job, GError **error)
             !(job->asked->upgrade && requirements_find(job->asked->wanted, name)))
             json_object_set(versions, name, json_object_get(value, "label"));
     }
-    size_t i;
-    json_array_foreach (pins, i, value) {
-        name = json_get_text(value, "name");
-        if (!json_get_text(value, "path") && !(job->context->retargeted && concerns_cuda(name)))
-            json_object_set(versions, name, json_object_get(value, "version"));
+    PINS_FOR_EACH (pin, pins) {
+        if (!pin.path && !(job->context->retargeted && concerns_cuda(pin.name)))
+            json_object_set_new(versions, pin.name, json_text(pin.version));
     }
 
     g_autoptr(GString) file = g_string_new("lock-version = \"1.0\"\ncreated-by = \"cukiln\"\n");
@@ -158,7 +155,7 @@ bool pip_solution_require(PipSolution *solution, const PipSteering *more, GError
 const char *pip_solution_get_version(const PipSolution *solution, const json_t *pins,
                                      const char *name)
 {
-    return pins_get_version(pins, name) ?: pip_job_get_present_version(solution->job, name);
+    return pins_find(pins, name).version ?: pip_job_get_present_version(solution->job, name);
 }
 
 void pip_solution_clear(PipSolution *solution)

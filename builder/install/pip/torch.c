@@ -4,7 +4,6 @@
 
 #include "builder/cuda/framework.h"
 #include "builder/install/index_auth.h"
-#include "builder/install/pins.h"
 #include "builder/install/pip/index.h"
 #include "image/platform.h"
 #include "support/progress.h"
@@ -45,8 +44,8 @@ static Version cuda_of(const json_t *pins, const char *variant)
         unsigned digits = (unsigned)g_ascii_strtoull(variant + strlen("cu"), NULL, 10);
         return VERSION_OF(digits / 10, digits % 10);
     }
-    return version_cut(version_scan(pins_get_version(pins, "nvidia-cuda-runtime")
-                                        ?: pins_get_version(pins, "nvidia-cuda-runtime-cu12")),
+    return version_cut(version_scan(pins_find(pins, "nvidia-cuda-runtime").version
+                                        ?: pins_find(pins, "nvidia-cuda-runtime-cu12").version),
                        2);
 }
 
@@ -63,7 +62,7 @@ static const FrameworkBuild *find_build(Version release, const char *variant)
 
 static Fit judge(const json_t *pins, const Target *target)
 {
-    const char *version = pins_get_version(pins, "torch"), *variant = get_variant(version);
+    const char *version = pins_find(pins, "torch").version, *variant = get_variant(version);
     Version release = version_scan(version), newest = framework_newest_release("pytorch");
     if (variant && !g_str_has_prefix(variant, "cu"))
         return fit_refusal("it has no CUDA");
@@ -111,7 +110,7 @@ static json_t *try_variant(Search *search, const char *constraints, const char *
 /* Later choices may not move it. */
 static void settle_on(const Search *search, json_t *pins, const char *variant)
 {
-    const char *version = pins_get_version(pins, "torch");
+    const char *version = pins_find(pins, "torch").version;
     g_autofree char *index = variant ? dup_index(search, variant) : NULL;
     g_autofree char *constraint = version ? g_strconcat("torch==", version, NULL) : NULL;
     PipSteering steering = { .constraints = constraint, .torch_index = index };
@@ -124,7 +123,7 @@ static bool try_release(Search *search, Version release, const char *variant)
     g_string_printf(constraints, "torch==%s.*", version_format(release).text);
     for (int i = 0; i < MOST_PATCH_RELEASES; i++) {
         json_auto_t *pins = try_variant(search, constraints->str, variant);
-        const char *version = pins_get_version(pins, "torch");
+        const char *version = pins_find(pins, "torch").version;
         if (!version)
             break;
         if (g_strcmp0(get_variant(version), variant) == 0 && judge(pins, search->target).suits) {
@@ -140,10 +139,9 @@ static bool try_release(Search *search, Version release, const char *variant)
 static bool try_pinned(Search *search)
 {
     const InstallContext *context = search->solution->job->context;
-    const json_t *pin = context->retargeted ? NULL : pins_find(context->pins, "torch");
-    return json_get_text(pin, "torch") &&
-           try_release(search, version_cut(version_scan(json_get_text(pin, "version")), 3),
-                       json_get_text(pin, "torch"));
+    Pin pin = pins_find(context->pins, "torch");
+    return !context->retargeted && pin.torch &&
+           try_release(search, version_cut(version_scan(pin.version), 3), pin.torch);
 }
 
 static int compare_builds(const void *a, const void *b, void *target)
@@ -190,11 +188,11 @@ static bool names_version(const PipJob *job)
 
 static bool names_build(const PipSolution *solution)
 {
-    const json_t *pin = pins_find(solution->pins, "torch");
+    Pin pin = pins_find(solution->pins, "torch");
     const PipRequirement *said = find_said(solution->job, "torch");
     return solution->job->asked->require_hashes || solution->torch_index ||
-           pip_index_names_torch(solution->job) || json_get_text(pin, "url") ||
-           json_get_text(pin, "path") || (said && strchr(said->versions, '+'));
+           pip_index_names_torch(solution->job) || pin.url || pin.path ||
+           (said && strchr(said->versions, '+'));
 }
 
 /* The image's torch stays, so what is compiled against it should come from the same index. */
@@ -204,10 +202,10 @@ static void match_present_build(Search *search)
     const char *present = pip_job_get_present_version(solution->job, "torch");
     const char *variant = get_variant(present);
     for (const char *const *name = family; variant && *name; name++) {
-        if (!pins_find(solution->pins, *name) || names_build(solution))
+        if (!pins_have(solution->pins, *name) || names_build(solution))
             continue;
         json_auto_t *pins = try_variant(search, NULL, variant);
-        if (g_strcmp0(get_variant(pins_get_version(pins, *name)), variant) == 0)
+        if (g_strcmp0(get_variant(pins_find(pins, *name).version), variant) == 0)
             settle_on(search, pins, variant);
         else
             progress_warn("the image has torch %s, but no %s build of %s was found; the default "
@@ -220,7 +218,7 @@ static void explain_choice(const Search *search, const char *first, const Fit *f
 {
     const PipSolution *solution = search->solution;
     g_autofree char *nodes = target_describe(search->target);
-    progress_note("chose torch %s for %s, not %s: %s", pins_get_version(solution->pins, "torch"),
+    progress_note("chose torch %s for %s, not %s: %s", pins_find(solution->pins, "torch").version,
                   nodes, first, first_fit->reason);
     if (!solution->torch_index && !has_index(search))
         progress_note("that is the newest release whose default build suits; with PyTorch's index "
@@ -242,7 +240,7 @@ static bool try_to_match_others(Search *search, const char *first)
 static bool choose_build(Search *search, GError **error)
 {
     PipSolution *solution = search->solution;
-    g_autofree char *first = g_strdup(pins_get_version(solution->pins, "torch"));
+    g_autofree char *first = g_strdup(pins_find(solution->pins, "torch").version);
     bool fixed = names_build(solution);
     if (!fixed && (try_pinned(search) || try_to_match_others(search, first)))
         return true;
@@ -273,7 +271,7 @@ static void hold_back_torchaudio(PipSolution *solution)
 {
     const char *version = pip_solution_get_version(solution, solution->pins, "torch");
     Version torch = version_cut(version_scan(version), 2);
-    Version audio = version_cut(version_scan(pins_get_version(solution->pins, "torchaudio")), 2);
+    Version audio = version_cut(version_scan(pins_find(solution->pins, "torchaudio").version), 2);
     if (!version || version_compare(audio, torch) <= 0)
         return;
     g_autofree char *limit =
@@ -290,10 +288,10 @@ static bool take_family_along(PipSolution *solution, GError **error)
     if (job->asked->no_deps || job->asked->require_hashes)
         return true;
     g_autofree char *torch =
-        g_strconcat("torch==", pins_get_version(solution->pins, "torch"), NULL);
+        g_strconcat("torch==", pins_find(solution->pins, "torch").version, NULL);
     for (const char *const *name = family; *name; name++) {
         const char *present = pip_job_get_present_version(job, *name);
-        if (!present || pins_find(solution->pins, *name))
+        if (!present || pins_have(solution->pins, *name))
             continue;
         PipSteering steering = { .requirements = *name, .constraints = torch };
         if (pip_solution_require(solution, &steering, error))
@@ -311,7 +309,7 @@ static bool take_family_along(PipSolution *solution, GError **error)
 bool pip_torch_steer(PipSolution *solution, unsigned cuda_major, GError **error)
 {
     Search search = { solution, solution->job->context->target, cuda_major };
-    bool is_new = pins_find(solution->pins, "torch") != NULL;
+    bool is_new = pins_have(solution->pins, "torch");
     if (is_new && !target_is_empty(search.target) && !choose_build(&search, error))
         return false;
     if (is_new && !take_family_along(solution, error))
@@ -336,11 +334,9 @@ char *pip_torch_dup_implied_index(const PipJob *job)
 
 void pip_torch_mark_pins(const PipSolution *solution)
 {
-    size_t i;
-    json_t *pin;
-    json_array_foreach (solution->pins, i, pin) {
-        const char *variant = get_variant(json_get_text(pin, "version"));
+    PINS_FOR_EACH (pin, solution->pins) {
+        const char *variant = get_variant(pin.version);
         if (variant && solution->torch_index && g_str_has_suffix(solution->torch_index, variant))
-            json_object_set_new(pin, "torch", json_string(variant));
+            json_object_set_new(pin.json, "torch", json_string(variant));
     }
 }
