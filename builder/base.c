@@ -10,7 +10,7 @@
 typedef struct {
     const BuildOptions *options;
     const Stage *stage;
-    Pinning *pinning;
+    StagePins *pins;
     Target target; /* the build's, with the stage's platform; borrows its nodes */
     bool is_images_own;
 } Opening;
@@ -48,7 +48,7 @@ static WorkingImage *start_from_disk(const Opening *opening, GError **error)
     if (!image || address->kind == ADDRESS_ROOTFS)
         return working;
     const Digest *digest = &image->manifest->digest;
-    pinning_set_base(opening->pinning, NULL, digest);
+    stage_pins_set_base(opening->pins, NULL, digest);
     /* No name, since a path would tie the image's digest to this host. */
     json_object_set_new(working->annotations, ANNOTATION_BASE_DIGEST, json_string(digest->text));
     return working;
@@ -59,7 +59,7 @@ static bool resolve_pinned(const Opening *opening, const BaseNeeds *needs, Resol
                            GError **error)
 {
     const Host *host = opening->options->host;
-    const BasePin *pin = pinning_get_base(opening->pinning);
+    const BasePin *pin = stage_pins_get_base(opening->pins);
     if (!resolve_base(host, needs, pin, base, error))
         return pin &&
                error_hint(error, "if the pinned image is gone, run 'cukiln lock --update base'");
@@ -91,7 +91,7 @@ static WorkingImage *start_from_registry(const Opening *opening, Version *cuda, 
         (opening->is_images_own && options->refuses_misfit &&
          !resolved_base_require_fit(options->host, &needs, &base, error)))
         return NULL;
-    pinning_set_base(opening->pinning, base.choice.tag, &base.digest);
+    stage_pins_set_base(opening->pins, base.choice.tag, &base.digest);
     resolved_base_announce(&base);
     if (opening->is_images_own)
         *cuda = base.choice.cuda;
@@ -104,11 +104,11 @@ static WorkingImage *start_from_registry(const Opening *opening, Version *cuda, 
     return working;
 }
 
-WorkingImage *base_open(const BuildOptions *options, const Stage *stage, Pinning *pinning,
+WorkingImage *base_open(const BuildOptions *options, const Stage *stage, StagePins *pins,
                         Version *cuda, GError **error)
 {
     const Plan *plan = options->plan;
-    Opening opening = { options, stage, pinning, *options->target,
+    Opening opening = { options, stage, pins, *options->target,
                         stage == stage_get_root(plan->goal) };
     if (*stage->base.platform.os)
         opening.target.platform = stage->base.platform;

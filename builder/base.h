@@ -4,8 +4,8 @@
 #include "builder/steps/step.h"
 
 /*
- * `pinning` is the stage's own. The image's base, which is opened first, sets `*cuda`. Where a
+ * `pins` are the stage's own. The image's base, which is opened first, sets `*cuda`. Where a
  * later one leaves a choice among tags, it gets that CUDA version.
  */
-WorkingImage *base_open(const BuildOptions *options, const Stage *stage, Pinning *pinning,
+WorkingImage *base_open(const BuildOptions *options, const Stage *stage, StagePins *pins,
                         Version *cuda, GError **error);

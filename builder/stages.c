@@ -27,9 +27,8 @@ static const json_t *open_base(const Stage *stage, void *context, GError **error
     const BuildOptions *options = stages->options;
     g_autofree char *title = stage_dup_title(options->plan, stage);
     progress_step("%s", title);
-    Pinning *pinning = pinning_enter_stage(options->pinning, stage, error);
-    WorkingImage *working =
-        pinning ? base_open(options, stage, pinning, &stages->cuda, error) : NULL;
+    StagePins *pins = pinning_get_stage(options->pinning, stage, error);
+    WorkingImage *working = pins ? base_open(options, stage, pins, &stages->cuda, error) : NULL;
     if (!working)
         return NULL;
     working->suspects = suspects_ref(stages->suspects);
@@ -93,13 +92,15 @@ static bool stages_prepare(Stages *stages, const BuildOptions *options, GError *
     for (guint i = 0; needed && i < needed->len; i++) {
         const Stage *stage = needed->pdata[i];
         StageWork *work = g_new0(StageWork, 1);
-        *work = (StageWork){ stage, pinning_enter_stage(options->pinning, stage, error),
-                             stages->working_images, .label = label_stage(stage, needed->len) };
+        *work = (StageWork){ .stage = stage,
+                             .pins = pinning_get_stage(options->pinning, stage, error),
+                             .working_images = stages->working_images,
+                             .label = label_stage(stage, needed->len) };
         g_ptr_array_add(stages->order, work);
         const WorkingImage *base =
             g_hash_table_lookup(stages->working_images, stage_get_root(stage));
-        if (!work->pinning || !check_layer_count(options->plan, stage, base, error) ||
-            !pinning_survey(work->pinning, options->host->store, base->config, error) ||
+        if (!work->pins || !check_layer_count(options->plan, stage, base, error) ||
+            !stage_pins_compare(work->pins, options->host->store, base->config, error) ||
             !steps_look_ahead(options, stage, base, error))
             return false;
     }
@@ -170,19 +171,22 @@ WorkingImage *stages_build(const BuildOptions *options, WorkingImage **failed, G
 }
 
 /* From the goal back: a stage is carried out whole if a step that must run reads its files. */
-static void mark_stages_to_run(const Stages *stages)
+static GHashTable *find_operations_to_run(const Stages *stages)
 {
+    GHashTable *needed = g_hash_table_new(NULL, NULL);
     g_autoptr(GPtrArray) read = g_ptr_array_new();
     for (guint i = stages->order->len; i-- > 0;) {
-        StageWork *work = stages->order->pdata[i];
-        work->only_pins = true;
-        work->is_read = g_ptr_array_find(read, work->stage, NULL);
+        const StageWork *work = stages->order->pdata[i];
+        stage_pins_add_needed(work->pins, needed);
         for (guint j = 0; j < work->stage->operations->len; j++) {
-            if (work->is_read || pinning_must_run(work->pinning, j))
-                g_ptr_array_extend_and_steal(
-                    read, operation_list_stages(work->stage->operations->pdata[j]));
+            Operation *operation = work->stage->operations->pdata[j];
+            if (g_ptr_array_find(read, work->stage, NULL))
+                g_hash_table_add(needed, operation);
+            if (g_hash_table_contains(needed, operation))
+                g_ptr_array_extend_and_steal(read, operation_list_stages(operation));
         }
     }
+    return needed;
 }
 
 /* So that the lock serves every --target. One of them may well be for another platform only. */
@@ -198,7 +202,7 @@ static void pin_spare_stages(Stages *stages)
         if (has_digest)
             open_base(stage, stages, &problem);
         else
-            pinning_enter_stage(options->pinning, stage, &problem);
+            pinning_get_stage(options->pinning, stage, &problem);
         if (problem)
             progress_warn("the unused stage '%s' is not pinned: %s", stage->name, problem->message);
     }
@@ -214,9 +218,9 @@ bool stages_pin(const BuildOptions *options, GError **error)
         pin_spare_stages(&stages);
         return true;
     }
-    mark_stages_to_run(&stages);
+    g_autoptr(GHashTable) needed = find_operations_to_run(&stages);
     for (guint i = 0; i < stages.order->len; i++) {
-        if (!steps_run_stage(options, stages.order->pdata[i], error))
+        if (!steps_lock_stage(options, stages.order->pdata[i], needed, error))
             return false;
     }
     return true;

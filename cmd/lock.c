@@ -91,9 +91,9 @@ bool cmd_lock(Cli *cli, GError **error)
     if (!changes)
         return false;
     cli->result =
-        json_pack("{s:o, s:o}", "file", json_text(pinning_get_path(pinning)), "changed", changes);
+        json_pack("{s:o, s:o}", "file", json_text(pinning->policy.path), "changed", changes);
     progress_clear();
     if (!cli->json)
-        print_changes(changes, pinning_get_path(pinning));
+        print_changes(changes, pinning->policy.path);
     return true;
 }

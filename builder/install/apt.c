@@ -271,6 +271,8 @@ static bool apt_install(const InstallRequest *request, const InstallContext *con
 
 const Installer apt_installer = {
     .name = "apt",
+    .keys = STRINGS("packages"),
+    .is_system = true,
     .describe = apt_describe,
     .solve = apt_solve,
     .install = apt_install,

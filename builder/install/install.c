@@ -2,6 +2,9 @@
 
 #include "support/text.h"
 
+const Installer *const installers[] = { &apt_installer, &conda_installer, &pip_installer,
+                                        &r_installer, NULL };
+
 void install_request_clear(InstallRequest *request)
 {
     g_strfreev(request->packages);
@@ -10,11 +13,6 @@ void install_request_clear(InstallRequest *request)
     g_free(request->prefix);
     g_strfreev(request->args);
     *request = (InstallRequest){ 0 };
-}
-
-bool installer_follows_pins(const Installer *installer)
-{
-    return installer == &conda_installer || installer == &pip_installer;
 }
 
 json_t *install_request_describe(const InstallRequest *request, const InstallContext *context,

@@ -56,8 +56,21 @@ typedef struct {
 } InstallContext;
 
 struct Installer {
-    const char *name;
+    const char *name;        /* the step's key in a recipe, and its "installer" in a lock file */
+    const char *const *keys; /* the fields of InstallRequest that its map may set */
+    const char *file_form; /* matches a package that must have been meant as `file`; may be NULL */
     bool uses_target;
+    bool follows_pins; /* exactly. Otherwise its archive may have dropped them. */
+    /* It installs the distribution's packages, which may add users, and compiles nothing. */
+    bool is_system;
+
+    /* The first three may be NULL. This reads a step that is one text, which is else split up. */
+    bool (*parse_line)(const char *text, InstallRequest *request, GError **error);
+    /* Catches, before any download, what is sure to fail. */
+    bool (*check_package)(const char *text, GError **error);
+    /* Whether `planned` is not enough for solve(), which needs that step's files. NULL: never. */
+    bool (*must_run_before)(const InstallRequest *earlier, const InstallRequest *request,
+                            const char *user);
     /*
      * Reads the context's files and asks for the site's settings, so that they are in the cache key
      * from the start. Adds to `description` whatever must make the lock file stale if it changes.
@@ -72,9 +85,8 @@ struct Installer {
 };
 
 extern const Installer apt_installer, conda_installer, pip_installer, r_installer;
-
-/* Whether it installs exactly its pins. apt's and R's archives may have dropped them. */
-bool installer_follows_pins(const Installer *installer);
+/* Those, and then NULL. */
+extern const Installer *const installers[];
 
 /* The request's own fields, with what its installer's describe() adds under "described". */
 json_t *install_request_describe(const InstallRequest *request, const InstallContext *context,

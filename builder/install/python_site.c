@@ -86,6 +86,11 @@ GPtrArray *python_site_list_files(const Rootfs *rootfs, const Package *package)
     return files;
 }
 
+char *python_normalise_name(const char *name)
+{
+    return g_strdelimit(g_ascii_strdown(name, -1), "_.", '-');
+}
+
 /* Most conda packages of Python code have the name that an index gives them. */
 char *python_dup_index_name(const char *conda_name)
 {
@@ -117,7 +122,7 @@ char *python_dup_index_name(const char *conda_name)
         if (g_str_equal(conda_name, renamed[i][0]))
             return g_strdup(renamed[i][1]);
     }
-    return g_strdelimit(g_ascii_strdown(conda_name, -1), "_.", '-');
+    return python_normalise_name(conda_name);
 }
 
 static bool meets_clause(Version version, const char *clause)

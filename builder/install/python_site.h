@@ -31,6 +31,8 @@ GPtrArray *python_site_list(const Rootfs *rootfs, const char *folder);
 /* The paths, from the root, that the package's RECORD lists; else those of its own metadata. */
 GPtrArray *python_site_list_files(const Rootfs *rootfs, const Package *package);
 
+/* In lower case and with dashes, as pip compares names. Owned. */
+char *python_normalise_name(const char *name);
 /* The name on a Python index of a conda package of Python code. Owned. */
 char *python_dup_index_name(const char *conda_name);
 /* Whether a version meets versions such as ">=1.2,!=1.3.*", judged by its leading numbers. */

@@ -258,6 +258,19 @@ static bool install_libtorch(RSession *r, GError **error)
            r_run_as_owner(r, r->torch_dir ?: r->libraries[0], "libtorch", NULL, error);
 }
 
+static bool r_check_package(const char *text, GError **error)
+{
+    g_auto(RPackage) package = { 0 };
+    return r_package_parse(text, &package, error);
+}
+
+/* R itself may come from any other installer. */
+static bool r_must_run_before(const InstallRequest *earlier, const InstallRequest *request,
+                              G_GNUC_UNUSED const char *user)
+{
+    return earlier->installer != request->installer;
+}
+
 static bool r_describe(G_GNUC_UNUSED const InstallRequest *request, const InstallContext *context,
                        json_t *inputs, G_GNUC_UNUSED GError **error)
 {
@@ -292,7 +305,10 @@ static bool r_install(const InstallRequest *request, const InstallContext *conte
 
 const Installer r_installer = {
     .name = "r",
+    .keys = STRINGS("packages"),
     .uses_target = true,
+    .check_package = r_check_package,
+    .must_run_before = r_must_run_before,
     .describe = r_describe,
     .solve = r_solve,
     .install = r_install,

@@ -96,8 +96,11 @@ static bool read_step(Lock *lock, const json_t *step, GError **error)
     Digest inputs;
     if (!digest_parse(json_get_text(step, "inputs"), &inputs, error))
         return error_wrap(error, "the inputs of '%s'", title);
-    lock_add_step(lock, &(LockedStep){ (char *)title, (char *)installer, inputs,
-                                       json_object_get(step, "reads"), pins });
+    lock_add_step(lock, &(LockedStep){ .title = (char *)title,
+                                       .installer = (char *)installer,
+                                       .inputs = inputs,
+                                       .reads = json_object_get(step, "reads"),
+                                       .pins = pins });
     return true;
 }
 

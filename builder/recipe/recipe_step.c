@@ -1,8 +1,6 @@
 /* One item of a recipe's `steps`. */
 #include <string.h>
 
-#include "builder/install/conda/input.h"
-#include "builder/install/r.h"
 #include "builder/recipe/recipe.h"
 #include "support/mode.h"
 #include "support/text.h"
@@ -86,7 +84,7 @@ static bool append_words(const char *text, void *list, GError **error)
 }
 
 /* A pasted command's first words are not packages, though an index may have some so called. */
-static bool append_arguments(const char *text, void *packages, GError **error)
+static bool append_arguments(const char *text, GStrv *packages, GError **error)
 {
     g_autoptr(GRegex) command = g_regex_new(
         "^\\s*(sudo +)?((python[\\d.]* +-m +|uv +)?pip[\\d.]* +|apt(-get)? +)?install(\\s+|$)",
@@ -101,25 +99,20 @@ static bool read_words(const YamlNode *node, TextReader append, GStrv *words, GE
     return recipe_read_each(node, node && node->text ? append_words : append, words, error);
 }
 
-static bool parse_conda_line(const char *text, void *request, GError **error)
+static bool parse_line(const char *text, void *context, GError **error)
 {
-    return conda_request_parse(text, request, error);
+    InstallRequest *request = context;
+    return request->installer->parse_line ? request->installer->parse_line(text, request, error)
+                                          : append_arguments(text, &request->packages, error);
 }
 
 static bool read_request(const YamlNode *node, InstallRequest *request, GError **error)
 {
-    bool conda = request->installer == &conda_installer, pip = request->installer == &pip_installer;
-    if (conda && node->kind == YAML_TEXT)
-        return recipe_read_one(node, parse_conda_line, request, error);
     if (node->kind == YAML_TEXT)
-        return recipe_read_one(node, append_arguments, &request->packages, error);
+        return recipe_read_one(node, parse_line, request, error);
     if (node->kind != YAML_MAP)
         return read_words(node, append_package, &request->packages, error);
-
-    const char *const *keys = conda ? STRINGS("file", "packages", "channels", "prefix")
-                              : pip ? STRINGS("file", "packages", "args")
-                                    : STRINGS("packages");
-    return yaml_node_expect_keys(node, keys, error) &&
+    return yaml_node_expect_keys(node, request->installer->keys, error) &&
            read_words(yaml_node_get(node, "packages"), append_package, &request->packages, error) &&
            read_words(yaml_node_get(node, "channels"), recipe_append, &request->channels, error) &&
            read_words(yaml_node_get(node, "args"), recipe_append, &request->args, error) &&
@@ -127,18 +120,13 @@ static bool read_request(const YamlNode *node, InstallRequest *request, GError *
            recipe_read_text(yaml_node_get(node, "prefix"), &request->prefix, error);
 }
 
-/* Catches, before any download, what is sure to fail. */
 static bool check_package(const Installer *installer, const char *text, GError **error)
 {
-    g_auto(RPackage) package = { 0 };
-    if (installer == &r_installer)
-        return r_package_parse(text, &package, error);
-    if ((installer == &conda_installer || installer == &pip_installer) &&
-        g_regex_match_simple("^(?!-|ruamel)\\S*\\.(txt|ya?ml)$", text, 0, 0)) {
+    if (installer->file_form && g_regex_match_simple(installer->file_form, text, 0, 0)) {
         error_set(error, ERROR_USAGE, "'%s' is a file, not a package", text);
         return error_hint(error, "write '%s: {file: %s}'", installer->name, text);
     }
-    return true;
+    return !installer->check_package || installer->check_package(text, error);
 }
 
 static bool read_install(const YamlNode *node, Operation *operation, GError **error)
@@ -163,43 +151,44 @@ static bool read_install(const YamlNode *node, Operation *operation, GError **er
     return true;
 }
 
-static const struct StepKind {
-    const char *key;
-    OperationKind kind;
-    bool (*read)(const YamlNode *node, Operation *operation, GError **error);
-    const Installer *installer;
-} step_kinds[] = {
-    { "apt", OPERATION_INSTALL, read_install, &apt_installer },
-    { "conda", OPERATION_INSTALL, read_install, &conda_installer },
-    { "pip", OPERATION_INSTALL, read_install, &pip_installer },
-    { "r", OPERATION_INSTALL, read_install, &r_installer },
-    { "copy", OPERATION_COPY, read_copy },
-    { "run", OPERATION_EXEC, read_run },
-};
-
-static const struct StepKind *find_step_kind(const YamlNode *step, GError **error)
+/* The value under the one key that says what the step does. */
+static const YamlNode *find_action(const YamlNode *step, GError **error)
 {
-    const struct StepKind *found = NULL;
+    g_auto(GStrv) keys = NULL;
+    for (const Installer *const *installer = installers; *installer; installer++)
+        strv_append(&keys, (*installer)->name);
+    g_autofree char *names = g_strjoinv(", ", keys);
+    if (step->kind != YAML_MAP) {
+        yaml_node_fail(step, error, "a step starts with one of %s, copy and run", names);
+        error_hint(error, "write, for example, '- run: make' or '- pip: [numpy]'");
+        return NULL;
+    }
+    const char *const *settings = STRINGS("user", "env", "workdir", "secrets");
+    strv_extend(&keys, STRINGS("copy", "run"));
+    strv_extend(&keys, settings);
+    if (!yaml_node_expect_keys(step, (const char *const *)keys, error))
+        return NULL;
+
+    const YamlNode *found = NULL;
     YAML_FOR_EACH (value, step) {
-        for (size_t i = 0; i < G_N_ELEMENTS(step_kinds); i++) {
-            if (!g_str_equal(value->key->text, step_kinds[i].key))
-                continue;
-            if (found) {
-                yaml_node_fail(value->key, error, "this step has both '%s' and '%s'", found->key,
-                               step_kinds[i].key);
-                error_hint(error, "start each step with '- '");
-                return NULL;
-            }
-            if (value->kind == YAML_NULL) {
-                yaml_node_fail(value->key, error, "'%s' is empty", step_kinds[i].key);
-                error_hint(error, "give it a value, indented further if it is on the next line");
-                return NULL;
-            }
-            found = &step_kinds[i];
+        const char *key = value->key->text;
+        if (g_strv_contains(settings, key))
+            continue;
+        if (found) {
+            yaml_node_fail(value->key, error, "this step has both '%s' and '%s'", found->key->text,
+                           key);
+            error_hint(error, "start each step with '- '");
+            return NULL;
         }
+        if (value->kind == YAML_NULL) {
+            yaml_node_fail(value->key, error, "'%s' is empty", key);
+            error_hint(error, "give it a value, indented further if it is on the next line");
+            return NULL;
+        }
+        found = value;
     }
     if (!found) {
-        yaml_node_fail(step, error, "this step has none of apt, conda, pip, r, copy and run");
+        yaml_node_fail(step, error, "this step has none of %s, copy and run", names);
         error_hint(error, "user, env, workdir and secrets go beside one of those, with no '- ' of "
                           "their own, or, but for secrets, at the top of the recipe");
     }
@@ -217,21 +206,20 @@ static bool append_secret(const char *id, void *secrets, GError **error)
 
 bool recipe_read_step(const YamlNode *step, const Plan *plan, Stage *stage, GError **error)
 {
-    if (step->kind != YAML_MAP) {
-        yaml_node_fail(step, error, "a step starts with one of apt, conda, pip, r, copy and run");
-        return error_hint(error, "write, for example, '- run: make' or '- pip: [numpy]'");
-    }
-    const char *const *keys =
-        STRINGS("apt", "conda", "pip", "r", "copy", "run", "user", "env", "workdir", "secrets");
-    const struct StepKind *kind =
-        yaml_node_expect_keys(step, keys, error) ? find_step_kind(step, error) : NULL;
-    if (!kind)
+    const YamlNode *action = find_action(step, error);
+    if (!action)
         return false;
-
-    Operation *operation = stage_add_operation(stage, kind->kind, recipe_position_of(step));
-    if (kind->installer)
-        operation->install.installer = kind->installer;
-    return kind->read(yaml_node_get(step, kind->key), operation, error) &&
+    const Installer *const *installer = installers;
+    while (*installer && !g_str_equal((*installer)->name, action->key->text))
+        installer++;
+    bool is_copy = g_str_equal(action->key->text, "copy");
+    OperationKind kind = *installer ? OPERATION_INSTALL : is_copy ? OPERATION_COPY : OPERATION_EXEC;
+    Operation *operation = stage_add_operation(stage, kind, recipe_position_of(step));
+    if (*installer)
+        operation->install.installer = *installer;
+    return (*installer ? read_install
+            : is_copy  ? read_copy
+                       : read_run)(action, operation, error) &&
            find_origin(yaml_node_get(yaml_node_get(step, "copy"), "stage"), plan,
                        &operation->copy.from, error) &&
            recipe_read_text(yaml_node_get(step, "user"), &operation->user, error) &&

@@ -33,7 +33,8 @@ static Job job_of(const InstallStep *step)
         .micromamba = options->micromamba,
         .unpinned_trees = step->unpinned_trees,
     };
-    return (Job){ step, &step->operation->install, inputs_new(sources) };
+    return (
+        Job){ .step = step, .request = &step->operation->install, .inputs = inputs_new(sources) };
 }
 
 /* All that an installer sees of the image's config. */
@@ -101,7 +102,7 @@ static bool install(const Rootfs *below, Tree *draft, void *data, GError **error
     Job *job = data;
     const StepPins *locked = job->step->locked;
     json_auto_t *pins = locked->holds ? json_incref(locked->pins) : NULL;
-    if (!pins && locked->pins && installer_follows_pins(job->request->installer) &&
+    if (!pins && locked->pins && job->request->installer->follows_pins &&
         !(pins = solve(job, below, error)))
         return false;
     json_auto_t *config = dup_visible_config(job);
@@ -130,14 +131,14 @@ bool install_step_apply(const InstallStep *step, const json_t *common, GError **
         if (working_image_apply(step->working, step->operation->title, key, install, &job, error))
             return true;
         const char *stale = inputs_get_stale(job.inputs);
-        bool mismatches =
-            g_strcmp0(job.mismatch, allowed_mismatch) != 0 && !pinning_is_required(step->pinning);
+        bool mismatches = g_strcmp0(job.mismatch, allowed_mismatch) != 0 &&
+                          step->options->pinning->policy.mode != PINNING_REQUIRE;
         if ((!stale && !mismatches && !inputs_get_unkeyed(job.inputs)) || attempt == MOST_ATTEMPTS)
             return false;
         g_clear_error(error);
         if (mismatches)
             progress_warn("%s; 'cukiln lock --update' records these", job.mismatch);
-        if (stale && !pinning_find_stale(step->pinning, step->index, stale, error))
+        if (stale && !step_pins_invalidate(step->locked, stale, error))
             return false;
     }
 }
@@ -162,20 +163,14 @@ bool install_step_renew_pins(const InstallStep *step, GError **error)
 {
     StepPins *locked = step->locked;
     g_auto(Job) job = job_of(step);
-    bool solves =
-        !locked->holds || (locked->in_doubt && installer_follows_pins(job.request->installer));
+    bool solves = !locked->holds || (locked->unverified && job.request->installer->follows_pins);
     json_auto_t *pins = solves ? solve_for_lock(&job, error) : NULL;
     if (solves && !pins)
         return false;
     json_t *reads = inputs_get_reads(job.inputs);
-    if (!solves || (locked->holds && json_equal(reads, locked->reads))) {
+    if (!solves || (locked->holds && json_equal(reads, locked->reads)))
         progress_note("its pins still hold");
-        return true;
-    }
-    if (!pinning_find_stale(step->pinning, step->index, "its inputs", error))
-        return false;
-    json_decref(locked->pins);
-    json_decref(locked->reads);
-    *locked = (StepPins){ .pins = json_incref(pins), .holds = true, .reads = json_incref(reads) };
+    else
+        step_pins_renew(locked, pins, reads);
     return true;
 }

@@ -9,8 +9,6 @@ typedef struct {
     WorkingImage *working;
     const Operation *operation;
     Sandbox sandbox; /* with no files yet */
-    Pinning *pinning;
-    guint index; /* of the operation in its stage */
     StepPins *locked;
     const json_t *planned;        /* as in InstallContext */
     const GArray *unpinned_trees; /* as in InputSources */

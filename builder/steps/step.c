@@ -2,7 +2,6 @@
 
 #include "builder/cuda/target.h"
 #include "builder/install/conda/steer.h"
-#include "builder/install/pins.h"
 #include "builder/recipe/variables.h"
 #include "builder/steps/any_uid.h"
 #include "builder/steps/configure.h"
@@ -13,19 +12,31 @@
 #include "image/config.h"
 #include "support/text.h"
 
+/* What the steps of one stage share. */
+typedef struct {
+    Supply supply;
+    GArray *unpinned_trees; /* as in InputSources */
+    json_t *planned;        /* as in InstallContext */
+} StageState;
+
+static void stage_state_clear(StageState *state)
+{
+    g_array_unref(state->unpinned_trees);
+    json_decref(state->planned);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(StageState, stage_state_clear)
+
 /* An operation, with its variables expanded for the image that it meets. */
 typedef struct {
     const BuildOptions *options;
     WorkingImage *working;
     const Operation *operation;
+    const StageState *state;
+    StepPins *locked;
     GStrv env;
     char *user;
     char *workdir;
     GPtrArray *secrets;
-    InstallStep install; /* less its sandbox */
-    json_t *planned;     /* as in InstallContext; NULL in a build */
-    const Supply *supply;
-    bool must_run; /* even if only pins are wanted */
     RunMounts *mounts;
 } Step;
 
@@ -42,7 +53,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Step, step_clear)
 static bool may_compile(const Operation *operation)
 {
     return operation->kind == OPERATION_EXEC ||
-           (operation->kind == OPERATION_INSTALL && operation->install.installer != &apt_installer);
+           (operation->kind == OPERATION_INSTALL && !operation->install.installer->is_system);
 }
 
 /* A base's own architecture list names every GPU, so the target's replaces it. */
@@ -85,6 +96,8 @@ static bool step_prepare(Step *step, GError **error)
 {
     const Operation *operation = step->operation;
     const json_t *config = step->working->config;
+    if (operation->kind == OPERATION_CONFIGURE)
+        return true;
     step->env = config_dup_env(config);
     if (may_compile(operation))
         steer_compilers(step);
@@ -147,68 +160,78 @@ static bool apply_exec(Step *step, GError **error)
         inputs,
         json_pack("{s:o, s:b, s:[]}", "exec", json_from_strv((const char *const *)operation->argv),
                   "offline", operation->offline || step->options->offline, "mounts"));
-    step->mounts = run_mounts_gather(operation->mounts, step->supply, credentials_of(step->options),
-                                     json_object_get(inputs, "mounts"), error);
+    step->mounts =
+        run_mounts_gather(operation->mounts, &step->state->supply, credentials_of(step->options),
+                          json_object_get(inputs, "mounts"), error);
     return step->mounts &&
            working_image_apply(step->working, operation->title, inputs, run_exec, step, error);
 }
 
 static InstallStep install_step_of(const Step *step)
 {
-    InstallStep install = step->install;
-    install.sandbox = sandbox_of(step, NULL, NULL);
-    return install;
+    return (InstallStep){
+        .options = step->options,
+        .working = step->working,
+        .operation = step->operation,
+        .sandbox = sandbox_of(step, NULL, NULL),
+        .locked = step->locked,
+        .planned = step->state->planned,
+        .unpinned_trees = step->state->unpinned_trees,
+    };
 }
 
-static bool apply_install(const Step *step, GError **error)
-{
-    InstallStep install = install_step_of(step);
-    json_auto_t *inputs = common_inputs(step);
-    return install_step_apply(&install, inputs, error);
-}
-
-static bool apply_step(Step *step, GError **error)
+static bool apply_unpinned(Step *step, GError **error)
 {
     const Operation *operation = step->operation;
+    if (operation->kind == OPERATION_EXEC)
+        return apply_exec(step, error);
     if (operation->kind == OPERATION_COPY) {
-        CopyStep copy = { &operation->copy, step->supply, operation->is_literal ? NULL : step->env,
-                          step->workdir, step->user };
+        CopyStep copy = { .request = &operation->copy,
+                          .supply = &step->state->supply,
+                          .env = operation->is_literal ? NULL : step->env,
+                          .workdir = step->workdir,
+                          .user = step->user };
         return copy_apply(step->working, &copy, operation->title, error);
     }
-    return operation->kind == OPERATION_EXEC ? apply_exec(step, error) : apply_install(step, error);
+    GStrv writable = operation->settings.any_uid;
+    return writable ? any_uid_apply(step->working, writable, error)
+                    : configure_apply(step->working, operation, error);
 }
 
-static bool lock_step(Step *step, GError **error)
+static bool step_apply(Step *step, GError **error)
 {
-    bool installs = step->operation->kind == OPERATION_INSTALL;
-    InstallStep install = install_step_of(step);
-    if (installs && !install_step_renew_pins(&install, error))
-        return false;
-    if (step->must_run) {
-        progress_note("carrying it out, because a later step's solver may need the result");
-        return apply_step(step, error);
+    if (step->operation->kind == OPERATION_INSTALL) {
+        InstallStep install = install_step_of(step);
+        json_auto_t *inputs = common_inputs(step);
+        return install_step_apply(&install, inputs, error);
     }
-    if (installs)
-        pins_group_by_installer(step->planned, install.locked->pins,
-                                step->operation->install.installer->name);
-    else
-        progress_note("not needed for the lock");
+    const GPtrArray *snapshots = step->working->snapshots;
+    guint count = snapshots->len;
+    if (!apply_unpinned(step, error))
+        return false;
+    if (count < snapshots->len)
+        g_array_append_val(step->state->unpinned_trees, ((Snapshot *)snapshots->pdata[count])->id);
     return true;
 }
 
-static bool apply_settings(const Step *step, GError **error)
+static bool step_lock(Step *step, bool is_needed, GError **error)
 {
-    GStrv writable = step->operation->settings.any_uid;
-    return writable ? any_uid_apply(step->working, writable, error)
-                    : configure_apply(step->working, step->operation, error);
-}
-
-static bool take_step(Step *step, GError **error)
-{
-    if (step->operation->kind == OPERATION_CONFIGURE)
-        return (step->planned && !step->must_run) || apply_settings(step, error);
-    return step_prepare(step, error) &&
-           (step->planned ? lock_step(step, error) : apply_step(step, error));
+    const Operation *operation = step->operation;
+    if (operation->kind == OPERATION_CONFIGURE)
+        return !is_needed || step_apply(step, error);
+    InstallStep install = install_step_of(step);
+    if (operation->kind == OPERATION_INSTALL && !install_step_renew_pins(&install, error))
+        return false;
+    if (is_needed) {
+        progress_note("carrying it out, because a later step's solver may need the result");
+        return step_apply(step, error);
+    }
+    if (operation->kind == OPERATION_INSTALL)
+        pins_group_by_installer(step->state->planned, step->locked->pins,
+                                operation->install.installer->name);
+    else
+        progress_note("not needed for the lock");
+    return true;
 }
 
 bool steps_look_ahead(const BuildOptions *options, const Stage *stage, const WorkingImage *base,
@@ -258,39 +281,53 @@ static void leave_for_inspection(const Step *step)
     config_take(config, "Cmd", json_from_strv(STRINGS("/bin/sh")));
 }
 
-bool steps_run_stage(const BuildOptions *options, const StageWork *work, GError **error)
+static StageState stage_state_of(const BuildOptions *options, const StageWork *work)
 {
     WorkingImage *working = g_hash_table_lookup(work->working_images, work->stage);
-    const Supply supply = { options->host, options->plan, work->working_images, working };
-    json_auto_t *planned = work->only_pins ? json_object() : NULL;
-    g_autoptr(GArray) unpinned_trees = g_array_new(FALSE, FALSE, sizeof(Digest));
+    return (StageState){
+        .supply = { options->host, options->plan, work->working_images, working },
+        .unpinned_trees = g_array_new(FALSE, FALSE, sizeof(Digest)),
+        .planned = json_object(),
+    };
+}
+
+static Step step_begin(const BuildOptions *options, const StageWork *work, const StageState *state,
+                       guint index)
+{
+    announce_step(work, index);
+    return (Step){
+        .options = options,
+        .working = g_hash_table_lookup(work->working_images, work->stage),
+        .operation = work->stage->operations->pdata[index],
+        .state = state,
+        .locked = stage_pins_reach_step(work->pins, index),
+    };
+}
+
+bool steps_run_stage(const BuildOptions *options, const StageWork *work, GError **error)
+{
+    g_auto(StageState) state = stage_state_of(options, work);
     for (guint i = 0; i < work->stage->operations->len; i++) {
-        const Operation *operation = work->stage->operations->pdata[i];
-        announce_step(work, i);
-        guint snapshots = working->snapshots->len;
-        g_auto(Step) step = {
-            .options = options,
-            .working = working,
-            .operation = operation,
-            .install = { .options = options,
-                         .working = working,
-                         .operation = operation,
-                         .pinning = work->pinning,
-                         .index = i,
-                         .locked = pinning_reach_step(work->pinning, i),
-                         .planned = planned,
-                         .unpinned_trees = unpinned_trees },
-            .planned = planned,
-            .supply = &supply,
-            .must_run = work->is_read || pinning_must_run(work->pinning, i),
-        };
-        if (!take_step(&step, error)) {
+        g_auto(Step) step = step_begin(options, work, &state, i);
+        if (!step_prepare(&step, error) || !step_apply(&step, error)) {
             leave_for_inspection(&step);
-            return plan_blame(options->plan, operation->position, operation->title, error);
+            return plan_blame(options->plan, step.operation->position, step.operation->title,
+                              error);
         }
-        if (operation->kind != OPERATION_INSTALL && snapshots < working->snapshots->len)
-            g_array_append_val(unpinned_trees,
-                               ((Snapshot *)working->snapshots->pdata[snapshots])->id);
+    }
+    return true;
+}
+
+bool steps_lock_stage(const BuildOptions *options, const StageWork *work, GHashTable *needed,
+                      GError **error)
+{
+    g_auto(StageState) state = stage_state_of(options, work);
+    for (guint i = 0; i < work->stage->operations->len; i++) {
+        g_auto(Step) step = step_begin(options, work, &state, i);
+        if (!step_prepare(&step, error) ||
+            !step_lock(&step, g_hash_table_contains(needed, step.operation), error))
+            return plan_blame(options->plan, step.operation->position, step.operation->title,
+                              error);
     }
     return true;
 }

@@ -21,14 +21,15 @@ typedef struct {
 
 typedef struct {
     const Stage *stage;
-    Pinning *pinning;           /* the stage's own */
+    StagePins *pins;
     GHashTable *working_images; /* Stage -> WorkingImage: its own, and those that it reads */
     char *label;                /* goes before the number of each step in progress; may be empty */
-    bool only_pins;             /* solves the steps, and carries out only what that needs */
-    bool is_read;               /* by a later stage's step, so even then all are carried out */
 } StageWork;
 
 /* What would stop a late step is better said before the first has taken an hour. */
 bool steps_look_ahead(const BuildOptions *options, const Stage *stage, const WorkingImage *base,
                       GError **error);
 bool steps_run_stage(const BuildOptions *options, const StageWork *work, GError **error);
+/* Solves the steps whose pins do not hold, and carries out only those in the set `needed`. */
+bool steps_lock_stage(const BuildOptions *options, const StageWork *work, GHashTable *needed,
+                      GError **error);

@@ -1,4 +1,6 @@
 /* The conda installer: solves a step into pins, links those, and hands a pip section to pip. */
+#include <string.h>
+
 #include "builder/install/conda/activate.h"
 #include "builder/install/conda/join.h"
 #include "builder/install/conda/link.h"
@@ -27,7 +29,10 @@ static PipSection pip_section_of(const InstallRequest *request, const InstallCon
 {
     static char *none[] = { NULL };
     PipSection section = {
-        .request = { &pip_installer, input->pip, .channels = none, .args = none },
+        .request = { .installer = &pip_installer,
+                     .packages = input->pip,
+                     .channels = none,
+                     .args = none },
         .context = *context,
         .folder = g_path_get_dirname(request->file),
         .pins = context->pins ? pins_select(context->pins, "pip") : NULL,
@@ -163,9 +168,29 @@ static bool install(const InstallRequest *request, const InstallContext *context
            (!*session->input->pip || install_pip_section(session, earlier, error));
 }
 
+/*
+ * Pins name no prefix. Nor do they say what a Python package requires, which conda must respect in
+ * those of other installers, and an environment file may have a pip section.
+ */
+static bool must_run_before(const InstallRequest *earlier, const InstallRequest *request,
+                            const char *user)
+{
+    g_autofree char *packages = g_strjoinv(" ", earlier->packages);
+    if (earlier->installer->is_system)
+        return request->file || user || strstr(packages, "python");
+    return earlier->installer->follows_pins &&
+           (earlier->installer != request->installer || earlier->file || earlier->prefix ||
+            request->prefix);
+}
+
 const Installer conda_installer = {
     .name = "conda",
+    .keys = STRINGS("file", "packages", "channels", "prefix"),
+    .file_form = "^(?!-|ruamel)\\S*\\.(txt|ya?ml)$",
     .uses_target = true,
+    .follows_pins = true,
+    .parse_line = conda_request_parse,
+    .must_run_before = must_run_before,
     .describe = describe,
     .solve = solve,
     .install = install,

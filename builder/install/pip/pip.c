@@ -252,9 +252,21 @@ static bool pip_install(const InstallRequest *request, const InstallContext *con
     return package_cache_install(context, &order, error);
 }
 
+/* The system may bring Python or a compiler, and pins name no prefix. */
+static bool pip_must_run_before(const InstallRequest *earlier,
+                                G_GNUC_UNUSED const InstallRequest *request,
+                                G_GNUC_UNUSED const char *user)
+{
+    return earlier->installer->is_system || earlier->prefix;
+}
+
 const Installer pip_installer = {
     .name = "pip",
+    .keys = STRINGS("file", "packages", "args"),
+    .file_form = "^(?!-|ruamel)\\S*\\.(txt|ya?ml)$",
     .uses_target = true,
+    .follows_pins = true,
+    .must_run_before = pip_must_run_before,
     .describe = pip_describe,
     .solve = pip_solve,
     .install = pip_install,
