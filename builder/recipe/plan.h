@@ -176,8 +176,8 @@ typedef struct {
 } Plan;
 
 /* For parsers. The plan owns its stages, and a stage its operations. */
-Plan *plan_new(const char *context_dir, const char *file);
 Stage *plan_add_stage(const Plan *plan);
+void stage_free(Stage *stage);
 /* Whatever its case. NULL if there is none. */
 Stage *plan_find_stage(const Plan *plan, const char *name);
 /* Says that there is no such stage, and which there are. Returns false. */
@@ -187,7 +187,11 @@ bool plan_check_stage_name(const Plan *plan, const char *name, GError **error);
 Operation *stage_add_operation(Stage *stage, OperationKind kind, Position position);
 void operation_set_title(Operation *operation, const char *kind, const char *details);
 RunMount *operation_add_mount(Operation *operation, RunMountKind kind);
+/* Puts a step's place and title before its error. Returns false. */
+bool plan_blame(const Plan *plan, Position position, const char *title, GError **error);
 
+/* The rest is in load.c. */
+Plan *plan_new(const char *context_dir, const char *file);
 void plan_free(Plan *plan);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Plan, plan_free)
 
@@ -212,6 +216,3 @@ typedef struct {
 
 /* Chooses the goal and works out a Dockerfile's bases. A NULL `platform` is the host's. */
 bool plan_bind(Plan *plan, const PlanOptions *options, const Platform *platform, GError **error);
-
-/* Puts a step's place and title before its error. Returns false. */
-bool plan_blame(const Plan *plan, Position position, const char *title, GError **error);
