@@ -5,7 +5,10 @@
 #include "builder/cuda/target.h"
 #include "builder/recipe/dockerfile_parts.h"
 #include "builder/recipe/recipe.h"
+#include "builder/store/host_path.h"
 #include "support/text.h"
+
+#define GRANT_VARIABLE "CUKILN_LOCAL_IMAGES"
 
 static void section_free(DockerfileSection *section)
 {
@@ -204,6 +207,37 @@ static bool set_place(Base *base, const char *place, GError **error)
     return error_hint(error, "give a folder, docker-image://REF or oci-layout://DIR[:TAG]");
 }
 
+static bool is_granted(const char *path)
+{
+    g_auto(GStrv) folders = g_strsplit(g_getenv(GRANT_VARIABLE) ?: "", ":", -1);
+    for (char **folder = folders; *folder; folder++) {
+        if (**folder && host_path_is_within(*folder, path))
+            return true;
+    }
+    return false;
+}
+
+/* For an image that the file names itself, and not through --build-context. */
+static bool check_local_image(const Plan *plan, const Base *base, bool is_trigger, GError **error)
+{
+    if (base->kind != BASE_LOCAL)
+        return true;
+    /* Not even within the context, where it would see what .dockerignore hides. */
+    if (is_trigger) {
+        error_set(error, ERROR_USAGE, "a trigger cannot read '%s' from this host", base->text);
+        return error_hint(error, "if you trust the base, pass --build-context '%s=FOLDER'",
+                          base->text);
+    }
+    const char *path = base->address->path;
+    if (host_path_is_within(plan->context_dir, path) || is_granted(path))
+        return true;
+    error_set(error, ERROR_USAGE, "'%s' lies outside the build context", base->text);
+    return error_hint(error,
+                      "write a NAME in its place and pass --build-context NAME=FOLDER or "
+                      "NAME=oci-layout://FOLDER; or allow it with " GRANT_VARIABLE "=%s",
+                      path);
+}
+
 static bool bind_base(const Plan *plan, const DockerfileSection *section, Expander *expander,
                       GError **error)
 {
@@ -230,7 +264,7 @@ static bool bind_base(const Plan *plan, const DockerfileSection *section, Expand
     if (place)
         return set_place(base, place, error);
     return set_image(base, name, plan->context_dir, error) &&
-           dockerfile_check_reach(plan, base, false, error);
+           check_local_image(plan, base, false, error);
 }
 
 static bool bind_stages(Plan *plan, Expander *expander, GError **error)
@@ -279,7 +313,7 @@ static bool add_image_stage(const Translation *translation, const char *name, co
     if (place)
         return set_place(&stage->base, place, error);
     return set_image(&stage->base, name, translation->plan->context_dir, error) &&
-           dockerfile_check_reach(translation->plan, &stage->base, translation->is_trigger, error);
+           check_local_image(translation->plan, &stage->base, translation->is_trigger, error);
 }
 
 bool dockerfile_find_origin(const Translation *translation, const char *name, FileOrigin *origin,

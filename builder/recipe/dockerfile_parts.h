@@ -42,8 +42,6 @@ bool dockerfile_declare(const Dockerfile *dockerfile, const Instruction *instruc
 /* What --from names: a stage, a named context or an image. */
 bool dockerfile_find_origin(const Translation *translation, const char *name, FileOrigin *origin,
                             GError **error);
-/* For an image that the file names itself, and not through --build-context. */
-bool dockerfile_check_reach(const Plan *plan, const Base *base, bool is_trigger, GError **error);
 
 /* Leaves `*value` as it is if the instruction has no such flag. */
 bool translation_expand_flag(Translation *translation, const char *name, char **value,
