@@ -76,7 +76,9 @@ def test_packages_bring_no_folder_modes_from_another_image(lab):
 
     assert modes_after("mkdir -m 777 /opt/conda/share/tool") == "777:0"
     assert modes_after("true") == "755:0"
-    assert modes_after("chgrp 50 /opt/conda/share; chmod 2775 /opt/conda/share") == "2755:50"
+    for mode in ("2775", "2755"):
+        command = f"chgrp 50 /opt/conda/share; chmod {mode} /opt/conda/share"
+        assert modes_after(command) == f"{mode}:50"
 
 
 def listing(root):

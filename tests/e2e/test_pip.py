@@ -53,7 +53,7 @@ def test_a_real_package_arrives_compiled_and_alone(project):
     assert "code object from" in project.shell("python3 -v -c 'import six' 2>&1 | grep six.cpython")
     files = [path.removeprefix(SITE[1:]) for path in project.added_files()]
     record = project.shell(f"cut -d, -f1 {SITE}/six-*/RECORD").split()
-    assert sorted(files) == sorted(f"/{path}" for path in record)
+    assert sorted(files) == sorted(f"/{path}" for path in [*record, "cukiln-pins.txt"])
     assert "/__pycache__/six.cpython-311.pyc" in files
 
 
