@@ -37,6 +37,6 @@ bool conda_files_remove(const CondaSession *session, const json_t *paths, GError
     g_autofree char *python = g_build_filename(session->prefix->path, "bin/python", NULL);
     return conda_session_write_json(session, "remove.json", paths, error) &&
            conda_session_run(
-               session, STRINGS(python, "-SE", "-c", remove_script, CONDA_LENT_DIR "/remove.json"),
+               session, STRINGS(python, "-BSE", "-c", remove_script, CONDA_LENT_DIR "/remove.json"),
                NULL, error);
 }
