@@ -293,6 +293,20 @@ def test_conda_s_clashes_end_alike_with_and_without_the_cache(site):
     assert site.build("--no-cache")["digest"] == warm["digest"]
 
 
+def test_the_newer_of_two_conda_builds_wins_unless_the_other_needs_it(site):
+    """As with conda-forge's libsqlite, and the sqlite of before that was split off."""
+    site.add("libsql", files={"lib/sql": "new", "etc/sql": "plain"}, timestamp=3)
+    site.add("sql", files={"lib/sql": "old"}, timestamp=2)
+    site.add("middle", depends=["libsql"])
+    site.add("custom", files={"etc/sql": "custom"}, depends=["middle"], timestamp=1)
+    site.recipe({"conda": ["custom", "sql"]})
+    site.build()
+    assert site.shell("cd /opt/conda; cat lib/sql etc/sql") == "newcustom"
+    site.recipe({"conda": ["sql", "custom"]})
+    assert "1 of 4 packages are cached" in site.build()["log"]
+    assert site.shell("cd /opt/conda; cat lib/sql etc/sql") == "newcustom"
+
+
 def test_a_group_s_prefix_stays_the_group_s(site):
     site.add_pythons()
     site.add("tool", files={"bin/.tool-post-link.sh": 'mkdir "$PREFIX/made"', "share/new/a": ""})

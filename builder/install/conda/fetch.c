@@ -129,6 +129,7 @@ static void add_index(const Rootfs *cache, const char *path, const json_t *pin, 
     g_autofree char *index_path = g_build_filename(path, "info/index.json", NULL);
     g_autofree char *text = rootfs_read_text(cache, index_path, NULL);
     json_auto_t *index = text ? json_parse(text, strlen(text), NULL) : NULL;
+    json_object_set_new(index, "folder", json_text(path));
     if (json_object_set_new(index, "name", json_text(pin_of(pin).name)) == 0)
         json_array_append(context, index);
 }

@@ -10,7 +10,7 @@
 
 #define CONDA_CACHE_DIR "/.cukiln-conda"
 
-/* Downloads, verifies and extracts the packages. Gives each one's own info/index.json. */
+/* Downloads, verifies and extracts packages. Gives each one's info/index.json, plus "folder". */
 json_t *conda_fetch(const CondaSession *session, const json_t *pins, GError **error);
 /* The cache leaves the draft at once. Its deletion waits on the disk, in a thread to be joined. */
 GThread *conda_fetch_discard(const CondaSession *session, GError **error);

@@ -4,7 +4,7 @@
 
 #include "builder/cuda/version.h"
 #include "builder/install/conda/fetch.h"
-#include "builder/install/conda/neighbours.h"
+#include "builder/install/conda/order.h"
 #include "builder/install/conda/records.h"
 #include "builder/install/conda/spec.h"
 #include "builder/install/index_auth.h"
@@ -59,29 +59,6 @@ static bool unlink_packages(const CondaSession *session, const json_t *doomed, G
     strv_extend(&args, (const char *const *)names);
     MicromambaCall call = { (const char *const *)args };
     return micromamba_run(session, &call, error);
-}
-
-/*
- * The order decides who wins a clash: each package follows what it depends on, and else its name.
- * The cached ones among `all` take part, so that the rest are in the same order without them.
- */
-static json_t *order_packages(const CondaSession *session, const json_t *all, const json_t *indexes)
-{
-    json_auto_t *records = json_copy((json_t *)indexes);
-    size_t count = json_array_size(indexes);
-    g_autoptr(GPtrArray) present =
-        count > 1 && count < json_array_size(all) ? conda_list_packages(session) : NULL;
-    for (guint i = 0; present && i < present->len; i++) {
-        const Package *package = present->pdata[i];
-        if (!pins_have(all, package->name) || pins_have(indexes, package->name))
-            continue;
-        json_t *needs = json_array();
-        for (guint j = 0; j < package->requirements->len; j++)
-            json_array_append_new(needs, json_text(package->requirements->pdata[j]));
-        json_object_set_new(pins_add(records, package->name, package->version), "depends", needs);
-    }
-    g_auto(GStrv) names = conda_records_dup_names(all);
-    return conda_records_closure(records, (const char *const *)names);
 }
 
 static bool link_packages(const CondaSession *session, const json_t *pins, const json_t *ordered,
@@ -296,7 +273,7 @@ static bool install_packages(const Rootfs *below, const json_t *pins, void *data
     if (!json_array_size(pins))
         return true;
     json_auto_t *indexes = conda_fetch(session, pins, error);
-    json_auto_t *ordered = indexes ? order_packages(session, change->added, indexes) : NULL;
+    json_auto_t *ordered = indexes ? conda_order_packages(session, change->added, indexes) : NULL;
     if (!ordered || !link_packages(session, pins, ordered, error))
         return false;
     GThread *discarding = conda_fetch_discard(session, error);
