@@ -28,30 +28,6 @@ typedef struct {
     SlimFlags slim;
 } BuildFlags;
 
-static void build_flags_clear(BuildFlags *flags)
-{
-    g_free(flags->id_file);
-    g_free(flags->keep_failed);
-    g_free(flags->network);
-    g_strfreev(flags->ssh_agents);
-    g_free(flags->compression);
-    g_free(flags->digest_file);
-    g_free(flags->micromamba);
-    g_free(flags->smoke);
-    g_free(flags->smoke_timeout);
-    g_free(flags->cache_to);
-    g_strfreev(flags->caches_from);
-    g_strfreev(flags->tags);
-    g_strfreev(flags->outputs);
-    g_strfreev(flags->labels);
-    g_strfreev(flags->annotations);
-    g_strfreev(flags->secrets);
-    plan_flags_clear(&flags->plan);
-    check_flags_clear(&flags->check);
-    slim_flags_clear(&flags->slim);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(BuildFlags, build_flags_clear)
-
 static void build_flags_add(BuildFlags *flags, Cli *cli)
 {
     const GOptionEntry entries[] = {
@@ -368,7 +344,7 @@ static bool build_and_report(Cli *cli, const BuildRequest *request, const BuildF
 
 bool cmd_build(Cli *cli, GError **error)
 {
-    g_auto(BuildFlags) flags = { 0 };
+    BuildFlags flags = { 0 };
     build_flags_add(&flags, cli);
     cli_add_upload_flags(cli);
     if (!cli_parse(cli, 0, 1, error))

@@ -18,16 +18,6 @@ typedef struct {
     GrowthLimit growth;
 } CheckOptions;
 
-static void check_options_clear(CheckOptions *options)
-{
-    target_flags_clear(&options->target);
-    check_flags_clear(&options->limits);
-    g_free(options->format);
-    g_free(options->baseline);
-    g_free(options->max_growth);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CheckOptions, check_options_clear)
-
 static bool parse_options(Cli *cli, CheckOptions *options, GError **error)
 {
     target_flags_add(&options->target, cli);
@@ -119,7 +109,7 @@ static char *format_report(const json_t *report, const char *format, const Check
 
 bool cmd_check(Cli *cli, GError **error)
 {
-    g_auto(CheckOptions) options = { 0 };
+    CheckOptions options = { 0 };
     g_autoptr(CheckPolicy) policy = check_policy_new();
     if (!parse_options(cli, &options, error) ||
         !check_flags_apply(&options.limits, policy, error) ||

@@ -20,13 +20,10 @@ void cli_init(Cli *cli, const Subcommand *command, char **arguments)
 void cli_clear(Cli *cli)
 {
     host_clear(&cli->host);
-    host_settings_clear(&cli->settings);
+    g_datalist_clear(&cli->owned);
     g_clear_pointer(&cli->options, g_option_context_free);
     g_clear_pointer(&cli->flags, g_array_unref);
     g_strfreev(cli->arguments);
-    g_free(cli->progress);
-    g_free(cli->isolation);
-    g_free(cli->snapshotter);
     json_decref(cli->result);
 }
 
@@ -92,6 +89,22 @@ static void spell_out_jobs(GStrv arguments)
     }
 }
 
+void cli_own(Cli *cli, const char *name, void *value, GDestroyNotify free_value)
+{
+    g_datalist_set_data_full(&cli->owned, name, value, value ? free_value : NULL);
+}
+
+static void own_flag_values(Cli *cli)
+{
+    for (guint i = 0; i < cli->flags->len; i++) {
+        const GOptionEntry *flag = &g_array_index(cli->flags, GOptionEntry, i);
+        if (flag->arg == G_OPTION_ARG_FILENAME)
+            cli_own(cli, flag->long_name, *(char **)flag->arg_data, g_free);
+        else if (flag->arg == G_OPTION_ARG_FILENAME_ARRAY)
+            cli_own(cli, flag->long_name, *(GStrv *)flag->arg_data, (GDestroyNotify)g_strfreev);
+    }
+}
+
 static bool parse_flags(Cli *cli, guint fewest_arguments, guint most_arguments, GError **error)
 {
     add_common_flags(cli);
@@ -101,6 +114,7 @@ static bool parse_flags(Cli *cli, guint fewest_arguments, guint most_arguments, 
         !arguments_settle(cli->arguments, cli->flags, error) ||
         !g_option_context_parse_strv(cli->options, &cli->arguments, error))
         return false;
+    own_flag_values(cli);
 
     /* GOption leaves the command's name, and sometimes the "--" that ended the flags. */
     g_auto(GStrv) parsed = g_steal_pointer(&cli->arguments);

@@ -1,7 +1,7 @@
 /*
  * What every command shares: the common flags, the host, and the result for --json.
  *
- * A command adds its flags, calls cli_parse(), opens the site if it needs one, and works. It prints
+ * A command adds its flags, calls cli_parse(), opens the host if it needs one, and works. It prints
  * its result unless cli->json is set, and leaves the same in cli->result, also when it then fails.
  * main() prints that and any error, and chooses the exit status.
  */
@@ -20,6 +20,7 @@ typedef struct {
     /* The rest is private to cli.c. */
     GOptionContext *options;
     GArray *flags; /* of GOptionEntry */
+    GData *owned;
     HostSettings settings;
     char *progress, *isolation, *snapshotter;
     gboolean quiet;
@@ -51,11 +52,14 @@ void cli_add_flags(Cli *cli, const GOptionEntry *flags);
 void cli_add_upload_flags(Cli *cli);
 /* For a command that runs programs in an image. */
 void cli_add_sandbox_flags(Cli *cli);
+/* The flags' variables, which must start as NULL, borrow their values from the Cli. */
 bool cli_parse(Cli *cli, guint fewest_arguments, guint most_arguments, GError **error);
+/* Has `value`, which may be NULL, freed with the Cli. `name` is unique. */
+void cli_own(Cli *cli, const char *name, void *value, GDestroyNotify free_value);
 
-/* Fills in cli->site. Must come before any thread starts. */
+/* Fills in cli->host. Must come before any thread starts. */
 bool cli_open_host(Cli *cli, HostUse use, GError **error);
-/* Fills in only cli->site.network. */
+/* Fills in only cli->host.network. */
 bool cli_open_network(Cli *cli, GError **error);
 
 /* Whether standard output is a terminal that wants colours. */

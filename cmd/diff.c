@@ -4,7 +4,7 @@
 
 bool cmd_diff(Cli *cli, GError **error)
 {
-    g_auto(InspectFlags) flags = { 0 };
+    InspectFlags flags = { 0 };
     if (!inspect_flags_parse(&flags, cli, 2, error))
         return false;
     g_autoptr(Address) from = address_parse(cli->arguments[0], NULL, error);

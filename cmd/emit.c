@@ -29,8 +29,8 @@ static void add_flags(Cli *cli, EmitOptions *options)
 
 bool cmd_emit(Cli *cli, GError **error)
 {
-    g_auto(EmitOptions) options = { 0 };
-    g_auto(TargetFlags) target_flags = { 0 };
+    EmitOptions options = { 0 };
+    TargetFlags target_flags = { 0 };
     add_flags(cli, &options);
     target_flags_add(&target_flags, cli);
     if (!cli_parse(cli, 2, G_MAXUINT, error))

@@ -32,8 +32,7 @@ static bool parse_age(const char *text, int64_t *seconds, GError **error)
 
 static bool parse_limits(Cli *cli, GcLimits *limits, GError **error)
 {
-    g_autofree char *age = NULL;
-    g_autofree char *size = NULL;
+    char *age = NULL, *size = NULL;
     gboolean dry_run = false;
     cli_add_flags(
         cli, FLAGS(FLAG_VALUE("older-than", 0, &age, "AGE",

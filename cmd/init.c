@@ -30,11 +30,10 @@ static bool check_hides_nothing(const char *folder, GError **error)
 
 bool cmd_init(Cli *cli, GError **error)
 {
-    g_autofree char *file = NULL, *base = NULL;
-    g_auto(GStrv) sources = NULL;
-    g_auto(GStrv) tags = NULL;
+    char *file = NULL, *base = NULL;
+    GStrv sources = NULL, tags = NULL;
     gboolean force = FALSE;
-    g_auto(TargetFlags) target_flags = { 0 };
+    TargetFlags target_flags = { 0 };
     cli_add_flags(cli,
                   FLAGS(FLAG_LIST("from", 0, &sources, "FILE",
                                   "Helm values, an environment.yml or a requirements.txt"),

@@ -19,7 +19,7 @@ static bool print_sbom(Cli *cli, const Address *address, const Image *image, GEr
 
 bool cmd_inspect(Cli *cli, GError **error)
 {
-    g_auto(InspectFlags) flags = { 0 };
+    InspectFlags flags = { 0 };
     gboolean sbom = false;
     cli_add_flags(cli, FLAGS(FLAG_SWITCH("sbom", 0, &sbom, "Print its SBOM, or else a new one")));
     if (!inspect_flags_parse(&flags, cli, 1, error))

@@ -53,10 +53,10 @@ static void print_changes(const json_t *changes, const char *path)
 
 bool cmd_lock(Cli *cli, GError **error)
 {
-    g_autofree char *micromamba = NULL;
-    g_auto(GStrv) secret_flags = NULL;
+    char *micromamba = NULL;
+    GStrv secret_flags = NULL;
     g_auto(GStrv) update = take_update_names(cli);
-    g_auto(PlanFlags) flags = { 0 };
+    PlanFlags flags = { 0 };
     gboolean for_help_only;
     cli_add_flags(
         cli,

@@ -65,17 +65,20 @@ static bool check_flags(const Cli *cli, Login *login, GError **error)
 
 static bool parse_flags(Cli *cli, Login *login, GError **error)
 {
-    cli_add_flags(
-        cli, FLAGS(FLAG_VALUE("username", 'u', &login->user, "NAME", "Log in as this user"),
-                   FLAG_VALUE("password", 'p', &login->password, "WORD", "The password or token"),
-                   FLAG_SWITCH("password-stdin", 0, &login->password_stdin,
-                               "Read the password or token from standard input")));
+    char *user = NULL, *password = NULL;
+    cli_add_flags(cli,
+                  FLAGS(FLAG_VALUE("username", 'u', &user, "NAME", "Log in as this user"),
+                        FLAG_VALUE("password", 'p', &password, "WORD", "The password or token"),
+                        FLAG_SWITCH("password-stdin", 0, &login->password_stdin,
+                                    "Read the password or token from standard input")));
     spell_out_joined_values(cli->arguments);
     if (!cli_parse(cli, 0, G_MAXUINT, error)) {
         /* The value of a misspelt flag may be the password. */
         *strchrnul((*error)->message, '=') = '\0';
         return false;
     }
+    login->user = g_strdup(user);
+    login->password = g_strdup(password);
     if (!check_flags(cli, login, error))
         return false;
     login->host = login_parse_server(cli->arguments[0], error);

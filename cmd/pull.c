@@ -32,8 +32,7 @@ static Tag describe_tag(const char *name, const Address *source, const Image *im
 
 bool cmd_pull(Cli *cli, GError **error)
 {
-    g_autofree char *platform = NULL;
-    g_autofree char *tag = NULL;
+    char *platform = NULL, *tag = NULL;
     cli_add_flags(cli, FLAGS(PLATFORM_FLAG(&platform),
                              FLAG_VALUE("tag", 't', &tag, "REF", "Store it under this name")));
     if (!cli_parse(cli, 1, 1, error))

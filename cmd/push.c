@@ -27,7 +27,6 @@ static void push_clear(Push *push)
     image_free(push->found);
     address_free(push->source);
     address_free(push->destination);
-    g_free(push->platform);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Push, push_clear)
 

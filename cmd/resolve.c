@@ -106,8 +106,8 @@ static bool needs_of_recipe(Plan *plan, const BaseQuery *other_base, BaseNeeds *
 
 bool cmd_resolve(Cli *cli, GError **error)
 {
-    g_autofree char *file = NULL, *family = NULL, *range = NULL;
-    g_auto(TargetFlags) flags = { 0 };
+    char *file = NULL, *family = NULL, *range = NULL;
+    TargetFlags flags = { 0 };
     cli_add_flags(
         cli, FLAGS(FLAG_VALUE("file", 'f', &file, "FILE", "The recipe; without BASE, cukiln.yaml"),
                    FLAG_VALUE("cuda", 0, &range, "RANGE", "Allow only these CUDA versions"),

@@ -12,17 +12,6 @@ typedef struct {
     gboolean interactive, tty, remove;
 } RunFlags;
 
-static void run_flags_clear(RunFlags *flags)
-{
-    g_free(flags->gpus);
-    g_free(flags->user);
-    g_free(flags->entrypoint);
-    g_free(flags->workdir);
-    g_strfreev(flags->volumes);
-    g_strfreev(flags->env);
-}
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(RunFlags, run_flags_clear)
-
 static bool parse_flags(RunFlags *flags, Cli *cli, GError **error)
 {
     const GOptionEntry entries[] = {
@@ -155,7 +144,7 @@ static bool run_image(Cli *cli, const RunFlags *flags, const Image *image, GArra
 
 bool cmd_run(Cli *cli, GError **error)
 {
-    g_auto(RunFlags) flags = { 0 };
+    RunFlags flags = { 0 };
     g_autoptr(GArray) mounts = g_array_new(TRUE, TRUE, sizeof(Mount));
     if (!parse_flags(&flags, cli, error) || !add_volumes(mounts, flags.volumes, error))
         return false;

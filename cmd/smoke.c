@@ -16,10 +16,8 @@ static bool smoke_address(Cli *cli, const Address *address, const CheckPolicy *p
 
 bool cmd_smoke(Cli *cli, GError **error)
 {
-    g_autofree char *mode = NULL;
-    g_autofree char *timeout = NULL;
-    g_auto(GStrv) ignored = NULL;
-    g_auto(GStrv) commands = NULL;
+    char *mode = NULL, *timeout = NULL;
+    GStrv ignored = NULL, commands = NULL;
     cli_add_flags(
         cli,
         FLAGS(

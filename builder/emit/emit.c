@@ -42,18 +42,6 @@ static const EmitKind kinds[] = {
     { NULL },
 };
 
-void emit_options_clear(EmitOptions *options)
-{
-    g_free(options->name);
-    g_free(options->gpu_count);
-    g_strfreev(options->node_labels);
-    g_free(options->registry_secret);
-    g_free(options->runtime);
-    g_free(options->cukiln_image);
-    g_free(options->git);
-    g_free(options->git_secret);
-}
-
 static GStrv list_kinds(unsigned traits)
 {
     GStrv names = NULL;

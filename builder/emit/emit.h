@@ -23,9 +23,6 @@ typedef struct {
     gboolean quick;
 } EmitOptions;
 
-void emit_options_clear(EmitOptions *options);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(EmitOptions, emit_options_clear)
-
 typedef struct EmitKind EmitKind;
 
 /* Borrowed for the call. */

@@ -7,15 +7,6 @@
 #include "support/size.h"
 #include "support/text.h"
 
-void host_settings_clear(HostSettings *settings)
-{
-    g_free(settings->store_dir);
-    g_free(settings->work_dir);
-    g_free(settings->ca_file);
-    g_strfreev(settings->insecure_hosts);
-    g_free(settings->chunk_size);
-}
-
 static bool add_network_flags(HostConfig *config, const HostSettings *settings, GError **error)
 {
     if (settings->ca_file)

@@ -28,8 +28,6 @@ typedef struct {
     SandboxMode sandbox;
 } HostSettings;
 
-void host_settings_clear(HostSettings *settings);
-
 typedef enum {
     HOST_BLOBS, /* the command moves or reads images */
     HOST_TREES, /* it also unpacks or runs them, so it enters the user namespace first */

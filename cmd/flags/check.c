@@ -1,14 +1,5 @@
 #include "cmd/flags/check.h"
 
-void check_flags_clear(CheckFlags *flags)
-{
-    g_free(flags->max_size);
-    g_free(flags->max_layer_size);
-    g_free(flags->cuda);
-    g_free(flags->fail_on);
-    g_strfreev(flags->ignore);
-}
-
 void check_flags_add(CheckFlags *flags, Cli *cli)
 {
     cli_add_flags(

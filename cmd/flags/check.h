@@ -13,9 +13,6 @@ typedef struct {
     gboolean any_uid;
 } CheckFlags;
 
-void check_flags_clear(CheckFlags *flags);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(CheckFlags, check_flags_clear)
-
 /* Before cli_parse(). */
 void check_flags_add(CheckFlags *flags, Cli *cli);
 /* After it: the flags that were given replace the policy's values, and add to its waivers. */

@@ -5,12 +5,6 @@
 #include "cmd/transfer.h"
 #include "support/text.h"
 
-void inspect_flags_clear(InspectFlags *flags)
-{
-    g_free(flags->platform);
-    g_free(flags->format);
-}
-
 bool inspect_flags_parse(InspectFlags *flags, Cli *cli, guint images, GError **error)
 {
     cli_add_flags(

@@ -10,9 +10,6 @@ typedef struct {
     gboolean quick;
 } InspectFlags;
 
-void inspect_flags_clear(InspectFlags *flags);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(InspectFlags, inspect_flags_clear)
-
 /* In place of cli_parse(), for a command that takes this many images. */
 bool inspect_flags_parse(InspectFlags *flags, Cli *cli, guint images, GError **error);
 /* inspect_image(), after reading the layers unless that is not wanted. */

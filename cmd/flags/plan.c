@@ -7,15 +7,6 @@
 #include "builder/recipe/schedule.h"
 #include "support/text.h"
 
-void plan_flags_clear(PlanFlags *flags)
-{
-    g_free(flags->file);
-    g_free(flags->options.stage);
-    g_strfreev(flags->options.arguments);
-    g_strfreev(flags->options.contexts);
-    target_flags_clear(&flags->target);
-}
-
 void plan_flags_add(PlanFlags *flags, Cli *cli)
 {
     PlanOptions *options = &flags->options;

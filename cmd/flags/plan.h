@@ -4,15 +4,11 @@
 #include "builder/recipe/plan.h"
 #include "cmd/flags/target.h"
 
-/* Declare it as `g_auto(PlanFlags) flags = { 0 }`. */
 typedef struct {
     char *file;
     PlanOptions options;
     TargetFlags target;
 } PlanFlags;
-
-void plan_flags_clear(PlanFlags *flags);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(PlanFlags, plan_flags_clear)
 
 /* Adds -f, --target, --build-arg, --build-context and the flags of the target. */
 void plan_flags_add(PlanFlags *flags, Cli *cli);

@@ -15,12 +15,6 @@ void slim_flags_add(SlimFlags *flags, Cli *cli)
                    FLAG_LIST("slim-keep", 0, &flags->keep, "PATTERN", "Leave these files whole")));
 }
 
-void slim_flags_clear(SlimFlags *flags)
-{
-    g_free(flags->mode);
-    g_strfreev(flags->keep);
-}
-
 bool slim_flags_apply(const SlimFlags *flags, SlimOptions *options, const Target *target,
                       GError **error)
 {

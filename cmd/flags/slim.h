@@ -10,6 +10,5 @@ typedef struct {
 } SlimFlags;
 
 void slim_flags_add(SlimFlags *flags, Cli *cli);
-void slim_flags_clear(SlimFlags *flags);
 bool slim_flags_apply(const SlimFlags *flags, SlimOptions *options, const Target *target,
                       GError **error);

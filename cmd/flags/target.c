@@ -8,19 +8,10 @@
 
 #define LARGEST_PASTE (4 * MIB)
 
-void target_flags_clear(TargetFlags *flags)
-{
-    g_strfreev(flags->drivers);
-    g_strfreev(flags->gpus);
-    g_strfreev(flags->nodes);
-    g_strfreev(flags->nvidia_smi_files);
-    g_free(flags->compat);
-    g_free(flags->platform);
-    target_free(flags->listed);
-}
-
 void target_flags_add(TargetFlags *flags, Cli *cli)
 {
+    flags->listed = target_new();
+    cli_own(cli, "listed nodes", flags->listed, (GDestroyNotify)target_free);
     cli_add_flags(
         cli,
         FLAGS(FLAG_LIST("driver", 0, &flags->drivers, "VERSION", "The driver that must run it"),
@@ -79,19 +70,16 @@ static bool require_known_gpus(const Target *listed, GError **error)
     return true;
 }
 
-static Target *read_listed_nodes(const TargetFlags *flags, GError **error)
+static bool read_listed_nodes(TargetFlags *flags, GError **error)
 {
-    g_autoptr(Target) listed = target_new();
-    for (char **text = flags->nodes; text && *text; text++) {
-        if (!read_node_flag(*text, listed, error)) {
-            error_wrap(error, "--node");
-            return NULL;
-        }
-    }
+    flags->has_read_listed = true;
+    for (char **text = flags->nodes; text && *text; text++)
+        if (!read_node_flag(*text, flags->listed, error))
+            return error_wrap(error, "--node");
     for (char **file = flags->nvidia_smi_files; file && *file; file++)
-        if (!read_paste(*file, listed, error))
-            return NULL;
-    return flags->gpus || require_known_gpus(listed, error) ? g_steal_pointer(&listed) : NULL;
+        if (!read_paste(*file, flags->listed, error))
+            return false;
+    return flags->gpus || require_known_gpus(flags->listed, error);
 }
 
 static bool replace_gpus(const TargetFlags *flags, Node *node, GError **error)
@@ -154,7 +142,7 @@ bool target_flags_apply(TargetFlags *flags, Target *target, GError **error)
         return false;
     if (flags->platform && !target_set_platform(target, flags->platform, error))
         return error_wrap(error, "--platform");
-    if (!flags->listed && !(flags->listed = read_listed_nodes(flags, error)))
+    if (!flags->has_read_listed && !read_listed_nodes(flags, error))
         return false;
     return (flags->listed->nodes->len ? replace_nodes : override_parts)(flags, target, error) &&
            target_finish(target, error);

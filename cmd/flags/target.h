@@ -4,7 +4,6 @@
 #include "builder/cuda/target.h"
 #include "cmd/cli.h"
 
-/* Declare it as `g_auto(TargetFlags) flags = { 0 }`. */
 typedef struct {
     GStrv drivers;
     GStrv gpus;
@@ -13,10 +12,8 @@ typedef struct {
     char *compat;
     char *platform;
     Target *listed; /* by --node and --nvidia-smi; kept, since input can be read only once */
+    bool has_read_listed;
 } TargetFlags;
-
-void target_flags_clear(TargetFlags *flags);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TargetFlags, target_flags_clear)
 
 /* Adds --driver, --gpu, --node, --nvidia-smi, --compat and --platform. */
 void target_flags_add(TargetFlags *flags, Cli *cli);
@@ -24,7 +21,7 @@ void target_flags_add(TargetFlags *flags, Cli *cli);
 /*
  * Lays the flags over a recipe's or an image's target, and finishes it. --node and --nvidia-smi
  * replace its nodes; --driver and --gpu replace only that part of them. Call it after
- * cli_open_host(), which loads the site's own table rows. It may be called for several targets: for
- * an empty one to learn the platform, say, and then for the image's.
+ * cli_open_host(), which loads the settings' own table rows. It may be called for several targets:
+ * for an empty one to learn the platform, say, and then for the image's.
  */
 bool target_flags_apply(TargetFlags *flags, Target *target, GError **error);
