@@ -8,9 +8,7 @@
 #include "builder/store/tree_normalise.h"
 #include "cmd/commands.h"
 #include "cmd/flags/check.h"
-#include "cmd/flags/destination.h"
 #include "cmd/flags/plan.h"
-#include "cmd/flags/slim.h"
 #include "cmd/transfer.h"
 #include "support/file.h"
 #include "support/size.h"
@@ -25,8 +23,41 @@ typedef struct {
     gboolean no_git, sbom, replaces_cache;
     PlanFlags plan;
     CheckFlags check;
-    SlimFlags slim;
+    char *slim;
+    GStrv slim_keep;
 } BuildFlags;
+
+static void slim_flags_add(BuildFlags *flags, Cli *cli)
+{
+    /* Given an optional value, GOption would take DIR for it in "--slim DIR". */
+    for (char **argument = cli->arguments; *argument && !g_str_equal(*argument, "--"); argument++)
+        if (g_str_equal(*argument, "--slim") &&
+            !g_strv_contains(STRINGS("all", "true", "false"), argument[1] ?: ""))
+            text_assign(argument, "--slim=true");
+    cli_add_flags(
+        cli,
+        FLAGS(FLAG_VALUE("slim", 0, &flags->slim, "[all|false]",
+                         "Drop code for other GPUs (experimental: never run on a GPU)"),
+              FLAG_LIST("slim-keep", 0, &flags->slim_keep, "PATTERN", "Leave these files whole")));
+}
+
+static bool slim_flags_apply(const BuildFlags *flags, SlimOptions *options, const Target *target,
+                             GError **error)
+{
+    if (flags->slim && !slim_options_set_mode(options, flags->slim, error))
+        return error_wrap(error, "--slim");
+    for (char **pattern = flags->slim_keep; pattern && *pattern; pattern++)
+        if (!slim_options_add_keep(options, *pattern, error))
+            return error_wrap(error, "--slim-keep");
+    if (options->mode == SLIM_OFF)
+        return !flags->slim_keep || flags->slim ||
+               error_set(error, ERROR_USAGE, "--slim-keep needs --slim");
+    if (!slim_options_bind(options, target, error))
+        return false;
+    progress_warn("slimming is experimental: no slimmed library has yet run on a GPU. NVIDIA's "
+                  "licences restrict changing its libraries; --slim-keep exempts them");
+    return true;
+}
 
 static void build_flags_add(BuildFlags *flags, Cli *cli)
 {
@@ -68,7 +99,7 @@ static void build_flags_add(BuildFlags *flags, Cli *cli)
     cli_add_sandbox_flags(cli);
     plan_flags_add(&flags->plan, cli);
     check_flags_add(&flags->check, cli);
-    slim_flags_add(&flags->slim, cli);
+    slim_flags_add(flags, cli);
 }
 
 /* As Podman does, under a host that no push could reach by accident. */
@@ -359,7 +390,7 @@ bool cmd_build(Cli *cli, GError **error)
     g_autoptr(Target) target = NULL;
     g_autoptr(Plan) plan = plan_flags_load(&flags.plan, cli, &target, error);
     if (!plan || !check_flags_apply(&flags.check, plan->check, error) ||
-        !slim_flags_apply(&flags.slim, plan->slim, target, error))
+        !slim_flags_apply(&flags, plan->slim, target, error))
         return false;
     g_autoptr(Address) failure_name = NULL;
     if (flags.keep_failed && (!(failure_name = address_parse(flags.keep_failed, NULL, error)) ||

@@ -1,4 +1,4 @@
-/* The commands, each in the file of its name. main.c has the table. */
+/* Each is in the file of its name, but logout in login.c and diff in inspect.c. See main.c. */
 #pragma once
 
 #include "cmd/cli.h"

@@ -4,7 +4,6 @@
 #include "builder/pull/locate.h"
 #include "builder/pull/names.h"
 #include "cmd/commands.h"
-#include "cmd/flags/destination.h"
 #include "cmd/transfer.h"
 #include "image/manifest.h"
 #include "support/text.h"

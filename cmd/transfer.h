@@ -1,4 +1,4 @@
-/* What `pull`, `push` and `images` share. */
+/* What the commands that name an image to read or a place to write it share. */
 #pragma once
 
 #include "cmd/cli.h"
@@ -19,3 +19,9 @@ json_t *image_summary_new(const char *name, const Image *image);
 /* Leaves the summary as the result, and prints the reference pinned to `digest`, else the name. */
 void report_transfer(Cli *cli, const char *name, const Image *image, const Reference *reference,
                      const Digest *digest);
+
+/*
+ * Refuses a plain reference that looks like a path without its prefix, or that names no host. If
+ * `allows_hub`, USER/NAME:TAG may still mean Docker Hub.
+ */
+bool destination_check(const Address *address, bool allows_hub, GError **error);
