@@ -9,7 +9,6 @@
 #include "builder/slim/tally.h"
 #include "builder/steps/configure.h"
 #include "builder/store/remote.h"
-#include "builder/store/sboms.h"
 #include "builder/store/tags.h"
 #include "builder/store/tree_normalise.h"
 #include "builder/store/verify.h"
@@ -118,8 +117,7 @@ static bool make_sbom(WorkingImage *working, BuildResult *result, GError **error
     if (!inventory)
         return false;
     result->sbom = spdx_describe(result->image, inventory);
-    return store_write_sbom(working->host->store, &result->image->manifest->digest, result->sbom,
-                            error);
+    return sbom_keep(working->host->store, &result->image->manifest->digest, result->sbom, error);
 }
 
 /* As "host/path". With a `host`, only those on it. */

@@ -1,7 +1,6 @@
 #include <stdio.h>
 
 #include "builder/host/config.h"
-#include "builder/host/tables.h"
 #include "builder/init/init.h"
 #include "builder/recipe/plan.h"
 #include "cmd/commands.h"
@@ -48,7 +47,7 @@ bool cmd_init(Cli *cli, GError **error)
         return false;
     g_autoptr(HostConfig) host = host_config_load(error);
     g_autoptr(Target) target = target_new();
-    if (!host || !host_tables_load(host->tables_dir, error) ||
+    if (!host || !host_config_load_tables(host, error) ||
         !target_flags_apply(&target_flags, target, error))
         return false;
 

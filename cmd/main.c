@@ -1,11 +1,10 @@
 #include <signal.h>
 #include <stdio.h>
 
-#include "builder/sandbox/helper.h"
+#include "builder/sandbox/launch.h"
 #include "cmd/arguments.h"
 #include "cmd/commands.h"
 #include "support/credential.h"
-#include "support/first_process.h"
 #include "support/redact.h"
 #include "support/self.h"
 #include "support/text.h"
@@ -170,7 +169,7 @@ int main(int argc, char **argv)
     sandbox_helper_intercept(argv[0]);
     g_auto(GStrv) arguments = take_arguments(argv);
     argv = arguments;
-    first_process_step_aside();
+    self_fork_if_pid_1();
     signal(SIGPIPE, SIG_IGN);
 
     if (argc < 2) {

@@ -7,3 +7,6 @@
 /* Asks the registry whether it would take an upload. Borrows both arguments. */
 Destination *registry_destination_new(const Address *address, const Network *network,
                                       GError **error);
+
+/* What `host` is known to refuse, from its maker's documents and from the settings file. */
+UploadLimits upload_limits_find(const Network *network, const char *host);

@@ -16,3 +16,11 @@ void self_init(void);
 
 /* What to execute in place of /proc/self/exe, or NULL if that will do. It passes argv[0] on. */
 const char *self_get_launcher(void);
+
+/*
+ * For a container whose command is cukiln. The kernel drops the signals that would end process 1,
+ * such as Ctrl-C and a pod's SIGTERM, and kills every other one when that one exits. So there this
+ * returns in a child, while the parent passes signals on and exits as the child does. No thread may
+ * exist yet.
+ */
+void self_fork_if_pid_1(void);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "support/error.h"
+#include "support/json.h"
 
 enum {
     YAML_MOST_BYTES = 4 << 20, /* of the file, and of its text once aliases are expanded */
@@ -70,3 +71,9 @@ bool yaml_node_read_texts(const YamlNode *node, GStrv *list, GError **error);
 
 /* `text` as a one-line scalar that every YAML reader takes for that text. Bare where it can be. */
 char *yaml_quote(const char *text);
+
+/*
+ * Appends `lead`, the start of a line up to its ':' or '-', and then the value: on that line if it
+ * fits, else as a block below. Every string goes through yaml_quote().
+ */
+void yaml_write(GString *text, const char *lead, const json_t *value);

@@ -1,5 +1,3 @@
-#include "support/yaml_write.h"
-
 #include <string.h>
 
 #include "support/yaml_node.h"

@@ -14,11 +14,11 @@ enum {
     DEFAULT_PROGRESS_DEADLINE_S = 600
 };
 
-static json_t *annotations_new(const Emission *emission)
+static json_t *annotations_new(const Emitter *emitter)
 {
     json_auto_t *annotations = json_object();
     for (const char *const *name = DESCRIBING_ANNOTATIONS; *name; name++) {
-        const char *value = emission_get_annotation(emission, *name);
+        const char *value = emitter_get_annotation(emitter, *name);
         if (value)
             json_object_set_new(annotations, *name, json_text(value));
     }
@@ -42,28 +42,27 @@ static json_t *ports_new(const json_t *config)
     return json_array_size(ports) ? json_incref(ports) : NULL;
 }
 
-static void choose_command(Emission *emission)
+static void choose_command(Emitter *emitter)
 {
-    const json_t *config = emission->request->image->config;
-    const char *const *arguments = emission->request->arguments;
+    const json_t *config = emitter->request->image->config;
+    const char *const *arguments = emitter->request->arguments;
     if (*arguments) {
-        emission_take(emission, "arguments", kubernetes_arguments_new(arguments));
+        emitter_take(emitter, "arguments", kubernetes_arguments_new(arguments));
     } else if (json_array_size(config_get(config, "Cmd")) ||
                json_array_size(config_get(config, "Entrypoint"))) {
-        emission_take(emission, "interactive", json_true());
+        emitter_take(emitter, "interactive", json_true());
     } else {
-        emission_warn(emission,
-                      "the image has no command, so the pod only waits; give one after --");
-        emission_take(emission, "arguments", json_from_strv(STRINGS("sleep", "infinity")));
+        emitter_warn(emitter, "the image has no command, so the pod only waits; give one after --");
+        emitter_take(emitter, "arguments", json_from_strv(STRINGS("sleep", "infinity")));
     }
 }
 
 /* A strategic merge patch, in which null deletes. Without its GPU, the pod may leave the node. */
-static void set_patch(Emission *emission, const char *client, const char *name, bool attached)
+static void set_patch(Emitter *emitter, const char *client, const char *name, bool attached)
 {
-    const json_t *values = attached ? emission->values : NULL;
+    const json_t *values = attached ? emitter->values : NULL;
     const json_t *count = json_object_get(values, "gpu_count");
-    json_t *selector = json_deep_copy(json_object_get(emission->values, "node_selector"));
+    json_t *selector = json_deep_copy(json_object_get(emitter->values, "node_selector"));
     const char *label;
     json_t *wanted;
     json_object_foreach (selector, label, wanted) {
@@ -78,41 +77,40 @@ static void set_patch(Emission *emission, const char *client, const char *name, 
     g_autofree char *compact = json_dumps(patch, JSON_COMPACT);
     g_autofree char *quoted = g_shell_quote(compact);
     g_autofree char *command =
-        g_strdup_printf("%s patch deployment/%s -p %s", client, emission->name, quoted);
-    emission_set(emission, name, command);
-    json_object_set_new(emission->result, name, json_text(command));
+        g_strdup_printf("%s patch deployment/%s -p %s", client, emitter->name, quoted);
+    emitter_set(emitter, name, command);
+    json_object_set_new(emitter->result, name, json_text(command));
 }
 
-static bool write_deployment(Emission *emission, const char *client)
+static bool write_deployment(Emitter *emitter, const char *client)
 {
-    placement_allow_target(emission);
-    choose_command(emission);
-    set_patch(emission, client, "attach", true);
-    set_patch(emission, client, "release", false);
-    emission_set(emission, "client", client);
-    emission_take(emission, "labels", json_pack("{s:s}", "app.kubernetes.io/name", emission->name));
-    emission_take(emission, "annotations", annotations_new(emission));
-    emission_take(emission, "ports", ports_new(emission->request->image->config));
-    emission_take(
-        emission, "progress_deadline",
-        json_integer(DEFAULT_PROGRESS_DEADLINE_S + emission_guess_pull_seconds(emission)));
-    template_fill(emission->text, deployment_template, emission->values);
+    placement_allow_target(emitter);
+    choose_command(emitter);
+    set_patch(emitter, client, "attach", true);
+    set_patch(emitter, client, "release", false);
+    emitter_set(emitter, "client", client);
+    emitter_take(emitter, "labels", json_pack("{s:s}", "app.kubernetes.io/name", emitter->name));
+    emitter_take(emitter, "annotations", annotations_new(emitter));
+    emitter_take(emitter, "ports", ports_new(emitter->request->image->config));
+    emitter_take(emitter, "progress_deadline",
+                 json_integer(DEFAULT_PROGRESS_DEADLINE_S + emitter_guess_pull_seconds(emitter)));
+    template_fill(emitter->text, deployment_template, emitter->values);
     return true;
 }
 
-bool emit_k8s(Emission *emission, G_GNUC_UNUSED GError **error)
+bool emit_k8s(Emitter *emitter, G_GNUC_UNUSED GError **error)
 {
-    return write_deployment(emission, "kubectl");
+    return write_deployment(emitter, "kubectl");
 }
 
-static void warn_of_fixed_user(Emission *emission)
+static void warn_of_fixed_user(Emitter *emitter)
 {
     g_autoptr(CheckPolicy) policy = check_policy_new();
     policy->any_uid = true;
     g_autoptr(Report) report = check_inventory(&(CheckRequest){
-        .inventory = emission->inventory,
-        .config = emission->request->image->config,
-        .target = emission->request->target,
+        .inventory = emitter->inventory,
+        .config = emitter->request->image->config,
+        .target = emitter->request->target,
         .policy = policy,
     });
     json_auto_t *judged = report_to_json(report);
@@ -120,15 +118,14 @@ static void warn_of_fixed_user(Emission *emission)
     json_t *finding;
     json_array_foreach (json_object_get(judged, "findings"), i, finding) {
         if (g_str_equal(json_get_text(finding, "rule"), rule_get_name(RULE_ANY_UID)))
-            emission_warn(emission,
-                          "%s; OpenShift picks such an ID, so add 'any-uid' to the recipe",
-                          json_get_text(finding, "message"));
+            emitter_warn(emitter, "%s; OpenShift picks such an ID, so add 'any-uid' to the recipe",
+                         json_get_text(finding, "message"));
     }
 }
 
-bool emit_openshift(Emission *emission, G_GNUC_UNUSED GError **error)
+bool emit_openshift(Emitter *emitter, G_GNUC_UNUSED GError **error)
 {
-    warn_of_fixed_user(emission);
-    emission_take(emission, "restricted", json_true());
-    return write_deployment(emission, "oc");
+    warn_of_fixed_user(emitter);
+    emitter_take(emitter, "restricted", json_true());
+    return write_deployment(emitter, "oc");
 }

@@ -1,7 +1,10 @@
-#include "builder/emit/emission.h"
+#include "builder/emit/emitter.h"
 
 #include "builder/emit/kubernetes.h"
+#include "builder/publish/annotations.h"
 #include "builder/pull/locate.h"
+#include "image/config.h"
+#include "registry/repository.h"
 #include "support/text.h"
 
 enum {
@@ -26,7 +29,7 @@ typedef enum {
 
 struct EmitKind {
     const char *name;
-    bool (*write)(Emission *emission, GError **error);
+    bool (*write)(Emitter *emitter, GError **error);
     unsigned traits;
 };
 
@@ -153,52 +156,52 @@ static char *choose_name(const EmitRequest *request)
 }
 
 /* The store may hold an image that was never pushed. */
-static void confirm_registry_has_image(Emission *emission)
+static void confirm_registry_has_image(Emitter *emitter)
 {
-    const Reference *reference = emission->request->address->reference;
+    const Reference *reference = emitter->request->address->reference;
     g_autoptr(GError) failure = NULL;
     g_autoptr(Repository) repository = NULL;
     g_autoptr(Descriptor) manifest = NULL;
-    if (locate_get_repository(emission->request->image) && !*reference->digest.text)
+    if (locate_get_repository(emitter->request->image) && !*reference->digest.text)
         return;
     if (g_str_equal(reference->host, "localhost"))
         error_set(&failure, ERROR_NOT_FOUND, "its name has no registry");
-    else if (emission->host->offline)
+    else if (emitter->host->offline)
         error_set(&failure, ERROR_FAILED, "offline, the registry was not asked");
-    else if ((repository = repository_open(reference, emission->host->network, &failure)))
-        manifest = repository_resolve(repository, emission->request->image->pin.text, &failure);
+    else if ((repository = repository_open(reference, emitter->host->network, &failure)))
+        manifest = repository_resolve(repository, emitter->request->image->pin.text, &failure);
     if (failure)
-        emission_warn(emission,
-                      "nodes may be unable to pull this image until 'cukiln push' has "
-                      "sent it: %s",
-                      failure->message);
+        emitter_warn(emitter,
+                     "nodes may be unable to pull this image until 'cukiln push' has "
+                     "sent it: %s",
+                     failure->message);
 }
 
-static bool describe_image(Emission *emission, GError **error)
+static bool describe_image(Emitter *emitter, GError **error)
 {
-    const EmitRequest *request = emission->request;
+    const EmitRequest *request = emitter->request;
     const Image *image = request->image;
     if (request->address->reference) {
         g_autofree char *repository = reference_dup_repository(request->address->reference);
-        emission->reference = g_strconcat(repository, "@", image->pin.text, NULL);
-        confirm_registry_has_image(emission);
+        emitter->reference = g_strconcat(repository, "@", image->pin.text, NULL);
+        confirm_registry_has_image(emitter);
     }
     g_autofree char *target = target_describe(request->target);
-    emission_set(emission, "image", emission->reference);
-    emission_set(emission, "target", target);
-    emission_set(emission, "size", size_format(image_get_size(image)).text);
-    emission_take(emission, "gpu_count", json_sprintf("%d", emission->gpu_count));
+    emitter_set(emitter, "image", emitter->reference);
+    emitter_set(emitter, "target", target);
+    emitter_set(emitter, "size", size_format(image_get_size(image)).text);
+    emitter_take(emitter, "gpu_count", json_sprintf("%d", emitter->gpu_count));
     if (!(request->kind->traits & READS_FILES) || request->options->quick)
         return true;
-    emission->inventory =
-        inventory_of_image(emission->host->store, emission->host->jobs, image, error);
-    return emission->inventory || error_hint(error, "--quick does without the image's files");
+    emitter->inventory =
+        inventory_of_image(emitter->host->store, emitter->host->jobs, image, error);
+    return emitter->inventory || error_hint(error, "--quick does without the image's files");
 }
 
 json_t *emit(const Host *host, const EmitRequest *request, GError **error)
 {
     const EmitOptions *options = request->options;
-    g_auto(Emission) emission = {
+    g_auto(Emitter) emitter = {
         .host = host,
         .request = request,
         .options = options,
@@ -208,15 +211,106 @@ json_t *emit(const Host *host, const EmitRequest *request, GError **error)
         .text = g_string_new(NULL),
         .result = json_pack("{s:s, s:[]}", "kind", request->kind->name, "warnings"),
     };
-    emission_set(&emission, "name", emission.name);
-    emission_set(&emission, "registry_secret", options->registry_secret);
-    if ((request->image && !describe_image(&emission, error)) ||
-        !request->kind->write(&emission, error))
+    emitter_set(&emitter, "name", emitter.name);
+    emitter_set(&emitter, "registry_secret", options->registry_secret);
+    if ((request->image && !describe_image(&emitter, error)) ||
+        !request->kind->write(&emitter, error))
         return NULL;
-    json_object_update_new(emission.result,
-                           json_pack("{s:s, s:s?, s:s?, s:o}", "name", emission.name, "reference",
-                                     emission.reference, "digest",
+    json_object_update_new(emitter.result,
+                           json_pack("{s:s, s:s?, s:s?, s:o}", "name", emitter.name, "reference",
+                                     emitter.reference, "digest",
                                      request->image ? request->image->pin.text : NULL, "text",
-                                     json_text(emission.text->str)));
-    return json_incref(emission.result);
+                                     json_text(emitter.text->str)));
+    return json_incref(emitter.result);
+}
+
+enum {
+    LONGEST_ANNOTATION = 4096,
+    SLOW_PULL_BYTES_PER_MINUTE = 600 * 1000 * 1000,
+};
+
+void emitter_clear(Emitter *emitter)
+{
+    inventory_free(emitter->inventory);
+    g_free(emitter->name);
+    g_free(emitter->reference);
+    json_decref(emitter->values);
+    g_string_free(emitter->text, TRUE);
+    json_decref(emitter->result);
+}
+
+void emitter_take(Emitter *emitter, const char *name, json_t *value)
+{
+    json_object_set_new(emitter->values, name, value ?: json_null());
+}
+
+void emitter_set(Emitter *emitter, const char *name, const char *text)
+{
+    emitter_take(emitter, name, json_text(text));
+}
+
+void emitter_warn(Emitter *emitter, const char *format, ...)
+{
+    g_autofree char *message = TEXT_FROM_VARARGS(format);
+    g_autofree char *printable = text_make_printable(message);
+    progress_warn("%s", printable);
+    json_array_append_new(json_object_get(emitter->result, "warnings"), json_text(message));
+}
+
+bool emitter_lacks_program(const Emitter *emitter, const char *name)
+{
+    const json_t *config = emitter->request->image->config;
+    if (!emitter->inventory ||
+        inventory_find_program(emitter->inventory, config_get_env(config, "PATH"), name))
+        return false;
+    /* An entrypoint may activate a conda environment, as RAPIDS's did until 23.06. */
+    g_autofree char *pattern = g_strconcat("/*/conda/envs/*/bin/", name, NULL);
+    g_autoptr(GPtrArray) found = inventory_glob(emitter->inventory, pattern);
+    return !found->len || !json_array_size(config_get(config, "Entrypoint"));
+}
+
+const char *emitter_get_annotation(const Emitter *emitter, const char *name)
+{
+    const char *text = annotations_look_up(emitter->request->image, name);
+    return text && *text && strlen(text) <= LONGEST_ANNOTATION ? text : NULL;
+}
+
+int emitter_guess_pull_seconds(const Emitter *emitter)
+{
+    uint64_t minutes = image_get_size(emitter->request->image) / SLOW_PULL_BYTES_PER_MINUTE + 1;
+    return (int)MIN(minutes, 24 * 60) * 60;
+}
+
+Digest emitter_digest_values(const Emitter *emitter)
+{
+    g_autoptr(GBytes) values = json_to_bytes(emitter->values);
+    return digest_of_bytes(values);
+}
+
+bool emitter_pin_cukiln_image(Emitter *emitter, GError **error)
+{
+    if (!emitter->options->cukiln_image) {
+        error_set(error, ERROR_USAGE,
+                  "this Job needs cukiln's own image, and no public copy exists");
+        return error_hint(error, "build packaging/image.yaml of cukiln's source, push it, and name "
+                                 "it with --cukiln-image");
+    }
+    g_autoptr(Reference) reference = reference_parse(emitter->options->cukiln_image, error);
+    if (!reference)
+        return error_wrap(error, "--cukiln-image");
+    if (!*reference->digest.text) {
+        g_autoptr(GError) failure = NULL;
+        g_autoptr(Repository) repository =
+            repository_open(reference, emitter->host->network, &failure);
+        g_autoptr(Descriptor) manifest =
+            repository ? repository_resolve(repository, reference_get_version(reference), &failure)
+                       : NULL;
+        if (manifest)
+            reference->digest = manifest->digest;
+        else
+            emitter_warn(emitter, "--cukiln-image is not pinned: %s", failure->message);
+    }
+    g_autofree char *text = reference_to_text(reference);
+    emitter_set(emitter, "cukiln_image", text);
+    return true;
 }

@@ -37,37 +37,37 @@ static json_t *html_new(const char *text)
     return json_string(escaped);
 }
 
-static void warn_of_misfits(Emission *emission)
+static void warn_of_misfits(Emitter *emitter)
 {
-    if (emission_lacks_program(emission, "jupyterhub-singleuser"))
-        emission_warn(emission, "the image has no jupyterhub-singleuser, which the hub runs; add "
-                                "the packages jupyterhub, at the hub's version, and jupyterlab");
-    const char *user = config_get_text(emission->request->image->config, "User") ?: "root";
+    if (emitter_lacks_program(emitter, "jupyterhub-singleuser"))
+        emitter_warn(emitter, "the image has no jupyterhub-singleuser, which the hub runs; add "
+                              "the packages jupyterhub, at the hub's version, and jupyterlab");
+    const char *user = config_get_text(emitter->request->image->config, "User") ?: "root";
     if (!g_regex_match_simple("\\A(jovyan|1000)(:|\\z)", user, G_REGEX_RAW, 0))
-        emission_warn(emission,
-                      "the image's user is '%s', but the chart runs user 1000 and keeps only "
-                      "/home/jovyan; see its singleuser.uid and singleuser.storage.homeMountPath",
-                      user);
+        emitter_warn(emitter,
+                     "the image's user is '%s', but the chart runs user 1000 and keeps only "
+                     "/home/jovyan; see its singleuser.uid and singleuser.storage.homeMountPath",
+                     user);
 }
 
-bool emit_jupyterhub(Emission *emission, G_GNUC_UNUSED GError **error)
+bool emit_jupyterhub(Emitter *emitter, G_GNUC_UNUSED GError **error)
 {
-    warn_of_misfits(emission);
-    placement_allow_target(emission);
+    warn_of_misfits(emitter);
+    placement_allow_target(emitter);
 
-    const char *title = emission_get_annotation(emission, ANNOTATION_TITLE);
-    const char *about = emission_get_annotation(emission, ANNOTATION_DESCRIPTION);
-    g_autofree char *hardware = g_strdup_printf("%d GPU%s; built for %s", emission->gpu_count,
-                                                emission->gpu_count == 1 ? "" : "s",
-                                                json_get_text(emission->values, "target"));
-    emission_take(emission, "display_name",
-                  html_new(emission->options->name ?: title ?: emission->name));
-    emission_take(emission, "description", html_new(about ?: hardware));
-    emission_take(emission, "capabilities", choose_capabilities(emission->request->image->config));
+    const char *title = emitter_get_annotation(emitter, ANNOTATION_TITLE);
+    const char *about = emitter_get_annotation(emitter, ANNOTATION_DESCRIPTION);
+    g_autofree char *hardware = g_strdup_printf("%d GPU%s; built for %s", emitter->gpu_count,
+                                                emitter->gpu_count == 1 ? "" : "s",
+                                                json_get_text(emitter->values, "target"));
+    emitter_take(emitter, "display_name",
+                  html_new(emitter->options->name ?: title ?: emitter->name));
+    emitter_take(emitter, "description", html_new(about ?: hardware));
+    emitter_take(emitter, "capabilities", choose_capabilities(emitter->request->image->config));
 
-    int pull_s = emission_guess_pull_seconds(emission);
-    emission_take(emission, "start_timeout", json_integer(CHART_START_TIMEOUT_S + pull_s));
-    emission_take(emission, "pulls_in_hook", json_boolean(pull_s < HELM_TIMEOUT_S));
-    template_fill(emission->text, jupyterhub_template, emission->values);
+    int pull_s = emitter_guess_pull_seconds(emitter);
+    emitter_take(emitter, "start_timeout", json_integer(CHART_START_TIMEOUT_S + pull_s));
+    emitter_take(emitter, "pulls_in_hook", json_boolean(pull_s < HELM_TIMEOUT_S));
+    template_fill(emitter->text, jupyterhub_template, emitter->values);
     return true;
 }

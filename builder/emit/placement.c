@@ -16,11 +16,11 @@ static void add_kind(GArray *kinds, NodeKind kind)
     g_array_append_val(kinds, kind);
 }
 
-GArray *placement_list_node_kinds(const Emission *emission)
+GArray *placement_list_node_kinds(const Emitter *emitter)
 {
     GArray *kinds = g_array_new(FALSE, FALSE, sizeof(NodeKind));
-    const GPtrArray *nodes = emission->request->target->nodes;
-    for (guint i = 0; !emission->options->node_labels && i < nodes->len; i++) {
+    const GPtrArray *nodes = emitter->request->target->nodes;
+    for (guint i = 0; !emitter->options->node_labels && i < nodes->len; i++) {
         const Node *node = nodes->pdata[i];
         unsigned branch = node->driver.field[0];
         for (guint j = 0; j < node->gpus->len; j++) {
@@ -35,10 +35,10 @@ GArray *placement_list_node_kinds(const Emission *emission)
     return kinds;
 }
 
-static json_t *selector_new(const Emission *emission, const NodeKind *kind)
+static json_t *selector_new(const Emitter *emitter, const NodeKind *kind)
 {
     json_t *selector = json_object();
-    const Image *image = emission->request->image;
+    const Image *image = emitter->request->image;
     Platform platform = platform_from_json(image ? image->config : NULL);
     if (g_regex_match_simple("\\A[a-z0-9]+\\z", platform.architecture, G_REGEX_RAW, 0))
         json_object_set_new(selector, CPU_LABEL, json_text(platform.architecture));
@@ -48,21 +48,21 @@ static json_t *selector_new(const Emission *emission, const NodeKind *kind)
     }
     if (kind && kind->branch)
         json_object_set_new(selector, DRIVER_LABEL, json_sprintf("%u", kind->branch));
-    for (char **label = emission->options->node_labels; label && *label; label++) {
+    for (char **label = emitter->options->node_labels; label && *label; label++) {
         g_auto(GStrv) pair = g_strsplit(*label, "=", 2);
         json_object_set_new(selector, pair[0], json_text(pair[1]));
     }
     return selector;
 }
 
-void placement_require(Emission *emission, const NodeKind *kind)
+void placement_require(Emitter *emitter, const NodeKind *kind)
 {
-    json_auto_t *selector = selector_new(emission, kind);
-    emission_take(emission, "node_selector",
-                  json_object_size(selector) ? json_incref(selector) : NULL);
-    emission_take(emission, "tolerations",
-                  json_pack("[{s:s, s:s, s:s}]", "key", GPU_RESOURCE, "operator", "Exists",
-                            "effect", "NoSchedule"));
+    json_auto_t *selector = selector_new(emitter, kind);
+    emitter_take(emitter, "node_selector",
+                 json_object_size(selector) ? json_incref(selector) : NULL);
+    emitter_take(emitter, "tolerations",
+                 json_pack("[{s:s, s:s, s:s}]", "key", GPU_RESOURCE, "operator", "Exists", "effect",
+                           "NoSchedule"));
 }
 
 static void add_condition(json_t *conditions, const char *label, const char *relation, int number)
@@ -91,24 +91,24 @@ static json_t *terms_new(const GArray *kinds, bool with_gpus)
     return json_incref(terms);
 }
 
-void placement_allow_target(Emission *emission)
+void placement_allow_target(Emitter *emitter)
 {
-    if (target_is_empty(emission->request->target) && !emission->options->node_labels)
-        emission_warn(emission, "the image records no target, so any GPU node may get it; "
-                                "--node GPU@DRIVER or --node-selector narrows that");
-    g_autoptr(GArray) kinds = placement_list_node_kinds(emission);
+    if (target_is_empty(emitter->request->target) && !emitter->options->node_labels)
+        emitter_warn(emitter, "the image records no target, so any GPU node may get it; "
+                              "--node GPU@DRIVER or --node-selector narrows that");
+    g_autoptr(GArray) kinds = placement_list_node_kinds(emitter);
     NodeKind shared = { .capability = g_array_index(kinds, NodeKind, 0).capability };
     for (guint i = 1; i < kinds->len; i++) {
         if (g_array_index(kinds, NodeKind, i).capability != shared.capability)
             shared.capability = 0;
     }
-    placement_require(emission, &shared);
+    placement_require(emitter, &shared);
 
     json_t *terms = terms_new(kinds, !shared.capability);
-    emission_take(emission, "node_terms", terms);
+    emitter_take(emitter, "node_terms", terms);
     if (terms)
-        emission_take(emission, "affinity",
-                      json_pack("{s:{s:{s:O}}}", "nodeAffinity",
-                                "requiredDuringSchedulingIgnoredDuringExecution",
-                                "nodeSelectorTerms", terms));
+        emitter_take(emitter, "affinity",
+                     json_pack("{s:{s:{s:O}}}", "nodeAffinity",
+                               "requiredDuringSchedulingIgnoredDuringExecution",
+                               "nodeSelectorTerms", terms));
 }

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "builder/emit/emission.h"
+#include "builder/emit/emitter.h"
 
 #define GPU_RESOURCE "nvidia.com/gpu"
 #define CPU_LABEL "kubernetes.io/arch"
@@ -17,12 +17,12 @@ typedef struct {
 } NodeKind;
 
 /* Of NodeKind, without repeats. At least one, which may say nothing. */
-GArray *placement_list_node_kinds(const Emission *emission);
+GArray *placement_list_node_kinds(const Emitter *emitter);
 
 /*
  * Sets "node_selector", "tolerations" and, if they are needed, "node_terms" and "affinity", for any
  * GPU of the target on its driver or a newer one.
  */
-void placement_allow_target(Emission *emission);
+void placement_allow_target(Emitter *emitter);
 /* Sets the first two, for that kind of node alone. NULL stands for any node. */
-void placement_require(Emission *emission, const NodeKind *kind);
+void placement_require(Emitter *emitter, const NodeKind *kind);

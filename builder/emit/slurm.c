@@ -1,5 +1,5 @@
 /* A batch script that converts the image once, and runs it with Apptainer or enroot. */
-#include "builder/emit/emission.h"
+#include "builder/emit/emitter.h"
 #include "image/config.h"
 #include "support/text.h"
 
@@ -44,50 +44,49 @@ static const Runtime *choose_runtime(const EmitRequest *request, GError **error)
     return NULL;
 }
 
-static char *dup_source(const Emission *emission, const Runtime *runtime)
+static char *dup_source(const Emitter *emitter, const Runtime *runtime)
 {
-    const Address *address = emission->request->address;
+    const Address *address = emitter->request->address;
     /* Apptainer 1.4 takes no tag here. It refuses an archive of several images. */
     if (!address->reference)
         return g_strconcat(address->kind == ADDRESS_OCI_ARCHIVE ? "oci" : "docker",
                            "-archive:", address->path, NULL);
     if (runtime == &apptainer)
-        return g_strconcat("docker://", emission->reference, NULL);
+        return g_strconcat("docker://", emitter->reference, NULL);
     /* enroot takes a digest in the place of a tag; only from 4.0 does it take one after '@'. */
     const char *host = address->reference->host;
     return g_strdup_printf("docker://%s#%s:%s",
                            g_str_equal(host, DOCKER_HUB) ? DOCKER_HUB_SERVER : host,
-                           address->reference->path, emission->request->image->pin.text);
+                           address->reference->path, emitter->request->image->pin.text);
 }
 
 /* enroot copies each label into its start script, as a comment that a line break used to end. */
-static void warn_of_line_breaks(Emission *emission)
+static void warn_of_line_breaks(Emitter *emitter)
 {
     const char *name;
     json_t *value;
-    json_object_foreach (config_get(emission->request->image->config, "Labels"), name, value) {
+    json_object_foreach (config_get(emitter->request->image->config, "Labels"), name, value) {
         if (strchr(name, '\n') || strchr(json_string_value(value) ?: "", '\n'))
-            emission_warn(emission,
-                          "the label '%s' has several lines, which enroot before 4.1.2 runs as "
-                          "commands; build with a --label of that name on one line",
-                          name);
+            emitter_warn(emitter,
+                         "the label '%s' has several lines, which enroot before 4.1.2 runs as "
+                         "commands; build with a --label of that name on one line",
+                         name);
     }
 }
 
-static void warn_of_misfits(Emission *emission, const Runtime *runtime)
+static void warn_of_misfits(Emitter *emitter, const Runtime *runtime)
 {
     if (runtime == &enroot)
-        warn_of_line_breaks(emission);
-    if (!emission->reference)
-        emission_warn(emission,
-                      "a file cannot be pinned: the job takes what it holds at first use");
-    const GPtrArray *layers = emission->request->image->layers;
+        warn_of_line_breaks(emitter);
+    if (!emitter->reference)
+        emitter_warn(emitter, "a file cannot be pinned: the job takes what it holds at first use");
+    const GPtrArray *layers = emitter->request->image->layers;
     for (guint i = 0; i < layers->len; i++) {
         if (g_str_has_suffix(((Descriptor *)layers->pdata[i])->media_type, "zstd")) {
-            emission_warn(emission,
-                          "the image has zstd layers, which %s reads only from %s; for an older "
-                          "one, build with --compression gzip",
-                          runtime->name, runtime->reads_zstd_from);
+            emitter_warn(emitter,
+                         "the image has zstd layers, which %s reads only from %s; for an older "
+                         "one, build with --compression gzip",
+                         runtime->name, runtime->reads_zstd_from);
             return;
         }
     }
@@ -99,16 +98,16 @@ static void append_word(GString *text, const char *before, const char *word)
     g_string_append_printf(text, "%s%s", before, quoted);
 }
 
-bool emit_slurm(Emission *emission, GError **error)
+bool emit_slurm(Emitter *emitter, GError **error)
 {
-    const Runtime *runtime = choose_runtime(emission->request, error);
+    const Runtime *runtime = choose_runtime(emitter->request, error);
     if (!runtime)
         return false;
-    warn_of_misfits(emission, runtime);
+    warn_of_misfits(emitter, runtime);
 
     /* sbatch reads directives up to the first command, so only checked values come before that. */
-    GString *text = emission->text;
-    g_autofree char *target = text_make_printable(json_get_text(emission->values, "target"));
+    GString *text = emitter->text;
+    g_autofree char *target = text_make_printable(json_get_text(emitter->values, "target"));
     g_string_append_printf(text,
                            "#!/bin/sh\n"
                            "#SBATCH --job-name=%s\n"
@@ -118,8 +117,8 @@ bool emit_slurm(Emission *emission, GError **error)
                            "# The image is for %s.\n"
                            "# Each site names its GPUs: see sinfo -o '%%P %%G', and write "
                            "--gres=gpu:TYPE:%d.\n",
-                           emission->name, emission->gpu_count, target, emission->gpu_count);
-    g_autofree char *source = dup_source(emission, runtime);
+                           emitter->name, emitter->gpu_count, target, emitter->gpu_count);
+    g_autofree char *source = dup_source(emitter, runtime);
     append_word(text, "source=", source);
     g_string_append_printf(
         text,
@@ -136,10 +135,10 @@ bool emit_slurm(Emission *emission, GError **error)
         "fi\n"
         "# For a login node, where compute nodes have no network.\n"
         "[ \"${1-}\" != --convert-only ] || exit 0\n\n",
-        emission->name, digest_get_hex(&emission->request->image->pin), runtime->suffix,
+        emitter->name, digest_get_hex(&emitter->request->image->pin), runtime->suffix,
         runtime->convert);
 
-    const char *const *arguments = emission->request->arguments;
+    const char *const *arguments = emitter->request->arguments;
     for (size_t i = 0; arguments[i]; i++)
         append_word(text, i ? " " : "[ $# -gt 0 ] || set -- ", arguments[i]);
     g_string_append_printf(text, "%s%s \"$@\"\n", *arguments ? "\n" : "", runtime->run);

@@ -20,9 +20,9 @@ static const char heading[] =
     "#   kubectl logs --prefix --tail=-1 -l app.kubernetes.io/name={{name}}-smoke\n";
 
 /* A pod cannot read its image's labels, so the recipe's commands come as flags. */
-static bool choose_arguments(Emission *emission, GError **error)
+static bool choose_arguments(Emitter *emitter, GError **error)
 {
-    g_auto(GStrv) commands = smoke_read_commands(emission->request->image->config, error);
+    g_auto(GStrv) commands = smoke_read_commands(emitter->request->image->config, error);
     if (!commands)
         return false;
     g_auto(GStrv) arguments = NULL;
@@ -31,45 +31,45 @@ static bool choose_arguments(Emission *emission, GError **error)
         g_autofree char *flag = g_strconcat("--command=", *command, NULL);
         strv_append(&arguments, flag);
     }
-    strv_extend(&arguments, emission->request->arguments);
-    emission_take(emission, "arguments", kubernetes_arguments_new((const char *const *)arguments));
+    strv_extend(&arguments, emitter->request->arguments);
+    emitter_take(emitter, "arguments", kubernetes_arguments_new((const char *const *)arguments));
     return true;
 }
 
-static char *name_job(const Emission *emission, const NodeKind *kind)
+static char *name_job(const Emitter *emitter, const NodeKind *kind)
 {
     g_autoptr(GString) suffix = g_string_new("-smoke");
     if (kind->capability)
         g_string_append_printf(suffix, "-sm%d", kind->capability);
     if (kind->branch)
         g_string_append_printf(suffix, "-%u", kind->branch);
-    Digest digest = emission_digest_values(emission);
+    Digest digest = emitter_digest_values(emitter);
     g_string_append_printf(suffix, "-%.6s", digest_get_hex(&digest));
-    g_autofree char *stem = kubernetes_make_name(emission->name, LONGEST_JOB_NAME - suffix->len);
+    g_autofree char *stem = kubernetes_make_name(emitter->name, LONGEST_JOB_NAME - suffix->len);
     return g_strconcat(stem, suffix->str, NULL);
 }
 
-bool emit_smoke_job(Emission *emission, GError **error)
+bool emit_smoke_job(Emitter *emitter, GError **error)
 {
-    if (!emission_pin_cukiln_image(emission, error) || !choose_arguments(emission, error))
+    if (!emitter_pin_cukiln_image(emitter, error) || !choose_arguments(emitter, error))
         return false;
-    emission_take(emission, "labels",
-                  json_pack("{s:s+}", "app.kubernetes.io/name", emission->name, "-smoke"));
-    emission_take(emission, "deadline",
-                  json_integer(TIME_BESIDE_PULL_S + emission_guess_pull_seconds(emission)));
-    emission_take(emission, "no_privilege",
-                  json_pack("{s:b, s:{s:[s]}, s:{s:s}}", "allowPrivilegeEscalation", false,
-                            "capabilities", "drop", "ALL", "seccompProfile", "type",
-                            "RuntimeDefault"));
-    template_fill(emission->text, heading, emission->values);
+    emitter_take(emitter, "labels",
+                 json_pack("{s:s+}", "app.kubernetes.io/name", emitter->name, "-smoke"));
+    emitter_take(emitter, "deadline",
+                 json_integer(TIME_BESIDE_PULL_S + emitter_guess_pull_seconds(emitter)));
+    emitter_take(emitter, "no_privilege",
+                 json_pack("{s:b, s:{s:[s]}, s:{s:s}}", "allowPrivilegeEscalation", false,
+                           "capabilities", "drop", "ALL", "seccompProfile", "type",
+                           "RuntimeDefault"));
+    template_fill(emitter->text, heading, emitter->values);
 
-    g_autoptr(GArray) kinds = placement_list_node_kinds(emission);
+    g_autoptr(GArray) kinds = placement_list_node_kinds(emitter);
     for (guint i = 0; i < kinds->len; i++) {
         const NodeKind *kind = &g_array_index(kinds, NodeKind, i);
-        placement_require(emission, kind);
-        g_autofree char *name = name_job(emission, kind);
-        emission_set(emission, "job_name", name);
-        template_fill(emission->text, smoke_job_template, emission->values);
+        placement_require(emitter, kind);
+        g_autofree char *name = name_job(emitter, kind);
+        emitter_set(emitter, "job_name", name);
+        template_fill(emitter->text, smoke_job_template, emitter->values);
     }
     return true;
 }

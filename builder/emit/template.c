@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "support/text.h"
-#include "support/yaml_write.h"
+#include "support/yaml_node.h"
 
 static const json_t *look_up(const GMatchInfo *match, const json_t *values)
 {

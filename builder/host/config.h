@@ -1,4 +1,4 @@
-/* The site's settings file: $CUKILN_CONFIG, else cukiln/config.yaml in the XDG config folder. */
+/* The settings file: $CUKILN_CONFIG, else cukiln/config.yaml in the XDG config folder. */
 #pragma once
 
 #include "support/error.h"
@@ -16,6 +16,9 @@ typedef struct {
 HostConfig *host_config_load(GError **error);
 void host_config_free(HostConfig *config);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(HostConfig, host_config_free)
+
+/* Adds the rows in `tables_dir` to those of builder/cuda. Must come before any thread starts. */
+bool host_config_load_tables(const HostConfig *config, GError **error);
 
 /* Takes HOST[:PORT], also when written as a URL. */
 bool host_config_allow_plain_http(HostConfig *config, const char *host, GError **error);

@@ -1,7 +1,6 @@
 #include "builder/host/host.h"
 
 #include "builder/host/config.h"
-#include "builder/host/tables.h"
 #include "support/idmap.h"
 #include "support/parallel.h"
 #include "support/size.h"
@@ -33,7 +32,7 @@ bool host_open(Host *host, const HostSettings *settings, HostUse use, GError **e
 {
     g_autoptr(HostConfig) config = host_config_load(error);
     if (!config || !add_network_flags(config, settings, error) ||
-        !host_tables_load(config->tables_dir, error))
+        !host_config_load_tables(config, error))
         return false;
     g_autofree char *default_store = g_build_filename(g_get_user_data_dir(), "cukiln", NULL);
     const char *store_dir = settings->store_dir ?: g_getenv("CUKILN_STORE");

@@ -16,7 +16,7 @@ enum {
     HOST_MOST_JOBS = 256
 };
 
-/* What the command line said. Fields left at zero come from the site's configuration. */
+/* What the command line said. Fields left at zero come from the settings file. */
 typedef struct {
     char *store_dir;
     char *work_dir;
@@ -37,6 +37,6 @@ typedef enum {
 
 /* Must come before any thread starts. */
 bool host_open(Host *host, const HostSettings *settings, HostUse use, GError **error);
-/* Sets only `site->network`, for a command that needs no store. */
+/* Sets only `host->network`, for a command that needs no store. */
 bool host_open_network(Host *host, const HostSettings *settings, GError **error);
 void host_clear(Host *host);

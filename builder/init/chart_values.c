@@ -6,7 +6,7 @@
  */
 #include <string.h>
 
-#include "builder/init/sketch.h"
+#include "builder/init/new_recipe.h"
 #include "builder/install/conda/input.h"
 #include "builder/install/index_auth.h"
 #include "builder/install/pip/requirements.h"
@@ -69,7 +69,7 @@ static char *dup_image(const YamlNode *image, const char *usual)
     return g_strconcat(repository ?: usual, tag ? ":" : NULL, tag, NULL);
 }
 
-static bool read_base(Sketch *sketch, const GPtrArray *pods, const char *usual, GError **error)
+static bool read_base(NewRecipe *recipe, const GPtrArray *pods, const char *usual, GError **error)
 {
     g_autofree char *chosen = NULL;
     for (guint i = 0; i < pods->len; i++) {
@@ -89,12 +89,12 @@ static bool read_base(Sketch *sketch, const GPtrArray *pods, const char *usual, 
             progress_warn("%s:%d: the recipe starts from the workers' image, not from %s",
                           place->file, place->line, image);
     }
-    if (chosen || !sketch->base)
-        text_assign(&sketch->base, chosen ?: usual);
+    if (chosen || !recipe->base)
+        text_assign(&recipe->base, chosen ?: usual);
     return true;
 }
 
-static void read_gpu(Sketch *sketch, const YamlNode *pod)
+static void read_gpu(NewRecipe *recipe, const YamlNode *pod)
 {
     for (const char *const *label =
              STRINGS("nvidia.com/gpu.product", "cloud.google.com/gke-accelerator",
@@ -103,7 +103,7 @@ static void read_gpu(Sketch *sketch, const YamlNode *pod)
         const char *name = yaml_node_get_text(yaml_node_get(pod, "nodeSelector"), *label);
         Gpu gpu;
         if (name && gpu_parse(name, &gpu, NULL)) {
-            node_add_parsed_gpu(target_add_node(sketch->target), &gpu);
+            node_add_parsed_gpu(target_add_node(recipe->target), &gpu);
             return;
         }
     }
@@ -174,7 +174,7 @@ static GStrv split_words(const YamlNode *value, GError **error)
 }
 
 /* The step's value, once its installer has accepted it. */
-static json_t *step_value_new(const Sketch *sketch, const char *installer, GStrv words,
+static json_t *step_value_new(const NewRecipe *recipe, const char *installer, GStrv words,
                               GError **error)
 {
     if (g_str_equal(installer, "conda")) {
@@ -184,7 +184,7 @@ static json_t *step_value_new(const Sketch *sketch, const char *installer, GStrv
     }
     if (g_str_equal(installer, "pip")) {
         InstallRequest request = { .packages = words, .args = (char *[]){ NULL } };
-        g_autoptr(Inputs) inputs = inputs_new((InputSources){ .context_dir = sketch->folder });
+        g_autoptr(Inputs) inputs = inputs_new((InputSources){ .context_dir = recipe->folder });
         g_autoptr(Requirements) requirements =
             requirements_read(&request, &(InstallContext){ .inputs = inputs }, error);
         if (!requirements)
@@ -200,7 +200,7 @@ static bool are_all_in(GStrv words, GStrv list)
     return !*words;
 }
 
-static bool read_extra(Sketch *sketch, const GPtrArray *pods, const char *variable,
+static bool read_extra(NewRecipe *recipe, const GPtrArray *pods, const char *variable,
                        const char *installer, GError **error)
 {
     g_auto(GStrv) installed = g_new0(char *, 1);
@@ -213,33 +213,33 @@ static bool read_extra(Sketch *sketch, const GPtrArray *pods, const char *variab
             return false;
         if (are_all_in(words, installed))
             continue;
-        json_t *step = step_value_new(sketch, installer, words, error);
+        json_t *step = step_value_new(recipe, installer, words, error);
         if (!step)
             return yaml_node_blame(value, error);
         g_autofree char *origin =
             g_strdup_printf("%s of %s", variable, get_pod_name(pods->pdata[i]));
-        sketch_add_step(sketch, origin, installer, step);
+        new_recipe_add_step(recipe, origin, installer, step);
         strv_extend(&installed, (const char *const *)words);
     }
     return true;
 }
 
-bool sketch_read_chart_values(Sketch *sketch, const YamlNode *root, GError **error)
+bool new_recipe_read_chart_values(NewRecipe *recipe, const YamlNode *root, GError **error)
 {
     const YamlNode *nested = yaml_node_get(root, "dask");
     g_autoptr(GPtrArray) pods = list_pods(nested ?: root, error);
     if (!pods ||
-        !read_base(sketch, pods, nested ? "rapidsai/rapidsai" : "ghcr.io/dask/dask", error))
+        !read_base(recipe, pods, nested ? "rapidsai/rapidsai" : "ghcr.io/dask/dask", error))
         return false;
     for (guint i = 0; i < pods->len; i++)
-        read_gpu(sketch, pods->pdata[i]);
+        read_gpu(recipe, pods->pdata[i]);
 
-    size_t before = sketch->steps->len;
+    size_t before = recipe->steps->len;
     for (size_t i = 0; i < G_N_ELEMENTS(extras); i++) {
-        if (!read_extra(sketch, pods, extras[i].variable, extras[i].installer, error))
+        if (!read_extra(recipe, pods, extras[i].variable, extras[i].installer, error))
             return false;
     }
-    if (sketch->steps->len == before)
+    if (recipe->steps->len == before)
         progress_warn("%s sets no EXTRA_*_PACKAGES", root->file);
     return true;
 }

@@ -3,41 +3,51 @@
 #include <errno.h>
 
 #include "builder/cuda/nvidia_smi.h"
-#include "builder/init/sketch.h"
+#include "builder/init/new_recipe.h"
 #include "builder/recipe/recipe.h"
 #include "support/file.h"
 #include "support/progress.h"
 #include "support/size.h"
 #include "support/text.h"
-#include "support/yaml_write.h"
+#include "support/yaml_node.h"
 
 #define USUAL_PYTHON "3.12"
 #define EXAMPLE_COMMENT "An example, since there is no environment.yml or requirements.txt."
 
-static void sketch_clear(Sketch *sketch)
+static void new_recipe_clear(NewRecipe *recipe)
 {
-    g_free(sketch->base);
-    target_free(sketch->target);
-    g_string_free(sketch->steps, TRUE);
-    g_strfreev(sketch->requirements);
+    g_free(recipe->base);
+    target_free(recipe->target);
+    g_string_free(recipe->steps, TRUE);
+    g_strfreev(recipe->requirements);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Sketch, sketch_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(NewRecipe, new_recipe_clear)
+
+void new_recipe_add_step(NewRecipe *recipe, const char *comment, const char *installer,
+                         json_t *value)
+{
+    g_autofree char *printable = text_make_printable(comment);
+    g_autofree char *lead = g_strconcat("  - ", installer, ":", NULL);
+    g_string_append_printf(recipe->steps, "  # %s\n", printable);
+    yaml_write(recipe->steps, lead, value);
+    json_decref(value);
+}
 
 /* Reading */
 
-static bool read_source(Sketch *sketch, const char *path, GError **error)
+static bool read_source(NewRecipe *recipe, const char *path, GError **error)
 {
     progress_note("reading %s", path);
     if (g_regex_match_simple("\\.(txt|in)\\z", path, G_REGEX_CASELESS | G_REGEX_RAW, 0))
-        return sketch_read_requirements(sketch, path, error);
+        return new_recipe_read_requirements(recipe, path, error);
     bool is_piped = g_str_equal(path, "-");
     g_autoptr(YamlNode) root = yaml_node_load(is_piped ? "/dev/stdin" : path, error);
     if (!root)
         return false;
     if (!yaml_node_get(root, "dependencies") && !yaml_node_get(root, "channels"))
-        return sketch_read_chart_values(sketch, root, error);
+        return new_recipe_read_chart_values(recipe, root, error);
     if (!is_piped)
-        return sketch_read_environment(sketch, path, error);
+        return new_recipe_read_environment(recipe, path, error);
     error_set(error, ERROR_USAGE, "a build reads a conda environment again, so it must be a file");
     return error_hint(error, "save it as environment.yml, beside the recipe");
 }
@@ -152,13 +162,13 @@ static json_t *python_version_new(const char *folder)
     return json_string(version.count == 2 ? version_format(version).text : USUAL_PYTHON);
 }
 
-static void write_base(GString *text, const char *given, const Sketch *sketch)
+static void write_base(GString *text, const char *given, const NewRecipe *recipe)
 {
-    bool lacks_python = sketch->needs_python && !sketch->has_python;
-    if (given || sketch->base) {
+    bool lacks_python = recipe->needs_python && !recipe->has_python;
+    if (given || recipe->base) {
         write_entry(text,
                     "With no tag, or a * in it, the target chooses. `cukiln resolve` shows how.",
-                    "base:", json_text(given ?: sketch->base));
+                    "base:", json_text(given ?: recipe->base));
         if (given && lacks_python)
             g_string_append(text, "# python: " USUAL_PYTHON "  # if the base has none\n");
         return;
@@ -168,20 +178,20 @@ static void write_base(GString *text, const char *given, const Sketch *sketch)
         text, "Plain Debian is enough, since conda's and pip's packages bring their own CUDA.",
         "base:", json_string(bootstrapper ? "bootstrap:debian/bookworm" : "debian:bookworm-slim"));
     if (lacks_python)
-        write_entry(text, NULL, "python:", python_version_new(sketch->folder));
+        write_entry(text, NULL, "python:", python_version_new(recipe->folder));
 }
 
-static void write_steps(GString *text, const Sketch *sketch)
+static void write_steps(GString *text, const NewRecipe *recipe)
 {
     g_string_append(text, "\nsteps:\n");
-    if (sketch->needs_git)
+    if (recipe->needs_git)
         g_string_append(text, "  # For the requirements that are Git repositories.\n"
                               "  - apt: [ca-certificates, git]\n");
-    g_string_append(text, sketch->steps->str);
+    g_string_append(text, recipe->steps->str);
     g_string_append(text, "  # - copy: {from: src, to: /app}\n"
                           "\n# Commands that must succeed in the image. They get no GPU.\n"
                           "# test: [python -c \"import numpy\"]\n");
-    if (sketch->base)
+    if (recipe->base)
         write_entry(text, "Kubernetes reads zstd, which unpacks faster. Docker before 23 does not.",
                     "compression:", json_string("zstd"));
 }
@@ -196,28 +206,28 @@ static bool check_parses(const GString *text, const char *folder, GError **error
 
 char *init_compose(const InitRequest *request, GError **error)
 {
-    g_auto(Sketch) sketch = { request->folder, .target = target_new(),
-                              .steps = g_string_new(NULL) };
+    g_auto(NewRecipe) recipe = { request->folder, .target = target_new(),
+                                 .steps = g_string_new(NULL) };
     g_auto(GStrv) at_hand = find_sources(request->folder, error);
     const char *const *sources = request->sources ?: (const char *const *)at_hand;
     bool read = at_hand != NULL;
     for (size_t i = 0; read && sources[i]; i++)
-        read = read_source(&sketch, sources[i], error);
+        read = read_source(&recipe, sources[i], error);
     if (!read) {
         error_recode(error, ERROR_USAGE);
         return NULL;
     }
     if (!*sources && !request->base) {
-        sketch.needs_python = true;
-        sketch_add_step(&sketch, EXAMPLE_COMMENT, "pip", json_pack("[s]", "torch"));
+        recipe.needs_python = true;
+        new_recipe_add_step(&recipe, EXAMPLE_COMMENT, "pip", json_pack("[s]", "torch"));
     }
 
     g_autoptr(GString) text = g_string_new(
         "# `cukiln lock` pins this recipe, and `cukiln build` makes and checks the image.\n");
-    if (!write_target(text, request->target, sketch.target, error))
+    if (!write_target(text, request->target, recipe.target, error))
         return NULL;
-    write_base(text, request->base, &sketch);
-    write_steps(text, &sketch);
+    write_base(text, request->base, &recipe);
+    write_steps(text, &recipe);
     if (request->tags)
         write_entry(text, "Where `cukiln build --push` sends it.",
                     "tags:", json_from_strv(request->tags));

@@ -2,10 +2,27 @@
 
 #include "builder/inventory/spdx.h"
 #include "builder/pull/names.h"
-#include "builder/store/sboms.h"
 #include "image/bundle.h"
 #include "image/layout.h"
 #include "registry/referrers.h"
+
+#define RECORD_FORMAT 1
+
+bool sbom_keep(const Store *store, const Digest *manifest, GBytes *sbom, GError **error)
+{
+    json_auto_t *record = json_pack("{s:i, s:s%}", "format", RECORD_FORMAT, "text",
+                                    g_bytes_get_data(sbom, NULL), g_bytes_get_size(sbom));
+    return store_write_record(store, RECORDS_SBOMS, manifest, record, error);
+}
+
+static GBytes *read_from_store(const Store *store, const Digest *manifest)
+{
+    json_auto_t *record = store_read_record(store, RECORDS_SBOMS, manifest);
+    const char *text = json_get_text(record, "text");
+    return text && json_get_integer(record, "format") == RECORD_FORMAT
+               ? g_bytes_new(text, strlen(text))
+               : NULL;
+}
 
 static GBytes *read_from_layout(const Address *source, const Image *image, GError **error)
 {
@@ -46,7 +63,7 @@ static GBytes *accept_attached(GBytes *sbom, const GError *failure)
 GBytes *sbom_find_nearby(const Host *host, const Address *source, const Image *image)
 {
     if (source->kind == ADDRESS_REFERENCE)
-        return store_read_sbom(host->store, &image->manifest->digest);
+        return read_from_store(host->store, &image->manifest->digest);
     if (source->kind != ADDRESS_OCI_LAYOUT && source->kind != ADDRESS_OCI_ARCHIVE)
         return NULL;
     g_autoptr(GError) failure = NULL;

@@ -9,6 +9,9 @@
 
 #include "builder/publish/publish.h"
 
+/* In the store, where gc keeps it while its image has a tag. */
+bool sbom_keep(const Store *store, const Digest *manifest, GBytes *sbom, GError **error);
+
 /* The one in the store or the layout that `image` came from, or NULL. Asks no registry. */
 GBytes *sbom_find_nearby(const Host *host, const Address *source, const Image *image);
 /* That one, else the one in the image's registry, else a new one. */

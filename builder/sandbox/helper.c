@@ -3,7 +3,7 @@
  * reaper, which mounts the root. That one's child gives up its powers and becomes the command. The
  * helper dies with cukiln, and the reaper then ends everything else.
  */
-#include "builder/sandbox/helper.h"
+#include "builder/sandbox/launch.h"
 
 #include <errno.h>
 #include <grp.h>

@@ -13,7 +13,7 @@
 #include <sys/xattr.h>
 
 #include "builder/sandbox/caller.h"
-#include "builder/sandbox/overlay.h"
+#include "builder/sandbox/stack.h"
 #include "support/file.h"
 #include "support/idmap.h"
 #include "support/owner.h"
@@ -162,7 +162,7 @@ bool host_probe_overlay(const Store *store, GError **error)
     g_autoptr(Rootfs) below = rootfs_of_tree(lower);
     g_autoptr(Launch) launch = launch_new();
     launch->folder = g_strdup(folder);
-    return overlay_prepare(below, upper, launch, error) &&
+    return stack_prepare_overlay(below, upper, launch, error) &&
            attempt_in_child(attempt_overlay, launch, error);
 }
 

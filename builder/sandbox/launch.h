@@ -56,3 +56,9 @@ bool launch_mount_is_device(const LaunchMount *mount);
 
 GBytes *launch_encode(const Launch *launch);
 Launch *launch_decode(GBytes *bytes);
+
+/* cukiln's side. Starts the helper, and follows the command's output until it ends or times out. */
+bool supervise(const Launch *launch, const Command *command, const GPtrArray *secrets,
+               Outcome *outcome, GError **error);
+/* The helper's side. Call first in main(). Returns only if this process is not the helper. */
+void sandbox_helper_intercept(const char *program_name);

@@ -4,12 +4,11 @@
 
 #include "builder/sandbox/chroot_mounts.h"
 #include "builder/sandbox/host_files.h"
-#include "builder/sandbox/overlay.h"
-#include "builder/sandbox/scaffold.h"
-#include "builder/sandbox/supervise.h"
+#include "builder/sandbox/launch.h"
+#include "builder/sandbox/stack.h"
 #include "builder/store/account.h"
 #include "builder/store/disk.h"
-#include "builder/store/tree_prune.h"
+#include "builder/store/tree_normalise.h"
 #include "image/config.h"
 #include "support/file.h"
 #include "support/idmap.h"
@@ -85,7 +84,7 @@ static bool start(const Run *run, GError **error)
 
 static bool run_on_overlay(const Run *run, GError **error)
 {
-    return overlay_prepare(run->below, run->draft, run->launch, error) && start(run, error) &&
+    return stack_prepare_overlay(run->below, run->draft, run->launch, error) && start(run, error) &&
            (!run->sandbox->draft || tree_prune_untouched(run->draft, run->below, 1, error));
 }
 
@@ -161,7 +160,8 @@ bool sandbox_try(const Sandbox *sandbox, const Command *command, Outcome *outcom
         !add_mounts(&mode, command, launch, error))
         return false;
 
-    g_autoptr(Rootfs) below = scaffold_raise(sandbox->store, sandbox->rootfs, draft, launch, error);
+    g_autoptr(Rootfs) below =
+        stack_add_mount_points(sandbox->store, sandbox->rootfs, draft, launch, error);
     if (!below)
         return false;
     Run run = { sandbox, command, launch, below, draft, outcome };

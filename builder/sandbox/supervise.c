@@ -1,4 +1,4 @@
-#include "builder/sandbox/supervise.h"
+#include "builder/sandbox/launch.h"
 
 #include <errno.h>
 #include <poll.h>

@@ -5,9 +5,9 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
-#include "builder/store/cleaner.h"
 #include "builder/store/privacy.h"
 #include "builder/store/remote.h"
+#include "builder/store/scratch.h"
 #include "builder/store/verify.h"
 #include "support/file_draft.h"
 #include "support/size.h"

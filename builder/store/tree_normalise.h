@@ -11,3 +11,10 @@
  * Sets `*empty` if the draft then changes nothing.
  */
 bool tree_normalise(Tree *draft, const Rootfs *below, bool *empty, GError **error);
+
+/*
+ * Removes the files that are exactly what lies below them. overlayfs copies a file up when it is
+ * merely opened for writing, as lock files are, and a scan cannot see that. `own_links` is the link
+ * count of a file that has one name in the draft.
+ */
+bool tree_prune_untouched(Tree *draft, const Rootfs *below, nlink_t own_links, GError **error);

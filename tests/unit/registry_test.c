@@ -2,8 +2,8 @@
 
 #include "registry/challenge.h"
 #include "registry/credentials.h"
-#include "registry/limits.h"
 #include "registry/login.h"
+#include "registry/push.h"
 #include "registry/url.h"
 #include "support/file.h"
 #include "support/size.h"

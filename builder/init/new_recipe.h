@@ -13,13 +13,14 @@ typedef struct {
     bool needs_git;
     bool needs_python;
     bool has_python;
-} Sketch;
+} NewRecipe;
 
 /* Consumes `value`. */
-void sketch_add_step(Sketch *sketch, const char *comment, const char *installer, json_t *value);
+void new_recipe_add_step(NewRecipe *recipe, const char *comment, const char *installer,
+                         json_t *value);
 
-/* `path` is a file on the host, which must lie in the sketch's folder. */
-bool sketch_read_environment(Sketch *sketch, const char *path, GError **error);
-bool sketch_read_requirements(Sketch *sketch, const char *path, GError **error);
+/* `path` is a file on the host, which must lie in the recipe's folder. */
+bool new_recipe_read_environment(NewRecipe *recipe, const char *path, GError **error);
+bool new_recipe_read_requirements(NewRecipe *recipe, const char *path, GError **error);
 /* The values of Dask's Helm chart, or of RAPIDS's. */
-bool sketch_read_chart_values(Sketch *sketch, const YamlNode *root, GError **error);
+bool new_recipe_read_chart_values(NewRecipe *recipe, const YamlNode *root, GError **error);

@@ -15,34 +15,34 @@ typedef struct {
     json_t *values; /* for templates */
     GString *text;
     json_t *result;
-} Emission;
+} Emitter;
 
-void emission_clear(Emission *emission);
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Emission, emission_clear)
+void emitter_clear(Emitter *emitter);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Emitter, emitter_clear)
 
 /* Consumes `value`. NULL unsets the name. */
-void emission_take(Emission *emission, const char *name, json_t *value);
+void emitter_take(Emitter *emitter, const char *name, json_t *value);
 /* `text` may be NULL. */
-void emission_set(Emission *emission, const char *name, const char *text);
-void emission_warn(Emission *emission, const char *format, ...) G_GNUC_PRINTF(2, 3);
+void emitter_set(Emitter *emitter, const char *name, const char *text);
+void emitter_warn(Emitter *emitter, const char *format, ...) G_GNUC_PRINTF(2, 3);
 
 /* False whenever the image's files were not read. */
-bool emission_lacks_program(const Emission *emission, const char *name);
+bool emitter_lacks_program(const Emitter *emitter, const char *name);
 /* As annotations_look_up(), but NULL too if it is empty or too long to show. */
-const char *emission_get_annotation(const Emission *emission, const char *name);
+const char *emitter_get_annotation(const Emitter *emitter, const char *name);
 /* A generous guess at how long a node takes to pull and unpack the image, in whole minutes. */
-int emission_guess_pull_seconds(const Emission *emission);
+int emitter_guess_pull_seconds(const Emitter *emitter);
 /* Of the values so far. A Job cannot be changed, so each different one needs a name of its own. */
-Digest emission_digest_values(const Emission *emission);
+Digest emitter_digest_values(const Emitter *emitter);
 /* Sets "cukiln_image", pinned if its registry answers. */
-bool emission_pin_cukiln_image(Emission *emission, GError **error);
+bool emitter_pin_cukiln_image(Emitter *emitter, GError **error);
 
 /* The kinds. Each appends to `text`. */
-bool emit_dask(Emission *emission, GError **error);
-bool emit_rapids(Emission *emission, GError **error);
-bool emit_jupyterhub(Emission *emission, GError **error);
-bool emit_k8s(Emission *emission, GError **error);
-bool emit_openshift(Emission *emission, GError **error);
-bool emit_slurm(Emission *emission, GError **error);
-bool emit_smoke_job(Emission *emission, GError **error);
-bool emit_build_job(Emission *emission, GError **error);
+bool emit_dask(Emitter *emitter, GError **error);
+bool emit_rapids(Emitter *emitter, GError **error);
+bool emit_jupyterhub(Emitter *emitter, GError **error);
+bool emit_k8s(Emitter *emitter, GError **error);
+bool emit_openshift(Emitter *emitter, GError **error);
+bool emit_slurm(Emitter *emitter, GError **error);
+bool emit_smoke_job(Emitter *emitter, GError **error);
+bool emit_build_job(Emitter *emitter, GError **error);
