@@ -4,7 +4,7 @@ BUILD ?= build
 CFLAGS ?= -O2 -g
 PYTHON ?= /usr/bin/python3
 JOBS := $(shell nproc)
-export PATH := $(PATH):$(abspath $(BUILD))/tools/bin
+export PATH := $(abspath $(BUILD))/tools/cuda/bin:$(PATH):$(abspath $(BUILD))/tools/bin
 # The end-to-end tests and the benchmark make files of several owners, and act as other users.
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E) env "PATH=$(PATH):/usr/sbin:/sbin"
 TEST_ENV := CUKILN_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(abspath tests/e2e/lib)
@@ -131,6 +131,14 @@ gpu-test-files: $(BUILD)/cukiln $(BUILD)/launcher
 
 gpu-test:
 	sh tests/gpu/run $(GPU_TEST)
+
+# Builds real stacks from tests/stacks, gigabytes each, and judges them. STACKS=cupy picks one.
+
+.PHONY: stack-test
+
+stack-test: $(BUILD)/cukiln
+	@$(AS_ROOT) CUKILN_STORE=$(abspath $(BUILD))/test-cache/stacks \
+		$(PYTHON) -B -u tests/stacks/verdicts.py --cukiln $< $(STACKS)
 
 .PHONY: bench
 

@@ -145,10 +145,7 @@ def test_a_symbol_that_an_older_nvidia_library_lacks_is_unmet(cukiln, library):
     assert [unmet["symbol"] for unmet in user["unmet"]] == ["add_12_4"]
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 def test_architectures_match_cuobjdump(cukiln, system):
-    if "compute_120" not in subprocess.check_output(["nvcc", "--list-gpu-arch"], text=True):
-        pytest.skip("nvcc is older than 12.9")
     source = cukiln.write("kernel.cu", "__global__ void kernel(int *x) { *x = 1; }")
     codes = ["sm_75", "sm_90a", "sm_120f", "compute_80"]
     flags = [f"-gencode=arch=compute_{code.split('_')[1]},code={code}" for code in codes]

@@ -1,6 +1,5 @@
 """The probe's kernel and declarations, held against NVIDIA's own tools and headers."""
 
-import shutil
 import subprocess
 
 import pytest
@@ -52,14 +51,12 @@ def machine_code(cubin):
     return code
 
 
-@pytest.mark.skipif(not shutil.which("ptxas"), reason="ptxas is not installed")
 @pytest.mark.parametrize("gpu", ["sm_75", "sm_86"])
 def test_ptxas_assembles_the_kernel(tmp_path, gpu):
     subprocess.run(["ptxas", "-arch", gpu, KERNEL, "-o", tmp_path / "ptx.cubin"], check=True)
     assert machine_code(tmp_path / "ptx.cubin")
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="nvcc is not installed")
 def test_kernel_is_the_machine_code_that_nvcc_makes_of_its_formula(tmp_path):
     (tmp_path / "kernel.cu").write_text(KERNEL_IN_CUDA_C)
     for source, cubin in [(tmp_path / "kernel.cu", "c.cubin"), (KERNEL, "ptx.cubin")]:

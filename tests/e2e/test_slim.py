@@ -27,8 +27,6 @@ UNGATED = ("--no-check", "--smoke", "off")
 
 @pytest.fixture(scope="module")
 def whole():
-    if not shutil.which("nvcc"):
-        pytest.skip("needs nvcc, from CUDA 13.0")
     return slimmed.whole_library().read_bytes()
 
 

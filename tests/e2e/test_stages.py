@@ -6,7 +6,6 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import pytest
 from channel import Channel, FileServer
 from check_parts import toolkit_runtime
 from images import write_layout
@@ -24,7 +23,6 @@ def toolkit_folder():
     return Path(re.search(r"^#\$ _HERE_=(.*)", settings, re.MULTILINE)[1]).parent
 
 
-@pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc, from CUDA 13.0")
 def test_a_kernel_is_compiled_for_the_target_and_checked_in_the_image(cukiln, built_base, debian):
     compilers = built_base("debian-g++", f"base: {debian}\nsteps: [apt: [g++]]")
     toolkit = toolkit_folder()

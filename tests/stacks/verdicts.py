@@ -1,16 +1,17 @@
 #!/usr/bin/env python3
-"""Checks the real stacks against nodes that they do and do not support, and prints the table.
+"""Builds the real stacks, checks them on nodes that they do and do not suit, and prints a table.
 
     tests/stacks/verdicts.py [--cukiln PROGRAM] [STACK...]
 
-Each recipe beside this file must have been built as stack/NAME. Exits with 1 if a stack fails other
-rules than expected, or has more than three warnings. docs/check.md has the results.
+Each STACK is a recipe beside this file. Exits with 1 if a stack fails other rules than expected, or
+has more than three warnings.
 """
 
 import argparse
 import json
 import subprocess
 import sys
+from pathlib import Path
 from typing import Any
 
 NODES = [
@@ -31,9 +32,16 @@ FLOORS = {
 }
 
 
+def build(cukiln: str, stack: str) -> None:
+    recipe = Path(__file__).with_name(f"{stack}.yaml")
+    command = [cukiln, "build", "-f", str(recipe), "-t", f"localhost/stack/{stack}"]
+    if subprocess.run(command, stdout=sys.stderr).returncode:
+        sys.exit(f"cannot build {recipe}")
+
+
 def check(cukiln: str, stack: str, nodes: list[str]) -> Any:
     flags = [f"--node={node}" for node in nodes]
-    command = [cukiln, "check", "--json", "--quiet", f"stack/{stack}", *flags]
+    command = [cukiln, "check", "--json", "--quiet", f"localhost/stack/{stack}", *flags]
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode > 1:
         sys.exit(result.stderr)
@@ -55,6 +63,11 @@ def main() -> int:
     parser.add_argument("--cukiln", default="build/cukiln")
     parser.add_argument("stacks", nargs="*", default=list(FLOORS))
     options = parser.parse_args()
+    for stack in options.stacks:
+        if stack not in FLOORS:
+            parser.error(f"'{stack}' is none of {', '.join(FLOORS)}")
+    for stack in options.stacks:
+        build(options.cukiln, stack)
 
     problems = []
     print("| Node |", " | ".join(options.stacks), "|\n|---|" + "---|" * len(options.stacks))

@@ -49,7 +49,7 @@ def library(soname, source="", needs=(), versions=None, runpath=None, objects=()
 def kernels(*codes, name="k"):
     """nvcc's object file with one fatbin container, which has these forms. No name, no kernel."""
     if not shutil.which("nvcc"):
-        pytest.skip("needs nvcc, from CUDA 13.0")
+        pytest.fail("nvcc is not on PATH; `make test` installs it")
 
     def make(folder):
         kernel = f"__global__ void {name}(int *x) {{ *x += 1; }}"
