@@ -39,7 +39,8 @@ def build(cukiln):
     def run(*layers, recipe="", test=(":",), flags=(), status=0):
         base = write_layout(cukiln.folder / "base", python(), *layers, User="app")
         recipe = f"base: {base}\ntest: {json.dumps(test)}\n{recipe}"
-        return cukiln.build(recipe, "--no-check", "--smoke", "off", *flags, status=status)
+        smoke = [] if "--smoke" in flags else ["--smoke", "off"]
+        return cukiln.build(recipe, "--no-check", *smoke, *flags, status=status)
 
     return run
 
