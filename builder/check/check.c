@@ -1,6 +1,5 @@
 #include "builder/check/check.h"
 
-#include "builder/check/inventory_json.h"
 #include "builder/check/summary.h"
 #include "support/text.h"
 

@@ -1,4 +1,5 @@
-#include "builder/check/inventory_json.h"
+/* An inventory as `check --json` shows it. docs/inventory.md has the fields. */
+#include "builder/check/summary.h"
 
 static json_t *describe_version(Version version)
 {

@@ -9,9 +9,10 @@ static Compat fit_with_compat_library(const Check *check, const CheckedNode *nod
     Compat compat = checked_node_fit_driver(node, cuda);
     if (compat != COMPAT_NONE)
         return compat;
-    Node lent = { .driver = check_get_compat_driver(check, node) };
-    bool serves = lent.driver.count &&
-                  checked_node_fit_driver(&(CheckedNode){ .hardware = &lent }, cuda) < COMPAT_NONE;
+    Node forward = { .driver = check_get_compat_driver(check, node) };
+    bool serves =
+        forward.driver.count &&
+        checked_node_fit_driver(&(CheckedNode){ .hardware = &forward }, cuda) < COMPAT_NONE;
     return serves ? COMPAT_FORWARD : COMPAT_NONE;
 }
 

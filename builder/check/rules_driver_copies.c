@@ -182,7 +182,7 @@ static void judge_baked(Check *check, const DriverCopy *copy, const CheckedNode 
     bool wins = copy->rank >= RANK_BEFORE_HOST ||
                 (copy->rank == RANK_BESIDE_HOST && driver.count && order > 0);
     g_autofree char *fix =
-        remedy_command("remove it, since the host lends its own", "rm", copy->file->path);
+        remedy_command("remove it, since the host mounts its own", "rm", copy->file->path);
     Fault fault = { RULE_BAKED_DRIVER, .fails = wins && !matches, .path = copy->file->path,
                     .node = node, .fix = fix };
     check_add(check, &fault, "the image holds a driver of its own%s%s, which %s",

@@ -46,7 +46,7 @@ static void judge_nvidia_variables(Check *check)
     Fault fault = { RULE_NVIDIA_VARIABLES, .fails = true, .path = "NVIDIA_DRIVER_CAPABILITIES",
                     .fix = fix };
     check_add(check, &fault,
-              "NVIDIA_DRIVER_CAPABILITIES is '%s', without compute, so the host lends no CUDA "
+              "NVIDIA_DRIVER_CAPABILITIES is '%s', without compute, so the host mounts no CUDA "
               "driver (unless it uses CDI)",
               wanted);
 }

@@ -11,9 +11,9 @@
 
 static Version find_newest_ptx(const Check *check, const CheckedNode *node)
 {
-    Version lent = check_get_compat_driver(check, node);
-    bool use_lent = lent.count && check->target->compat == COMPAT_FORWARD;
-    return driver_newest_ptx(use_lent ? lent : node->hardware->driver);
+    Version compat = check_get_compat_driver(check, node);
+    bool use_compat = compat.count && check->target->compat == COMPAT_FORWARD;
+    return driver_newest_ptx(use_compat ? compat : node->hardware->driver);
 }
 
 static void judge_kernels(Check *check, Workload *workload, const InventoryFile *file,

@@ -1,7 +1,6 @@
 /* Does each workload find the libraries that it needs, whole and new enough? */
 #include "builder/check/remedy.h"
 #include "builder/check/workload.h"
-#include "builder/inventory/startup.h"
 #include "support/text.h"
 
 /* A file of that name anywhere in the image, whether or not the loader would find it. */
@@ -11,7 +10,7 @@ static const InventoryFile *find_anywhere(const Check *check, const char *soname
         const InventoryFile *file = check->inventory->binaries->pdata[i];
         bool named =
             g_str_equal(file->name, soname) || g_strcmp0(file->binary->soname, soname) == 0;
-        if (named && !file_is_dormant(file) && !g_str_equal(file->parent->name, "stubs") &&
+        if (named && !file_is_never_loaded(file) && !g_str_equal(file->parent->name, "stubs") &&
             loader_accepts(check->loader, file->binary))
             return file;
     }
@@ -395,7 +394,7 @@ void judge_libraries(Check *check)
     }
     for (guint i = 0; i < check->inventory->binaries->len; i++) {
         const InventoryFile *file = check->inventory->binaries->pdata[i];
-        if (file_is_dormant(file))
+        if (file_is_never_loaded(file))
             continue;
         judge_rivals(check, file);
         if (file->binary->defect)

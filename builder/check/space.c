@@ -1,4 +1,5 @@
-#include "builder/check/space.h"
+/* Where an image's bytes are, and which of them serve nobody. */
+#include "builder/check/summary.h"
 
 #include "support/text.h"
 

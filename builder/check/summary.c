@@ -1,6 +1,5 @@
 #include "builder/check/summary.h"
 
-#include "builder/check/space.h"
 #include "builder/check/workload.h"
 #include "builder/cuda/slim_label.h"
 #include "builder/inventory/surplus.h"

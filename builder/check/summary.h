@@ -5,3 +5,12 @@
 
 /* Call it once the rules have run. Adds to the report's facts. */
 void check_summarise(const Check *check);
+
+/* The report's "space": the unpacked size, the largest packages, and the waste, largest first. */
+json_t *space_describe(const Inventory *inventory);
+
+/*
+ * The CUDA libraries and the frameworks. With `every_binary`, also each ELF file with its code for
+ * GPUs and the libraries that `loader` cannot find for it, which can take megabytes.
+ */
+json_t *inventory_to_json(const Inventory *inventory, const Loader *loader, bool every_binary);

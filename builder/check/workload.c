@@ -2,7 +2,6 @@
 
 #include "builder/cuda/require.h"
 #include "builder/inventory/coverage.h"
-#include "builder/inventory/startup.h"
 #include "image/config.h"
 #include "support/text.h"
 
@@ -91,7 +90,7 @@ static int compare_gpu_code_sizes(const void *a, const void *b)
 
 static void add_framework(Check *check, const Framework *framework)
 {
-    if (framework->is_bystander)
+    if (framework->is_ignored)
         return;
     Workload *workload =
         add_workload(check, framework->row->title, framework->version, framework->marker);
@@ -134,7 +133,7 @@ bool file_is_python_module(const InventoryFile *file)
     return strstr(file->name, ".cpython-") || g_str_has_suffix(file->name, ".abi3.so");
 }
 
-bool file_is_dormant(const InventoryFile *file)
+bool file_is_never_loaded(const InventoryFile *file)
 {
     return file->in_cache || strstr(file->path, "/sysroot/");
 }
@@ -198,14 +197,14 @@ const Loaded *link_map_find_file(const LinkMap *map, const InventoryFile *file)
 }
 
 typedef enum {
-    TIE_NONE,
-    TIE_LOADED, /* a framework loads it, and so answers for its libraries */
-    TIE_OWN,    /* it is part of a framework, whose main libraries speak for it */
-} FrameworkTie;
+    RELATION_NONE,
+    RELATION_LOADED, /* a framework loads it, and so answers for its libraries */
+    RELATION_OWN,    /* it is part of a framework, whose main libraries speak for it */
+} FrameworkRelation;
 
-static FrameworkTie find_tie(const Check *check, const InventoryFile *file)
+static FrameworkRelation find_relation(const Check *check, const InventoryFile *file)
 {
-    FrameworkTie tie = TIE_NONE;
+    FrameworkRelation relation = RELATION_NONE;
     for (guint i = 0; i < check->workloads->len; i++) {
         const Workload *workload = check->workloads->pdata[i];
         if (!workload->framework)
@@ -213,18 +212,18 @@ static FrameworkTie find_tie(const Check *check, const InventoryFile *file)
         bool same_package = file->owner && file->owner == workload->file->owner;
         if (same_package || is_below(file, workload->framework->folder) ||
             g_ptr_array_find(workload->kernels, file, NULL))
-            return TIE_OWN;
+            return RELATION_OWN;
         if (link_map_find_file(workload->map, file))
-            tie = TIE_LOADED;
+            relation = RELATION_LOADED;
     }
-    return tie;
+    return relation;
 }
 
-static void add_binary(Check *check, const InventoryFile *file, FrameworkTie tie)
+static void add_binary(Check *check, const InventoryFile *file, FrameworkRelation relation)
 {
     Workload *workload = add_workload(check, file->owner ? file->owner->package->name : file->name,
                                       file->owner ? file->owner->package->version : "", file);
-    if (tie == TIE_NONE)
+    if (relation == RELATION_NONE)
         workload->map = link_map_in_context(check, file);
     if (file_is_from_nvidia(file))
         return;
@@ -240,14 +239,14 @@ static void add_binaries(Check *check)
     bool judge_toolkit = !check_has_cuda_framework(check);
     for (guint i = 0; i < check->inventory->binaries->len; i++) {
         const InventoryFile *file = check->inventory->binaries->pdata[i];
-        if (!uses_gpu(file->binary) || file_is_dormant(file) ||
+        if (!uses_gpu(file->binary) || file_is_never_loaded(file) ||
             !loader_accepts(check->loader, file->binary))
             continue;
         if (file_is_from_nvidia(file) && !(judge_toolkit && library_is_from_toolkit(file->name)))
             continue;
-        FrameworkTie tie = find_tie(check, file);
-        if (tie != TIE_OWN)
-            add_binary(check, file, tie);
+        FrameworkRelation relation = find_relation(check, file);
+        if (relation != RELATION_OWN)
+            add_binary(check, file, relation);
     }
 }
 

@@ -30,4 +30,4 @@ bool file_is_python_module(const InventoryFile *file);
 /* NVIDIA's libraries and tools serve every GPU that their toolkit does, in ways not all visible. */
 bool file_is_from_nvidia(const InventoryFile *file);
 /* In an installer's cache or a cross-compiler's root, from where nothing is loaded. */
-bool file_is_dormant(const InventoryFile *file);
+bool file_is_never_loaded(const InventoryFile *file);

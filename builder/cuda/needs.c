@@ -141,8 +141,7 @@ Fit base_needs_judge_config(const BaseNeeds *needs, TagFacts *facts, const json_
         facts->cuda_is_bound = false;
     }
 
-    /* With no platform in the target, a choice is for this host, and an exact base is for its own.
-     */
+    /* With no platform in the target, a choice is for this host, and an exact base for its own. */
     Platform host = platform_of_host(), actual = platform_from_json(config);
     const Platform *wanted = target_get_platform(needs->target)
                                  ?: base_query_is_exact(needs->query) ? &actual

@@ -21,8 +21,8 @@ void tag_choice_clear(TagChoice *choice);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TagChoice, tag_choice_clear)
 
 /*
- * Lends a tag's config until the next call. ERROR_NOT_FOUND, for a tag that is gone or lacks the
- * platform, rejects that tag; any other error ends the search.
+ * Gives a tag's config, borrowed until the next call. ERROR_NOT_FOUND, for a tag that is gone or
+ * lacks the platform, rejects that tag; any other error ends the search.
  */
 typedef const json_t *(*ConfigReader)(const char *tag, void *context, GError **error);
 

@@ -1,7 +1,7 @@
 #include "builder/inspect/inspect.h"
 
 #include "builder/check/check.h"
-#include "builder/inventory/purl.h"
+#include "builder/inventory/spdx.h"
 #include "builder/layers/layer.h"
 #include "builder/publish/annotations.h"
 #include "support/text.h"

@@ -25,7 +25,7 @@ typedef struct {
 /* A Python or R package that apt or conda installed, as part of one of its own. */
 typedef struct {
     const Package *package;
-    const Package *host;
+    const Package *parent;
 } NestedPackage;
 
 typedef struct InventoryFile InventoryFile;
@@ -85,9 +85,9 @@ typedef struct {
     const WorkloadRow *row;
     char *version; /* may be empty */
     FrameworkFlavour flavour;
-    bool is_bystander; /* an optional CPU build that replaced no other, and so is not judged */
-    Version cuda;      /* that it was built with: 12.4, or only 12; may be unknown */
-    Version cudnn;     /* likewise */
+    bool is_ignored; /* an optional CPU build that replaced no other, and so is not judged */
+    Version cuda;    /* that it was built with: 12.4, or only 12; may be unknown */
+    Version cudnn;   /* likewise */
     const InventoryFile *folder; /* what is imported; its parent is site-packages or R's library */
     const InventoryFile *marker; /* its origin is the whole's */
     char *interpreter;           /* the path to run: python or Rscript; NULL if there is none */
@@ -143,6 +143,10 @@ GPtrArray *inventory_glob_in(const Inventory *inventory, const InventoryFile *fo
 /* What a shell would run, given a value of PATH (NULL: the default); or NULL. */
 const InventoryFile *inventory_find_program(const Inventory *inventory, const char *search_path,
                                             const char *name);
+/* The first word of the entrypoint, or else of the command. NULL if the image lacks it. */
+const InventoryFile *startup_find_program(const Inventory *inventory, const json_t *config);
+/* Whether the entrypoint runs a script, a shell or an activator, which may set any variable. */
+bool startup_may_set_variables(const Inventory *inventory, const json_t *config);
 /* The content of a kept file, with a NUL after it; NULL for any other, and for a NULL `file`. */
 const char *inventory_file_get_text(const InventoryFile *file);
 /* The bytes in a file, or in all below a directory. */

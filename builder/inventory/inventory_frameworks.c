@@ -126,7 +126,7 @@ static void read_by_row(const Inventory *inventory, Framework *framework)
     g_autofree char *for_cpu = follow(inventory, framework, row->cpu_if);
     if (for_cpu || (row->gpu_if && !for_gpu) || (row->gpu_files && !gpu_files->len)) {
         framework->flavour = FRAMEWORK_FOR_CPU;
-        framework->is_bystander = row->optional && !gpu_files->len;
+        framework->is_ignored = row->optional && !gpu_files->len;
         return;
     }
     for (guint i = 0; i < gpu_files->len; i++) {

@@ -72,13 +72,13 @@ static guint get_record_layer(const Inventory *inventory, const Package *package
 }
 
 /* The apt or conda package that brought this one, unless something has installed it again. */
-static const Package *find_host(const Inventory *inventory, const Package *package)
+static const Package *find_parent(const Inventory *inventory, const Package *package)
 {
     const InventoryFile *record = find_listed(inventory, package->metadata);
-    const Package *host = record->owner ? record->owner->package : NULL;
-    if (!host || host->origin == package->origin)
+    const Package *parent = record->owner ? record->owner->package : NULL;
+    if (!parent || parent->origin == package->origin)
         return NULL;
-    return record->layer <= get_record_layer(inventory, host) ? host : NULL;
+    return record->layer <= get_record_layer(inventory, parent) ? parent : NULL;
 }
 
 /* Of two packages that list a file, the one installed later wrote it. */
@@ -138,8 +138,9 @@ void inventory_assign_owners(Inventory *inventory)
     for (PackageOrigin origin = ORIGIN_APT; origin <= ORIGIN_R; origin++) {
         g_autoptr(GPtrArray) packages = gather(records, origin);
         for (guint i = 0; i < packages->len; i++) {
-            NestedPackage nested = { packages->pdata[i], find_host(inventory, packages->pdata[i]) };
-            if (nested.host)
+            NestedPackage nested = { packages->pdata[i],
+                                     find_parent(inventory, packages->pdata[i]) };
+            if (nested.parent)
                 g_array_append_val(inventory->nested, nested);
             else
                 install(inventory, nested.package);

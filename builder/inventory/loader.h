@@ -19,7 +19,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Loader, loader_free)
 
 /* Whether the file is built for the image's platform. */
 bool loader_accepts(const Loader *loader, const Binary *binary);
-/* Whether the host lends a library of this name, as it does libcuda.so.1. */
+/* Whether the host supplies a library of this name, as it does libcuda.so.1. */
 bool library_comes_from_host(const char *name);
 
 typedef enum {
@@ -89,11 +89,10 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(LinkMap, link_map_free)
 /* By the name asked for or the SONAME. NULL if nothing asked for it. */
 const Loaded *link_map_find(const LinkMap *map, const char *name);
 
-/* Every file that dlopen(name) could find in the image, best first, from a program with no RPATH.
- */
+/* Every file that dlopen(name) could find, best first, from a program with no RPATH. */
 GPtrArray *loader_list_candidates(const Loader *loader, const char *name); /* of Loaded */
 
-/* A folder that ldconfig indexes, as it does again whenever a host lends its driver. */
+/* A folder that ldconfig indexes, as it does again whenever a host mounts its driver. */
 typedef struct {
     char *folder;
     const InventoryFile *source; /* the file of ld.so.conf that names it */

@@ -24,8 +24,7 @@ void loaded_free(Loaded *loaded);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Loaded, loaded_free)
 GPtrArray *loaded_array_new(void);
 
-/* The files that `user`, which may be NULL, could get for `name`: of Loaded, best first, distinct.
- */
+/* What `user`, which may be NULL, could get for `name`: of Loaded, best first, distinct. */
 GPtrArray *loader_search(const Loader *loader, const Loaded *user, const char *name);
 
 /* The same for the folders of ld.so.conf, whatever the cache says. */

@@ -82,7 +82,7 @@ static bool starts_as_elf(const char *start, size_t length)
 }
 
 /* The loader gives up at a libNAME.so.N that is something else, such as a failed download. */
-static Binary *describe_impostor(const Entry *entry)
+static Binary *describe_non_elf(const Entry *entry)
 {
     const char *name = get_name(entry), *version = strstr(name, ".so.");
     if (!g_str_has_prefix(name, "lib") || !version ||
@@ -119,7 +119,7 @@ static bool scan_tree_file(size_t index, void *context, GError **error)
     if (count < 0)
         return error_errno(error, "cannot read '%s'", entry->path);
     file->binary = starts_as_elf(start, (size_t)count) ? binary_read(fd, entry->size)
-                                                       : describe_impostor(entry);
+                                                       : describe_non_elf(entry);
     return true;
 }
 
@@ -202,7 +202,7 @@ static bool spool_binary(StreamJob *job, ScannedFile *file, Source *content, GEr
     if (count < 0)
         return false;
     if (!starts_as_elf(buffer, (size_t)count)) {
-        file->binary = describe_impostor(file->entry);
+        file->binary = describe_non_elf(file->entry);
         return true;
     }
     auto_fd int spool = open_spool(job->scratch_dir, file->entry->size, error);

@@ -1,6 +1,5 @@
 #include "builder/inventory/uid_access.h"
 
-#include "builder/inventory/startup.h"
 #include "image/config.h"
 
 bool unknown_uid_may(const InventoryFile *file, int access)

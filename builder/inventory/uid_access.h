@@ -10,8 +10,7 @@
 
 /* `access` is made of R_OK, W_OK and X_OK. The folders above the file are not considered. */
 bool unknown_uid_may(const InventoryFile *file, int access);
-/* The nearest that an unknown user cannot enter, from `file` upward; or NULL. `file` may be NULL.
- */
+/* The nearest that such a user cannot enter, from `file` (may be NULL) upward; or NULL. */
 const InventoryFile *unknown_uid_find_closed_folder(const InventoryFile *file);
 /* Whether the folder is writable, or is missing and can be made. */
 bool unknown_uid_can_write_in(const Inventory *inventory, const char *path);

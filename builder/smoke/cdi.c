@@ -1,5 +1,5 @@
 /* Reads specs of the Container Device Interface, as `nvidia-ctk cdi generate` writes them. */
-#include "builder/smoke/driver_files.h"
+#include "builder/smoke/host_gpu.h"
 
 #include <stdlib.h>
 
@@ -83,7 +83,7 @@ static bool is_same_library(const char *a, const char *b)
     return suffix ? strncmp(a, b, suffix - a + strlen(".so.")) == 0 : g_str_equal(a, b);
 }
 
-/* `link` is TARGET::LINK, and is kept if it leads to a lent file. */
+/* `link` is TARGET::LINK, and is kept if it leads to a mounted file. */
 static void read_link(HostGpu *gpu, const char *link)
 {
     g_auto(GStrv) ends = g_strsplit(link, "::", 2);
@@ -100,8 +100,7 @@ static void read_link(HostGpu *gpu, const char *link)
     }
 }
 
-/* Hooks need a container runtime, so their effects are imitated. driver_injection_new() runs
- * ldconfig. */
+/* Hooks need a container runtime, so this imitates them. The injection runs ldconfig. */
 static bool read_hook(HostGpu *gpu, const YamlNode *hook, GError **error)
 {
     g_auto(GStrv) arguments = NULL;

@@ -1,5 +1,5 @@
 /* Finds the rest of a driver from where its libcuda is, for hosts that have no CDI spec. */
-#include "builder/smoke/driver_files.h"
+#include "builder/smoke/host_gpu.h"
 
 #include <stdlib.h>
 

@@ -2,7 +2,6 @@
 
 #include <stdlib.h>
 
-#include "builder/smoke/driver_files.h"
 #include "builder/smoke/probe_files.h"
 #include "builder/smoke/probe_output.h"
 #include "support/text.h"

@@ -1,9 +1,9 @@
 /*
- * The host's NVIDIA driver, and its loan to an image.
+ * The host's NVIDIA driver, and its injection into an image.
  *
  * host_gpu_find() takes the driver's files from a CDI spec if there is one, and otherwise asks the
  * host's loader. driver_injection_new() then does for one image what NVIDIA's container runtime
- * does. To use the loan, run in its `rootfs` and give the Command its `mounts` and `env`.
+ * does. To use the result, run in its `rootfs` and give the Command its `mounts` and `env`.
  */
 #pragma once
 
@@ -44,6 +44,23 @@ int host_gpu_get_capability(const char *device);
 
 /* 550.54.15 of ".../libcuda.so.550.54.15". Unknown for a name such as libcuda.so.1.1. */
 Version driver_library_version(const char *path);
+
+/* These three serve host_gpu_find(). */
+
+/* The first file given for a target stays. */
+void host_gpu_add_file(HostGpu *gpu, DriverFileKind kind, const char *source, const char *target);
+
+/*
+ * Fills in all but `version` from the CDI spec for NVIDIA's GPUs. Fails with ERROR_NOT_FOUND if
+ * there is none, and otherwise if it is unreadable or out of date.
+ */
+bool cdi_read_driver(HostGpu *gpu, GError **error);
+
+/*
+ * Adds what belongs with `gpu->libcuda`, which the loader found under the path `libcuda_link`.
+ * `nvml_link` is the same for libnvidia-ml, and may be NULL.
+ */
+void driver_search_files(HostGpu *gpu, const char *libcuda_link, const char *nvml_link);
 
 typedef struct {
     Rootfs *rootfs; /* the image's, under the links and the loader cache that name the driver */

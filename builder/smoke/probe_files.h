@@ -1,4 +1,4 @@
-/* The probe and the framework scripts, which cukiln carries and lends to an image. */
+/* The probe and the framework scripts, which cukiln carries and mounts in an image. */
 #pragma once
 
 #include "builder/sandbox/sandbox.h"

@@ -32,3 +32,17 @@ char *outcome_describe(const Outcome *outcome);
 
 /* Makes the result `passed` or `skipped` if the output says so, else `failed`, with the cause. */
 void probe_output_judge(const json_t *output, const Outcome *outcome, ProbeResult *result);
+
+/* One of CUDA's errors, in words that say what to do. */
+typedef struct {
+    int code;
+    const char *const *signs; /* how the runtime, the driver and frameworks word it */
+    const char *meaning;
+    const char *remedy;
+} CudaError;
+
+/*
+ * The error that `message` speaks of, else the one numbered `code`, else NULL. The words come first
+ * because frameworks give no number, and CUDA 10.0 gives other numbers.
+ */
+const CudaError *cuda_error_find(const char *message, int code);

@@ -8,7 +8,7 @@
 typedef struct {
     Sandbox sandbox; /* with no draft, so nothing is kept */
     Command command; /* a template: the mounts, the driver's variables and the time limit */
-    bool in_place;   /* there is no sandbox: see in_place.h */
+    bool in_place;   /* cukiln is in a container of the image, so there is no sandbox */
 
     /* The rest is private. */
     TempDir *files;
@@ -17,8 +17,7 @@ typedef struct {
     GStrv env;
 } ProbeRunner;
 
-/* Lends the probe's files, and the driver unless `gpu` is NULL. Fails as driver_injection_new()
- * does. */
+/* Mounts the probe's files, and the driver unless `gpu` is NULL. May fail with ERROR_DENIED. */
 ProbeRunner *probe_runner_new(const Host *host, const Rootfs *rootfs, const json_t *config,
                               const HostGpu *gpu, GError **error);
 /* For the container that cukiln itself is in, which has its driver already. */

@@ -115,7 +115,7 @@ bool smoke_try_frameworks(const Smoke *smoke, ProbeRunner *runner, bool needs_cu
 {
     for (guint i = 0; i < smoke->inventory->frameworks->len; i++) {
         const Framework *framework = smoke->inventory->frameworks->pdata[i];
-        if (framework->is_bystander)
+        if (framework->is_ignored)
             continue;
         g_autoptr(ProbeResult) result = smoke_framework_result_new(framework);
         if (!try_framework(smoke, runner, framework, needs_cuda, result, error))
@@ -145,4 +145,51 @@ bool smoke_abandon(SmokeReport *report, GError **error)
     report->status = SMOKE_FAILED;
     text_assign(&report->reason, error && *error ? (*error)->message : NULL);
     return false;
+}
+
+#define IMPORT_TIMEOUT_S 600
+
+static bool run_tests(const Smoke *smoke, const char *const *commands, SmokeReport *report,
+                      GError **error)
+{
+    g_autoptr(ProbeRunner) runner =
+        probe_runner_new(smoke->host, smoke->rootfs, smoke->config, NULL, error);
+    if (!runner)
+        return false;
+    runner->command.timeout_s = IMPORT_TIMEOUT_S;
+    if (!smoke_try_frameworks(smoke, runner, smoke_has_target(smoke->config), report, error))
+        return false;
+    runner->command.timeout_s = 0;
+    return smoke_run_commands(smoke, runner, commands, report, error);
+}
+
+bool smoke_run_tests(WorkingImage *working, const CheckPolicy *policy, const char *const *commands,
+                     SmokeReport *report, GError **error)
+{
+    const Inventory *inventory = working_image_get_inventory(working, error);
+    if (!inventory)
+        return smoke_abandon(report, error);
+    bool has_commands = commands && *commands, has_framework = false;
+    for (guint i = 0; i < inventory->frameworks->len; i++)
+        has_framework |= !((const Framework *)inventory->frameworks->pdata[i])->is_ignored;
+    if (!has_framework && !has_commands)
+        return smoke_skip(report, "the image has no framework, and the recipe no 'test'");
+    progress_step("test");
+    g_autofree char *foreign = smoke_describe_foreign_platform(working->config);
+    if (foreign && has_commands) {
+        error_set(error, ERROR_USAGE, "the recipe's 'test' cannot run: %s", foreign);
+        error_hint(error, "build on a host of the image's architecture, or remove 'test'");
+        return smoke_abandon(report, error);
+    }
+    if (foreign) {
+        progress_warn("no framework can be imported: %s", foreign);
+        return smoke_skip(report, foreign);
+    }
+
+    const Rootfs *rootfs = has_commands ? working_image_get_rootfs(working, error)
+                                        : working_image_get_outline(working, error);
+    Smoke smoke = { working->host, rootfs, working->config, inventory, policy, working };
+    if (!rootfs || !run_tests(&smoke, commands, report, error))
+        return smoke_abandon(report, error);
+    return smoke_report_conclude(report, "a test", error);
 }

@@ -1,4 +1,5 @@
-/* What the tests and the smoke test share: trying frameworks and commands in an image. */
+/* Trying frameworks and commands in an image, which is all of the tests and part of the smoke test.
+ */
 #pragma once
 
 #include "builder/smoke/framework_probe.h"

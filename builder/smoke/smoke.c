@@ -124,7 +124,7 @@ static void skip_all_but_kernels(const Smoke *smoke, const char *const *commands
     g_autoptr(GPtrArray) results = g_ptr_array_new();
     for (guint i = 0; i < smoke->inventory->frameworks->len; i++) {
         const Framework *framework = smoke->inventory->frameworks->pdata[i];
-        if (!framework->is_bystander)
+        if (!framework->is_ignored)
             g_ptr_array_add(results, smoke_framework_result_new(framework));
     }
     for (; *commands; commands++)
@@ -165,7 +165,7 @@ static bool smoke_on_gpu(const Smoke *smoke, const HostGpu *gpu, SmokeOptions op
     }
     if (!runner) {
         g_propagate_error(error, g_steal_pointer(&refusal));
-        return error_wrap(error, "cannot lend the driver to the image");
+        return error_wrap(error, "cannot mount the driver in the image");
     }
 
     runner->command.timeout_s = options.timeout_s;

@@ -6,7 +6,7 @@
 
 #include <zstd.h>
 
-#include "builder/check/inventory_json.h"
+#include "builder/check/summary.h"
 #include "builder/inventory/inventory_parts.h"
 #include "image/config.h"
 #include "support/file.h"

@@ -1,6 +1,6 @@
 #include "tests/unit/testing.h"
 
-#include "builder/inventory/purl.h"
+#include "builder/inventory/spdx.h"
 #include "builder/publish/annotations.h"
 #include "tests/unit/scans.h"
 
