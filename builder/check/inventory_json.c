@@ -1,9 +1,9 @@
 /* An inventory as `check --json` shows it. docs/inventory.md has the fields. */
 #include "builder/check/summary.h"
 
-static json_t *describe_version(Version version)
+json_t *version_to_json(Version version)
 {
-    return version.count ? json_text(version_format(version).text) : json_null();
+    return json_text(version.count ? version_format(version).text : NULL);
 }
 
 static json_t *describe_file(const Inventory *inventory, const InventoryFile *file)
@@ -16,7 +16,7 @@ static json_t *describe_file(const Inventory *inventory, const InventoryFile *fi
 static json_t *describe_library(const Inventory *inventory, const CudaLibrary *library)
 {
     json_t *object = json_pack("{s:s, s:o}", "name", library->name, "version",
-                               describe_version(library->version));
+                               version_to_json(library->version));
     json_object_update_new(object, describe_file(inventory, library->file));
     if (library->file->binary->is_stub)
         json_object_set_new(object, "stub", json_true());
@@ -47,7 +47,7 @@ static json_t *describe_framework(const Inventory *inventory, const Framework *f
     json_t *object =
         json_pack("{s:s, s:o, s:s, s:o, s:o, s:o}", "name", framework->row->name, "version",
                   json_text(framework->version), "build", flavours[framework->flavour], "cuda",
-                  describe_version(framework->cuda), "cudnn", describe_version(framework->cudnn),
+                  version_to_json(framework->cuda), "cudnn", version_to_json(framework->cudnn),
                   "interpreter", json_text(framework->interpreter));
     json_object_update_new(object, describe_file(inventory, framework->marker));
     json_object_set_new(object, "path", json_text(framework->folder->path));
@@ -70,7 +70,7 @@ static json_t *describe_fatbins(const Binary *binary)
         }
         json_array_append_new(groups,
                               json_pack("{s:o, s:o, s:i, s:I}", "code", codes, "ptx_isa",
-                                        describe_version(newest_ptx), "containers",
+                                        version_to_json(newest_ptx), "containers",
                                         group->containers, "size", (json_int_t)group->size));
     }
     return groups;

@@ -4,7 +4,7 @@
  */
 #include "builder/check/remedy.h"
 #include "builder/check/workload.h"
-#include "builder/cuda/compat_library.h"
+#include "builder/cuda/compat.h"
 #include "image/config.h"
 #include "support/text.h"
 

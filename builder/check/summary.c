@@ -11,11 +11,6 @@ static const char *const support_names[] = {
     [SUPPORT_CPU] = "cpu",         [SUPPORT_WAIVED] = "waived", [SUPPORT_NONE] = "none",
 };
 
-static json_t *version_to_json(Version version)
-{
-    return json_text(version.count ? version_format(version).text : NULL);
-}
-
 static json_t *describe_node(const Check *check, const CheckedNode *node)
 {
     json_t *cells = json_array();

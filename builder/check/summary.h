@@ -14,3 +14,6 @@ json_t *space_describe(const Inventory *inventory);
  * GPUs and the libraries that `loader` cannot find for it, which can take megabytes.
  */
 json_t *inventory_to_json(const Inventory *inventory, const Loader *loader, bool every_binary);
+
+/* A string, or null if it is unknown. */
+json_t *version_to_json(Version version);

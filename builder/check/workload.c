@@ -352,32 +352,18 @@ static GPtrArray *list_runtimes(const Check *check)
     return runtimes;
 }
 
-static bool add_runtimes(Check *check)
+/* Consumes `libraries`, of whose versions the first `fields` are those of their CUDA. */
+static bool add_libraries(Check *check, GPtrArray *libraries, unsigned fields)
 {
-    g_autoptr(GPtrArray) runtimes = list_runtimes(check);
     g_autoptr(GPtrArray) candidates = g_ptr_array_new();
-    for (guint i = 0; i < runtimes->len; i++) {
-        const CudaLibrary *runtime = runtimes->pdata[i];
-        Workload *workload = add_workload(check, runtime->title,
-                                          version_format(runtime->version).text, runtime->file);
-        set_cuda(workload, runtime->version, runtime->file->path);
+    for (guint i = 0; i < libraries->len; i++) {
+        const CudaLibrary *library = libraries->pdata[i];
+        Workload *workload = add_workload(check, library->title,
+                                          version_format(library->version).text, library->file);
+        set_cuda(workload, version_cut(library->version, fields), library->file->path);
         g_ptr_array_add(candidates, workload);
     }
-    return choose_main(check, candidates) != NULL;
-}
-
-/* cuBLAS has the runtime linked in, and the major version of its toolkit. */
-static bool add_cublas(Check *check)
-{
-    g_autoptr(GPtrArray) copies = inventory_list_libraries(check->inventory, "cublas");
-    g_autoptr(GPtrArray) candidates = g_ptr_array_new();
-    for (guint i = 0; i < copies->len; i++) {
-        const CudaLibrary *cublas = copies->pdata[i];
-        Workload *workload =
-            add_workload(check, cublas->title, version_format(cublas->version).text, cublas->file);
-        set_cuda(workload, version_cut(cublas->version, 1), cublas->file->path);
-        g_ptr_array_add(candidates, workload);
-    }
+    g_ptr_array_unref(libraries);
     return choose_main(check, candidates) != NULL;
 }
 
@@ -408,8 +394,11 @@ void workloads_find(Check *check)
     add_binaries(check);
 
     Workload *binary = check_has_cuda_framework(check) ? NULL : choose_main_binary(check);
-    if (check_get_cuda(check).count || add_runtimes(check) || add_declared_cuda(check) ||
-        add_cublas(check) || !binary || !binary->kernels->len)
+    /* cuBLAS has the runtime linked in, and the major version of its toolkit. */
+    if (check_get_cuda(check).count || add_libraries(check, list_runtimes(check), 2) ||
+        add_declared_cuda(check) ||
+        add_libraries(check, inventory_list_libraries(check->inventory, "cublas"), 1) || !binary ||
+        !binary->kernels->len)
         return;
     /* nvcc links the runtime statically by default, and then only the PTX dates the toolkit. */
     const InventoryFile *kernels = binary->kernels->pdata[0];

@@ -5,7 +5,7 @@
 #include <elf.h>
 #include <string.h>
 
-#include "builder/cuda/compat_library.h"
+#include "builder/cuda/compat.h"
 #include "builder/inventory/fatbin.h"
 #include "support/text.h"
 

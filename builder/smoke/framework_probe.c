@@ -1,9 +1,12 @@
-#include "builder/smoke/framework_probe.h"
+/* Tries each framework with the scripts in data/. */
+#include "builder/smoke/probes.h"
 
 #include <errno.h>
 
+#include "builder/install/python_site.h"
 #include "builder/smoke/probe_files.h"
 #include "builder/smoke/probe_output.h"
+#include "image/config.h"
 #include "support/text.h"
 
 /*
@@ -82,6 +85,12 @@ static bool import_cache_write(const Sandbox *sandbox, const Digest *key, json_t
     return store_write_record(sandbox->store, RECORDS_IMPORTS, key, record, error);
 }
 
+typedef struct {
+    const WorkloadRow *row;
+    const char *interpreter; /* python or Rscript, in the image */
+    bool needs_cuda;         /* a CPU build fails, rather than warns */
+} FrameworkProbe;
+
 static json_t *run_script(const FrameworkProbe *probe, const ProbeRunner *runner,
                           const char *folder, bool computing, Outcome *outcome, GError **error)
 {
@@ -107,41 +116,108 @@ static void judge(const FrameworkProbe *probe, const json_t *output, const Outco
                 "install a CUDA build, or waive the rule 'cpu-build' if the CPU is meant");
 }
 
-bool framework_probe_recall(const FrameworkProbe *probe, const ProbeRunner *runner,
-                            ProbeResult *result)
+/* Computes on each GPU in the smoke test. Otherwise imports, offline, or recalls an import. */
+static bool run_probe(const Smoke *smoke, ProbeRunner *runner, const FrameworkProbe *probe,
+                      ProbeResult *result, GError **error)
 {
-    Digest key = import_cache_key(&runner->sandbox, probe->interpreter, result->path);
-    json_auto_t *output = import_cache_read(&runner->sandbox, &key);
-    result->cached = output != NULL;
-    if (!output)
+    WorkingImage *working = smoke->working;
+    Digest key = { 0 };
+    json_auto_t *output = NULL;
+    g_auto(Outcome) outcome = { 0 };
+    if (working) {
+        key = import_cache_key(&runner->sandbox, probe->interpreter, result->path);
+        output = working->no_cache ? NULL : import_cache_read(&runner->sandbox, &key);
+        result->cached = output != NULL;
+        /* Until something is to run, an outline serves as the files. */
+        if (!output && !(runner->sandbox.rootfs = working_image_get_rootfs(working, error)))
+            return false;
+    }
+    if (!output && !(output = run_script(probe, runner, result->path, !working, &outcome, error)))
         return false;
-    result->record = key;
-    judge(probe, output, &(Outcome){ 0 }, result);
+    judge(probe, output, &outcome, result);
+    /* A failure says too little about what it depended on, and may not recur. */
+    if (!working || result->cached || outcome.status != 0 || result->status == SMOKE_FAILED)
+        return true;
+    return import_cache_write(&runner->sandbox, &key, output, error);
+}
+
+ProbeResult *smoke_framework_result_new(const Framework *framework)
+{
+    g_autofree char *name = g_strconcat(framework->row->title, " ", framework->version, NULL);
+    return probe_result_new(PROBE_FRAMEWORK, g_strchomp(name), framework->folder->path);
+}
+
+static bool has_other_cuda_framework(const Inventory *inventory, const Framework *framework)
+{
+    for (guint i = 0; i < inventory->frameworks->len; i++) {
+        const Framework *other = inventory->frameworks->pdata[i];
+        if (other != framework && other->flavour == FRAMEWORK_FOR_CUDA)
+            return true;
+    }
+    return false;
+}
+
+/* With the Python on PATH, and then with the folder's own, which an entrypoint may choose. */
+static bool run_python_probe(const Smoke *smoke, ProbeRunner *runner, FrameworkProbe probe,
+                             ProbeResult *result, GError **error)
+{
+    const char *own = probe.interpreter;
+    g_autofree char *on_path =
+        python_find_on_path(smoke->rootfs, config_get_env(smoke->config, "PATH"));
+    probe.interpreter = on_path ?: own;
+    if (!run_probe(smoke, runner, &probe, result, error))
+        return false;
+    if (!result->unfound || !on_path || g_str_equal(on_path, own))
+        return true;
+
+    probe.interpreter = own;
+    g_clear_pointer(&result->devices, g_strfreev);
+    if (!run_probe(smoke, runner, &probe, result, error))
+        return false;
+    if (result->status == SMOKE_PASSED) {
+        probe_result_set(result, SMOKE_WARNED, "%s, the Python on PATH, does not find it; %s does",
+                         on_path, own);
+        text_assign(&result->hint, "put its environment first on PATH, unless an entrypoint does");
+    }
     return true;
 }
 
-bool framework_probe_import(const FrameworkProbe *probe, const ProbeRunner *runner,
-                            ProbeResult *result, GError **error)
+static bool try_framework(const Smoke *smoke, ProbeRunner *runner, const Framework *framework,
+                          bool needs_cuda, ProbeResult *result, GError **error)
 {
-    g_auto(Outcome) outcome = { 0 };
-    json_auto_t *output = run_script(probe, runner, result->path, false, &outcome, error);
-    if (!output)
-        return false;
-    judge(probe, output, &outcome, result);
-
-    /* A failure says too little about what it depended on, and may not recur. */
-    if (outcome.status != 0 || result->status == SMOKE_FAILED)
-        return true;
-    result->record = import_cache_key(&runner->sandbox, probe->interpreter, result->path);
-    return import_cache_write(&runner->sandbox, &result->record, output, error);
+    bool waived = smoke->policy && check_policy_find_waiver(smoke->policy, RULE_CPU_BUILD,
+                                                            framework->marker->path, 0);
+    /* Beside a CUDA framework, a CPU one may be only a dependency, as the check allows too. */
+    bool auxiliary = framework->flavour != FRAMEWORK_FOR_CUDA &&
+                     has_other_cuda_framework(smoke->inventory, framework);
+    FrameworkProbe probe = { .row = framework->row,
+                             .interpreter = framework->interpreter,
+                             .needs_cuda = needs_cuda && !waived && !auxiliary };
+    if (!probe.interpreter)
+        probe_result_set(result, SMOKE_SKIPPED, "the image has no interpreter for it");
+    else if (waived && framework->flavour == FRAMEWORK_INCOMPLETE)
+        probe_result_set(result, SMOKE_SKIPPED, "it lacks its native libraries, which is waived");
+    else if (framework->row->is_r)
+        return run_probe(smoke, runner, &probe, result, error);
+    else
+        return run_python_probe(smoke, runner, probe, result, error);
+    return true;
 }
 
-bool framework_probe_compute(const FrameworkProbe *probe, const ProbeRunner *runner,
-                             ProbeResult *result, GError **error)
+bool smoke_try_frameworks(const Smoke *smoke, ProbeRunner *runner, bool needs_cuda,
+                          SmokeReport *report, GError **error)
 {
-    g_auto(Outcome) outcome = { 0 };
-    json_auto_t *output = run_script(probe, runner, result->path, true, &outcome, error);
-    if (output)
-        judge(probe, output, &outcome, result);
-    return output != NULL;
+    for (guint i = 0; i < smoke->inventory->frameworks->len; i++) {
+        const Framework *framework = smoke->inventory->frameworks->pdata[i];
+        if (framework->is_ignored)
+            continue;
+        g_autoptr(ProbeResult) result = smoke_framework_result_new(framework);
+        if (!try_framework(smoke, runner, framework, needs_cuda, result, error))
+            return error_wrap(error, "cannot try %s", result->name);
+        if (result->status == SMOKE_FAILED && framework->row->optional &&
+            has_other_cuda_framework(smoke->inventory, framework))
+            result->status = SMOKE_WARNED;
+        smoke_report_take(report, g_steal_pointer(&result));
+    }
+    return true;
 }

@@ -3,7 +3,7 @@
 
 #include <elf.h>
 
-#include "builder/cuda/compat_library.h"
+#include "builder/cuda/compat.h"
 #include "builder/smoke/host_gpu.h"
 
 #if defined(__aarch64__)

@@ -1,8 +1,6 @@
 #include "builder/smoke/probes.h"
 
 #include "builder/cuda/target.h"
-#include "builder/install/python_site.h"
-#include "image/config.h"
 #include "support/text.h"
 
 bool smoke_skip(SmokeReport *report, const char *reason)
@@ -25,107 +23,6 @@ bool smoke_has_target(const json_t *config)
 {
     g_autoptr(Target) target = target_from_config(config);
     return !target_is_empty(target);
-}
-
-ProbeResult *smoke_framework_result_new(const Framework *framework)
-{
-    g_autofree char *name = g_strconcat(framework->row->title, " ", framework->version, NULL);
-    return probe_result_new(PROBE_FRAMEWORK, g_strchomp(name), framework->folder->path);
-}
-
-static bool has_other_cuda_framework(const Inventory *inventory, const Framework *framework)
-{
-    for (guint i = 0; i < inventory->frameworks->len; i++) {
-        const Framework *other = inventory->frameworks->pdata[i];
-        if (other != framework && other->flavour == FRAMEWORK_FOR_CUDA)
-            return true;
-    }
-    return false;
-}
-
-/* Puts the real files in place of the outline, now that something is to run. */
-static bool unpack_for_runner(const Smoke *smoke, ProbeRunner *runner, GError **error)
-{
-    return (runner->sandbox.rootfs = working_image_get_rootfs(smoke->working, error));
-}
-
-static bool run_probe(const Smoke *smoke, ProbeRunner *runner, const FrameworkProbe *probe,
-                      ProbeResult *result, GError **error)
-{
-    if (!smoke->working)
-        return framework_probe_compute(probe, runner, result, error);
-    bool recalled = !smoke->working->no_cache && framework_probe_recall(probe, runner, result);
-    if (!recalled && (!unpack_for_runner(smoke, runner, error) ||
-                      !framework_probe_import(probe, runner, result, error)))
-        return false;
-    if (*result->record.text)
-        working_image_note_record(smoke->working, RECORDS_IMPORTS, &result->record);
-    return true;
-}
-
-/* With the Python on PATH, and then with the folder's own, which an entrypoint may choose. */
-static bool run_python_probe(const Smoke *smoke, ProbeRunner *runner, FrameworkProbe probe,
-                             ProbeResult *result, GError **error)
-{
-    const char *own = probe.interpreter;
-    g_autofree char *on_path =
-        python_find_on_path(smoke->rootfs, config_get_env(smoke->config, "PATH"));
-    probe.interpreter = on_path ?: own;
-    if (!run_probe(smoke, runner, &probe, result, error))
-        return false;
-    if (!result->unfound || !on_path || g_str_equal(on_path, own))
-        return true;
-
-    probe.interpreter = own;
-    g_clear_pointer(&result->devices, g_strfreev);
-    if (!run_probe(smoke, runner, &probe, result, error))
-        return false;
-    if (result->status == SMOKE_PASSED) {
-        probe_result_set(result, SMOKE_WARNED, "%s, the Python on PATH, does not find it; %s does",
-                         on_path, own);
-        text_assign(&result->hint, "put its environment first on PATH, unless an entrypoint does");
-    }
-    return true;
-}
-
-static bool try_framework(const Smoke *smoke, ProbeRunner *runner, const Framework *framework,
-                          bool needs_cuda, ProbeResult *result, GError **error)
-{
-    bool waived = smoke->policy && check_policy_find_waiver(smoke->policy, RULE_CPU_BUILD,
-                                                            framework->marker->path, 0);
-    /* Beside a CUDA framework, a CPU one may be only a dependency, as the check allows too. */
-    bool auxiliary = framework->flavour != FRAMEWORK_FOR_CUDA &&
-                     has_other_cuda_framework(smoke->inventory, framework);
-    FrameworkProbe probe = { .row = framework->row,
-                             .interpreter = framework->interpreter,
-                             .needs_cuda = needs_cuda && !waived && !auxiliary };
-    if (!probe.interpreter)
-        probe_result_set(result, SMOKE_SKIPPED, "the image has no interpreter for it");
-    else if (waived && framework->flavour == FRAMEWORK_INCOMPLETE)
-        probe_result_set(result, SMOKE_SKIPPED, "it lacks its native libraries, which is waived");
-    else if (framework->row->is_r)
-        return run_probe(smoke, runner, &probe, result, error);
-    else
-        return run_python_probe(smoke, runner, probe, result, error);
-    return true;
-}
-
-bool smoke_try_frameworks(const Smoke *smoke, ProbeRunner *runner, bool needs_cuda,
-                          SmokeReport *report, GError **error)
-{
-    for (guint i = 0; i < smoke->inventory->frameworks->len; i++) {
-        const Framework *framework = smoke->inventory->frameworks->pdata[i];
-        if (framework->is_ignored)
-            continue;
-        g_autoptr(ProbeResult) result = smoke_framework_result_new(framework);
-        if (!try_framework(smoke, runner, framework, needs_cuda, result, error))
-            return error_wrap(error, "cannot try %s", result->name);
-        if (result->status == SMOKE_FAILED && framework->row->optional &&
-            has_other_cuda_framework(smoke->inventory, framework))
-            result->status = SMOKE_WARNED;
-        smoke_report_take(report, g_steal_pointer(&result));
-    }
-    return true;
 }
 
 bool smoke_run_commands(const Smoke *smoke, const ProbeRunner *runner, const char *const *commands,

@@ -1,8 +1,7 @@
-/* Trying frameworks and commands in an image, which is all of the tests and part of the smoke test.
- */
+/* What the tests and the smoke test share: trying frameworks and commands in an image. */
 #pragma once
 
-#include "builder/smoke/framework_probe.h"
+#include "builder/smoke/probe_runner.h"
 #include "builder/smoke/smoke.h"
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* ELF files and their fatbins. */
 #include "tests/fuzz/fuzz.h"
 
-#include "builder/cuda/compat_library.h"
+#include "builder/cuda/compat.h"
 #include "builder/inventory/fatbin.h"
 #include "support/file.h"
 
