@@ -176,3 +176,21 @@ def test_a_cpu_build_beside_a_cuda_one_only_warns(smoke):
     }
     probes = smoke(torch(), other, flags=["--smoke", "require"])
     assert [probe["status"] for probe in probes] == ["passed", "warned", "passed"]
+
+
+def onnxruntime(*providers, prelude=""):
+    modules = ["onnxruntime_pybind11_state.so", *providers]
+    files = {f"{SITE}/onnxruntime/capi/{name}": parts.library(name) for name in modules}
+    return {**files, f"{SITE}/onnxruntime/__init__.py": prelude}
+
+
+def test_an_optional_package_stops_the_build_only_if_it_is_the_one_for_the_gpu(build):
+    def statuses(*layers, status=0):
+        probes = build(*layers, status=status)["test"]["probes"]
+        return [probe["status"] for probe in probes if probe["name"] == "ONNX Runtime"]
+
+    cuda, broken = "libonnxruntime_providers_cuda.so", "raise OSError('broken')"
+    assert statuses(onnxruntime(cuda)) == ["passed"]
+    assert statuses(onnxruntime(cuda, prelude=broken), status=1) == ["failed"]
+    assert statuses(onnxruntime(cuda, prelude=broken), torch()) == ["warned"]
+    assert statuses(onnxruntime(prelude=broken)) == []

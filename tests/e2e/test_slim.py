@@ -39,7 +39,8 @@ def project(cukiln, busybox, whole):
         copy = {"copy": {"from": "libk.so.1.0", "to": "/lib/"}}
         recipe = {"base": busybox, "target": {"gpus": ["T4"]}, "steps": [copy], **keys}
         name = () if "-t" in flags else ("-t", "slim")
-        return builder.build(json.dumps(recipe), *UNGATED, *name, *flags, status=status)
+        ungated = ("--no-check",) if "--smoke" in flags else UNGATED
+        return builder.build(json.dumps(recipe), *ungated, *name, *flags, status=status)
 
     return build
 
@@ -85,7 +86,8 @@ def test_cuobjdump_finds_the_same_code_for_the_target(cukiln, project, debian):
 def test_only_the_fatbins_change_and_trees_get_holes(cukiln, fresh, project, whole):
     script = "mkdir /lib; cd /lib; cp /run/secrets/library libk.so.1.0; ln libk.so.1.0 twin"
     steps = [{"run": f"{script}; chown app twin; chmod 4750 twin", "secrets": ["library"]}]
-    result = project("--slim", ".", "--secret", "id=library,src=libk.so.1.0", steps=steps)
+    secret = ["--secret", "id=library,src=libk.so.1.0", "--ignore", "credential:library"]
+    result = project("--slim", ".", *secret, steps=steps)
     assert "experimental" in result["log"]
     assert rewritten(result) == ["/lib/libk.so.1.0"]
 
