@@ -218,10 +218,19 @@ static Image *locate_registry_tag(const Host *host, const Address *address, cons
         error_hint(error, "get it with 'cukiln pull', or do without --offline and CUKILN_OFFLINE");
         return NULL;
     }
+    g_autoptr(GError) failure = NULL;
+    if (!is_known && g_str_equal(address->reference->host, "localhost")) {
+        Image *served = locate_in_registry(host, address->reference, platform, &failure);
+        if (!served) {
+            error_set(error, failure->code, "the store has no such image, and %s",
+                      failure->message);
+            error_hint(error, "build it first; 'cukiln images' lists what the store has");
+        }
+        return served;
+    }
     if (!is_known)
         return locate_in_registry(host, address->reference, platform, error);
 
-    g_autoptr(GError) failure = NULL;
     Image *image = locate_in_registry(host, address->reference, platform, &failure);
     if (!image)
         offer_offline_use(failure, &known, error);

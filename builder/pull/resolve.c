@@ -3,6 +3,7 @@
 #include "builder/check/policy.h"
 #include "builder/install/r.h"
 #include "builder/pull/locate.h"
+#include "builder/pull/names.h"
 #include "support/progress.h"
 
 void resolved_base_clear(ResolvedBase *base)
@@ -120,12 +121,23 @@ static bool take_image(const Host *host, const BaseNeeds *needs, const BasePin *
     return true;
 }
 
+/* As a build names an image that is given no tag. No registry can offer a choice for it. */
+static bool names_local_image(const Host *host, const BaseQuery *query)
+{
+    g_autofree char *name = reference_to_text(query->reference);
+    Tag tag;
+    return !query->pattern && tag_load(host->store, name, &tag, NULL) &&
+           name_is_local(host->store, query->reference, &tag);
+}
+
 bool resolve_base(const Host *host, const BaseNeeds *needs, const BasePin *pin, ResolvedBase *base,
                   GError **error)
 {
     *base = (ResolvedBase){ 0 };
-    if (pin || base_query_is_exact(needs->query) ? !take_image(host, needs, pin, base, error)
-                                                 : !choose_image(host, needs, base, error))
+    bool is_exact =
+        pin || base_query_is_exact(needs->query) || names_local_image(host, needs->query);
+    if (!(is_exact ? take_image(host, needs, pin, base, error)
+                   : choose_image(host, needs, base, error)))
         return false;
 
     const char *tag = base->choice.tag;

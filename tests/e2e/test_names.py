@@ -80,7 +80,8 @@ def test_an_image_that_was_never_pushed_asks_nobody(client, colleague, name, gat
 
 def test_localhost_is_the_store_even_with_pull(client):
     ours = build(client, "ours", "-t", "localhost/app")
-    assert ours in client.build("base: localhost/app:latest", "--no-check", "--pull")["log"]
+    for base in ("localhost/app:latest", "localhost/app"):
+        assert ours in client.build(f"base: {base}", "--no-check", "--pull")["log"]
 
 
 def test_a_failed_push_leaves_the_name_to_the_store(client, colleague, name, gateway):
