@@ -79,6 +79,16 @@ static void stage_work_free(void *work)
     g_free(work);
 }
 
+/* Before any step, since an earlier one may copy the Dockerfile that spells them out. */
+static void note_commands(Suspects *suspects, const Stage *stage)
+{
+    for (guint i = 0; i < stage->operations->len; i++) {
+        const Operation *operation = stage->operations->pdata[i];
+        if (operation->kind == OPERATION_EXEC)
+            suspects_add_command(suspects, operation->argv);
+    }
+}
+
 static bool stages_prepare(Stages *stages, const BuildOptions *options, GError **error)
 {
     *stages = (Stages){
@@ -97,6 +107,7 @@ static bool stages_prepare(Stages *stages, const BuildOptions *options, GError *
                              .working_images = stages->working_images,
                              .label = label_stage(stage, needed->len) };
         g_ptr_array_add(stages->order, work);
+        note_commands(stages->suspects, stage);
         const WorkingImage *base =
             g_hash_table_lookup(stages->working_images, stage_get_root(stage));
         if (!work->pins || !check_layer_count(options->plan, stage, base, error) ||

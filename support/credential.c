@@ -98,11 +98,23 @@ static bool is_secret_setting(const char *name, const char *value)
                    ? !MATCHES("\\A[a-z_-]{0,15}\\z", value)
                    : strlen(value) >= 12 && is_random(name, value) &&
                          !MATCHES("\\A[0-9A-F]{16,40}\\z|\\.\\w{2,4}\\z", value);
+    /* The name of a Kubernetes Secret. */
+    if (MATCHES("(?i)secret\\z", name) &&
+        MATCHES("\\A[a-z]+(-([a-z]+\\d{0,2}|\\d{1,4}))+\\z", value))
+        return false;
     /* A plain word is the default that an image documents, as in POSTGRES_PASSWORD=postgres. */
     return MATCHES("(?i)(token|secret|passw(or)?d|passphrase|(api|secret|access|account)key"
-                   "|[_.-]pass|_pwd)\\z",
+                   "|[_.-]pass|_pwd|_psw|_creds)\\z",
                    name) &&
            !MATCHES("\\A[a-z]{0,12}\\z", value);
+}
+
+/* In code, words that are joined, or have no digit, are a name. */
+static bool is_random_setting(const char *name, const char *value)
+{
+    return MATCHES("[[:alnum:]]{16}|" UUID, value) &&
+           MATCHES("\\d.*[A-Za-z]|[A-Za-z].*\\d", value) && is_random(name, value) &&
+           (strchr(name, '(') || is_secret_setting(name, value));
 }
 
 typedef struct {
@@ -131,13 +143,19 @@ static Form forms[] = {
       "a private key",
       is_key_body,
       { "^Private-Lines: \\d++\\s++(?<value>[[:alnum:]+/=]++)" } },
-    { CREDENTIALS_IN_CODE,
+    { CREDENTIALS_IN_EXAMPLE,
       "an access token",
       is_filled_in,
       { "(?<![\\w+/-])(?<value>hf_[A-Za-z]{34}|gh[pousr]_[[:alnum:]]{36}|github_pat_\\w{82}"
         "|gl(?:pat|dt)-[\\w-]{20,}+|pypi-AgE[\\w-]{50,}+|npm_[[:alnum:]]{36}|nvapi-[\\w-]{60,}+"
         "|dckr_pat_[\\w-]{27}|sk-(?:ant|proj)-[\\w-]{80,}+|xox[bp]-\\d{9,}+-[\\w-]{24,}+)"
         "(?![\\w-])" } },
+    { CREDENTIALS_IN_CODE,
+      "a password or token",
+      is_random_setting,
+      { "(?<![\\w.-])(?<name>(?:[A-Z\\d_]{1,60}_)?(?:API_KEY|ACCESS_KEY|TOKEN|SECRET|PASSWORD|PSW)"
+        "|(?:[a-z]{1,20}_)?(?:api_key|password)|[a-z]{2,20}\\.login\\(key)"
+        "[\"'\\]]{0,2}+[ \\t]*+[=:][ \\t]*+[\"']?(?<value>[\\w+/=-]{16,200}+)(?![^\\s\"',;)])" } },
     { CREDENTIALS_IN_TEXT, "a login in an address", is_password, { "(?i:https?|ftp)://" LOGIN } },
     { CREDENTIALS_IN_COMMAND, "a login in an address", is_password, { "://" LOGIN } },
     /* Sentry's keys are meant to be shipped. */

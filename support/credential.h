@@ -12,7 +12,8 @@
 
 /* What is being read. Each finds all that those before it do. */
 typedef enum {
-    CREDENTIALS_IN_CODE,     /* only tokens whose form gives them away */
+    CREDENTIALS_IN_EXAMPLE,  /* only tokens whose form gives them away */
+    CREDENTIALS_IN_CODE,     /* random values with a name such as WANDB_API_KEY */
     CREDENTIALS_IN_TEXT,     /* private keys, web addresses and HTTP headers */
     CREDENTIALS_IN_COMMAND,  /* any address, NAME=VALUE, netrc's entries, --password VALUE */
     CREDENTIALS_IN_SETTINGS, /* NAME: VALUE and NAME = VALUE */

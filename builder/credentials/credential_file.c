@@ -9,6 +9,7 @@
 
 typedef enum {
     FILE_PUBLIC,
+    FILE_EXAMPLE,
     FILE_TEST,
     FILE_BARE_TOKEN,
     FILE_PGPASS,
@@ -25,8 +26,8 @@ typedef enum {
 static const char *const patterns[FILE_OTHER] = {
     [FILE_PUBLIC] = "(?:\\A|/)(?:(?:site|dist)-packages|node_modules|third[_-]?party|conda-meta)/"
                     "|(?:\\A|/)\\.git/(?:objects|hooks|refs|lfs)/"
-                    "|(?:\\A|/)(?:examples?|samples?|demos?|docs?|[^/]*\\.whl)/.*\\.(?:pem|key)\\z"
-                    "|" NAMED("examples?|samples?|template|tmpl|tpl|dist|j2|dummy|snakeoil"),
+                    "|(?:\\A|/)(?:examples?|samples?|demos?|docs?|[^/]*\\.whl)/.*\\.(?:pem|key)\\z",
+    [FILE_EXAMPLE] = NAMED("examples?|samples?|template|tmpl|tpl|dist|j2|dummy|snakeoil"),
     [FILE_TEST] = "(?:\\A|[/_.-])(?:tests?|testing|test_?(?:data|suite|certs|keys)|fixtures?"
                   "|dummyserver)_*/|" NAMED("tests?"),
     [FILE_BARE_TOKEN] = LEAF("\\.?huggingface/token|\\.vault-token|\\.?(?:hf|api|access)[_-]token"
@@ -63,9 +64,12 @@ static FileKind classify(const char *path)
     FileKind kind = 0;
     while (kind < FILE_OTHER && !is_of_kind(path, kind))
         kind++;
-    /* Tests have made-up passwords and keys, but their settings may still hold a real token. */
-    if (kind == FILE_TEST)
-        return is_of_kind(path, FILE_SETTINGS) ? FILE_CODE : FILE_PUBLIC;
+    /* These have made-up passwords and keys, but may hold a real token: test.py often evaluates. */
+    if (kind == FILE_TEST || kind == FILE_EXAMPLE)
+        return is_of_kind(path, FILE_CODE) || g_str_has_suffix(path, ".sh") ||
+                       (kind == FILE_TEST && is_of_kind(path, FILE_SETTINGS))
+                   ? FILE_EXAMPLE
+                   : FILE_PUBLIC;
     return kind;
 }
 
@@ -126,6 +130,8 @@ const char *credential_file_read(const char *path, GBytes *content, GPtrArray *v
         return credential_text_read(text, CREDENTIALS_IN_SETTINGS, values);
     case FILE_TEXT:
         return credential_text_read(text, CREDENTIALS_IN_TEXT, values);
+    case FILE_EXAMPLE:
+        return credential_text_read(text, CREDENTIALS_IN_EXAMPLE, values);
     case FILE_CODE:
         return credential_text_read(text, CREDENTIALS_IN_CODE, values);
     default:

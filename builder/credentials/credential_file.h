@@ -2,8 +2,9 @@
  * Which files of a build context hold credentials.
  *
  * A file's path says how closely it is read: .env and its like for any setting that sounds secret,
- * other text for keys and addresses, and code only for tokens of a well-known form. Templates,
- * test data and installed packages are not read.
+ * other text for keys and addresses, code for random values with a secret's name, and the code of
+ * tests and examples only for tokens of a well-known form. Templates, test data and installed
+ * packages are not read.
  */
 #pragma once
 
@@ -12,7 +13,7 @@
 #include "support/credential.h"
 
 /* Raise it whenever more comes to be found, since clean contexts are remembered. */
-#define CREDENTIAL_FILE_FORMAT 1
+#define CREDENTIAL_FILE_FORMAT 2
 
 /* Whether a file is worth reading. `path` is relative, to a context or an archive. */
 bool credential_file_is_candidate(const char *path, uint64_t size);

@@ -40,23 +40,27 @@ static bool wants_file(G_GNUC_UNUSED const char *path, uint64_t size, void *cont
     return false;
 }
 
-/* Two files may share a token, and each is then best explained by its namesake. */
+/* Two files may share a token, and each is then explained by its namesake alone. */
 static void search_file(const char *path, GBytes *content, void *context)
 {
     const Search *search = context;
     g_autofree char *place = g_build_path("/", "/", search->archive ?: "", path, NULL);
-    const Suspect *best = NULL;
-    size_t best_length = 0;
+    g_autoptr(GPtrArray) found = g_ptr_array_new();
+    const Suspect *namesake = NULL;
     for (guint i = 0; i < search->suspects->len; i++) {
-        const Suspect *suspect = search->suspects->pdata[i];
-        size_t length = g_str_has_suffix(place, suspect->name) ? strlen(suspect->name) : 0;
-        if ((!best || length > best_length) && suspect_is_in(suspect, content)) {
-            best = suspect;
-            best_length = length;
-        }
+        Suspect *suspect = search->suspects->pdata[i];
+        if (!suspect_is_in(suspect, content))
+            continue;
+        g_ptr_array_add(found, suspect);
+        if (g_str_has_suffix(place, suspect->name) &&
+            (!namesake || strlen(suspect->name) > strlen(namesake->name)))
+            namesake = suspect;
     }
-    if (best)
-        add_leak(search->leaks, place, best->name, best->what, best->remedy);
+    for (guint i = 0; i < found->len; i++) {
+        const Suspect *suspect = found->pdata[i];
+        if (!namesake || suspect == namesake)
+            add_leak(search->leaks, place, suspect->name, suspect->what, suspect->remedy);
+    }
 }
 
 static bool search_entry(Search search, const Tree *tree, const Entry *entry, GError **error)
@@ -190,7 +194,7 @@ bool leaks_refuse(const json_t *leaks, const CheckPolicy *policy, GError **error
 {
     g_autoptr(GString) list = g_string_new(NULL);
     g_autoptr(GPtrArray) remedies = text_array_new();
-    g_autofree char *first = NULL;
+    g_autoptr(GPtrArray) waivers = text_array_new();
     size_t i, count = 0;
     json_t *leak;
     json_array_foreach (leaks, i, leak) {
@@ -201,7 +205,10 @@ bool leaks_refuse(const json_t *leaks, const CheckPolicy *policy, GError **error
         } else if (count++ < MOST_SHOWN) {
             g_string_append_printf(list, "\n    %s holds %s", place, what);
             text_array_add_once(remedies, remedy);
-            first = first ?: dup_field(leak, "name");
+            g_autofree char *name = dup_field(leak, "name");
+            g_autofree char *waiver = g_strconcat(rule_get_name(RULE_CREDENTIAL), ":", name, NULL);
+            g_autofree char *quoted = g_shell_quote(waiver);
+            text_array_add_once(waivers, quoted);
         }
     }
     if (!count)
@@ -211,8 +218,6 @@ bool leaks_refuse(const json_t *leaks, const CheckPolicy *policy, GError **error
     error_set(error, ERROR_VERDICT, "the image would give away %s:%s",
               count == 1 ? "a credential" : "credentials", list->str);
     g_autofree char *advice = text_array_join(remedies, "; ");
-    g_autofree char *waiver = g_strconcat(rule_get_name(RULE_CREDENTIAL), ":", first, NULL);
-    g_autofree char *quoted = g_shell_quote(waiver);
-    return error_hint(error, "%s; or, to publish it all the same, pass --ignore %s", advice,
-                      quoted);
+    g_autofree char *flags = text_array_join(waivers, " --ignore ");
+    return error_hint(error, "%s; or, to publish it all the same, pass --ignore %s", advice, flags);
 }

@@ -3,14 +3,17 @@
 #include <string.h>
 
 #include "builder/credentials/credential_file.h"
+#include "builder/credentials/git_index.h"
 #include "builder/credentials/members.h"
 #include "builder/sandbox/sandbox.h"
 #include "support/file.h"
 #include "support/redact.h"
+#include "support/root.h"
 #include "support/size.h"
 #include "support/text.h"
 
 #define LARGEST_SEARCHED MIB
+#define LARGEST_GIT_INDEX (256 * MIB)
 #define USE_A_SECRET "pass it with --secret, and have the step use it without saving it"
 
 enum {
@@ -195,9 +198,51 @@ static bool read_file(Suspects *suspects, const SuspectFiles *files, const char 
     return true;
 }
 
+/* NULL unless it is a candidate. The ignore file does not apply, and no link leads out. */
+static GBytes *read_tracked_file(const Context *context, const char *folder, const char *path)
+{
+    int root = context_find_tree(context, folder)->fd;
+    g_autofree char *resolved =
+        credential_file_is_candidate(path, 1) ? root_resolve(root, path, NULL) : NULL;
+    struct stat status;
+    if (!resolved || fstatat(root, resolved, &status, AT_SYMLINK_NOFOLLOW) < 0 ||
+        !S_ISREG(status.st_mode) || !credential_file_is_candidate(path, (uint64_t)status.st_size))
+        return NULL;
+    return file_read(root, resolved, LARGEST_SEARCHED, NULL);
+}
+
+/* Ignoring a file does not take it out of .git. The index stands for the whole repository. */
+static bool read_repository(Suspects *suspects, const Context *context, const char *index_path,
+                            GError **error)
+{
+    auto_fd int fd = context_open_file(context, index_path, error);
+    g_autoptr(GBytes) index = fd < 0 ? NULL : fd_read_all(fd, LARGEST_GIT_INDEX, index_path, error);
+    if (!index)
+        return false;
+    g_autofree char *folder = root_dup_parent(index_path), *top = root_dup_parent(folder);
+    g_autoptr(GHashTable) tracked = git_index_parse(index);
+    g_autoptr(GList) names = g_list_sort(g_hash_table_get_keys(tracked), (GCompareFunc)strcmp);
+    for (const GList *name = names; name; name = name->next) {
+        g_autofree char *path = root_join(top, name->data);
+        g_autoptr(GBytes) content = read_tracked_file(context, folder, path);
+        g_autoptr(GPtrArray) values = text_array_new();
+        const char *kind = content ? credential_file_read(path, content, values) : NULL;
+        g_autofree char *id = kind ? git_dup_blob_id(content) : NULL;
+        if (!id || !g_str_equal(id, g_hash_table_lookup(tracked, name->data)))
+            continue;
+        g_ptr_array_set_size(values, 0);
+        add_suspect(suspects, g_strdup(path),
+                    g_strdup_printf("%s from '%s', which Git tracks", kind, path),
+                    dup_ignore_advice(context, folder), index, values);
+    }
+    return true;
+}
+
 static bool read_entry(Suspects *suspects, const SuspectFiles *files, const Entry *entry,
                        GError **error)
 {
+    if (g_str_equal(entry->path, ".git/index") || g_str_has_suffix(entry->path, "/.git/index"))
+        return read_repository(suspects, files->context, entry->path, error);
     if ((credential_file_is_candidate(entry->path, entry->size) ||
          (files->alias && credential_file_is_candidate(files->alias, entry->size))) &&
         !read_file(suspects, files, entry->path, error))

@@ -154,7 +154,6 @@ static bool run_exec(const Rootfs *below, Tree *draft, void *context, GError **e
 static bool apply_exec(Step *step, GError **error)
 {
     const Operation *operation = step->operation;
-    suspects_add_command(step->working->suspects, operation->argv);
     json_auto_t *inputs = common_inputs(step);
     json_object_update_new(
         inputs,

@@ -96,6 +96,41 @@ def test_a_waiver_covers_its_file_and_its_build_alone(build, fresh):
     assert "/app/id_rsa holds a private key" in build(text, "--ignore", "credential:.env")
 
 
+@pytest.mark.parametrize("version", ["2", "3", "4"])
+def test_an_ignored_file_that_git_tracks_is_still_in_the_image(build, fresh, version):
+    fresh.write(f"c/{'long' * 50}/a", "")
+    fresh.write("c/later", "")
+    fresh.write("c/secrets/id_rsa", KEY)
+    commands = ["init -q", "add .env app.py long* secrets", "add -N later"]
+    for words in [
+        *commands[: 2 if version == "2" else 3],
+        f"update-index --index-version {version}",
+    ]:
+        subprocess.run(["git", "-C", fresh.folder / "c", *words.split()], check=True)
+    fresh.write("c/.dockerignore", ".env\nsecrets")
+    text = "FROM scratch\nCOPY . /app"
+    log = build(text)
+    assert "from '.env', which Git tracks" in log and "add the line '.git'" in log
+    assert "--ignore 'credential:.env' --ignore 'credential:secrets/id_rsa'" in log
+    assert "'secrets/id_rsa', which Git tracks" in build(text, "--ignore", "credential:.env")
+    fresh.write("c/.dockerignore", ".env\nsecrets\n.git")
+    build(text, status=0)
+
+
+def test_a_token_that_git_never_saw_stops_nothing(build, fresh):
+    fresh.write("c/.env", "HF_TOKEN=")
+    subprocess.run("git init -q && git add .", shell=True, cwd=fresh.folder / "c", check=True)
+    fresh.write("c/.env", ENV)
+    fresh.write("c/.dockerignore", ".env")
+    build("FROM scratch\nCOPY . /app", status=0)
+
+
+def test_a_commands_password_is_found_in_a_copy_of_the_dockerfile(build, fresh):
+    text = f"FROM BASE\nCOPY Dockerfile /\nRUN true || curl -u ci:{TOKEN} https://host/"
+    fresh.write("c/Dockerfile", text)
+    assert "/Dockerfile holds a login from a step's command" in build(text)
+
+
 def test_a_recipe_can_waive(fresh):
     fresh.write("demo.key", KEY)
     recipe = "base: scratch\nsteps: [copy: {from: demo.key, to: /}]\n"

@@ -2,6 +2,7 @@
 #include "tests/fuzz/fuzz.h"
 
 #include "builder/credentials/credential_file.h"
+#include "builder/credentials/git_index.h"
 #include "support/redact.h"
 #include "support/text.h"
 
@@ -39,6 +40,8 @@ void fuzz_credential(const char *text, size_t size)
     check_redaction(text);
 
     g_autoptr(GBytes) content = g_bytes_new_static(text, size);
+    g_autoptr(GHashTable) tracked = git_index_parse(content);
+    PROPERTY(g_hash_table_size(tracked) <= size / 62);
     for (const char *const *path = STRINGS(".env", ".pgpass", "id_rsa", text); *path; path++) {
         g_autoptr(GPtrArray) values = text_array_new();
         const char *kind = credential_file_read(*path, content, values);

@@ -57,6 +57,12 @@ TEST(the_usual_files_give_up_their_credentials)
         ".cache/huggingface/token", TOKEN "\n",
         ".pgpass", "db:5432:*:app:" TOKEN "\n",
         "requirements.txt", "--extra-index-url https://ci:" TOKEN "@host/simple\n",
+        "run.sh", "export WANDB_API_KEY=" TOKEN "\n",
+        "compose.yml", "    environment:\n      - NEXUS_PSW=" TOKEN "\n",
+        "config.yaml", "db:\n  password: " TOKEN "\n",
+        "train.py", "os.environ['WANDB_API_KEY'] = '" TOKEN "'\n",
+        "train.py", "wandb.login(key='" TOKEN "')\n",
+        ".env", "ARTIFACTORY_CREDS=" TOKEN "\n",
         "deploy", KEY,
         "certs/server.pem", KEY,
         "account.json", "{\"private_key\": \"" PEM("BEGIN") "\\n" TOKEN "\\n" PEM("END") "\\n\"}",
@@ -64,8 +70,10 @@ TEST(the_usual_files_give_up_their_credentials)
     };
     /* clang-format on */
     assert_found(cases, TOKEN);
-    assert_found(STRINGS("train.py", "login('" HF_TOKEN "')", "tests/.env", "T=" HF_TOKEN),
-                 HF_TOKEN);
+    for (const char *const *path = STRINGS("train.py", "tests/.env", "test.py", "tests/conftest.py",
+                                           "sample.py", "train_dist.sh");
+         *path; path++)
+        assert_found(STRINGS(*path, "T='" HF_TOKEN "'"), HF_TOKEN);
 }
 
 TEST(templates_defaults_and_test_keys_are_no_credentials)
@@ -88,6 +96,10 @@ TEST(templates_defaults_and_test_keys_are_no_credentials)
         "a-1.0-py3-none-any.whl/a/ca.key", KEY,
         "id_rsa.pub", "ssh-rsa " TOKEN,
         "parse.py", "MARK = '" PEM("BEGIN") "'\ntoken = next(tokens)\n",
+        "tests/test_api.py", "API_TOKEN = '" TOKEN "'\n",
+        "model.py", "PAD_TOKEN = '" TOKEN "'\nTOKEN = DEFAULT_LLAMA3_SEPARATOR\n",
+        "client.py", "api_key = settings_v2_provider.key\npassword = read_base64_password(a)\n",
+        ".env", "IMAGE_PULL_SECRET=regcred-prod-01\nTLS_SECRET=wildcard-tls-2024\n",
         "links.txt", "https://forum.example.org/t/cuda-out-of-memory/1234\n",
         NULL,
     };
