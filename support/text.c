@@ -9,6 +9,12 @@ void text_assign(char **slot, const char *value)
     *slot = copy;
 }
 
+char *text_replace(const char *text, const char *pattern, const char *replacement)
+{
+    g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
+    return g_regex_replace(regex, text, -1, 0, replacement, 0, NULL);
+}
+
 char *text_make_printable(const char *text)
 {
     g_autofree char *valid = g_utf8_make_valid(text, -1);

@@ -22,6 +22,9 @@
 /* Replaces the owned string in `*slot` with a copy of `value`, which may be NULL. */
 void text_assign(char **slot, const char *value);
 
+/* Replaces each match of a pattern in the bytes of `text`. \1 in `replacement` is a group. */
+char *text_replace(const char *text, const char *pattern, const char *replacement);
+
 /* A copy that is one line of valid UTF-8, and cannot steer a terminal. */
 char *text_make_printable(const char *text);
 

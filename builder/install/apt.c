@@ -211,8 +211,7 @@ static json_t *apt_simulate(const Apt *apt, GStrv packages, GError **error)
     return pins;
 }
 
-/* The same with the pinned versions, or else without if what is left of them does not go together.
- */
+/* The same with the pinned versions, or without if those that are left do not go together. */
 static json_t *apt_simulate_pinned(Apt *apt, GStrv packages, GError **error)
 {
     apt->prefers_pins = true;

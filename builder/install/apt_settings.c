@@ -36,10 +36,8 @@ static void append_host_proxies(GString *config)
 /* Unlike the other installers, apt ignores a machine over plain HTTP unless it is named so. */
 static bool write_logins(int dir, const char *netrc, GError **error)
 {
-    g_autoptr(GRegex) machine =
-        g_regex_new("(?<!\\S)machine\\s+(?=[^/\\s]+\\s)", G_REGEX_RAW, 0, NULL);
     g_autofree char *plain =
-        g_regex_replace_literal(machine, netrc, -1, 0, "machine http://", 0, NULL);
+        text_replace(netrc, "(?<!\\S)machine\\s+(?=[^/\\s]+\\s)", "machine http://");
     g_autofree char *both = g_strconcat(plain, "\n", netrc, "\n", NULL);
     return write_text(dir, "auth.conf", both, error);
 }
@@ -75,12 +73,10 @@ static gboolean append_mirror(const GMatchInfo *match, GString *result, void *ur
     return FALSE;
 }
 
-/* Repeats each entry of the distribution for each mirror, keeping its suites, components and key.
- */
+/* Repeats each of the distribution's entries for each mirror, with its suites and key. */
 static char *redirect_sources(Redirection *redirection, const char *text, const char *separator)
 {
-    g_autoptr(GRegex) comments = g_regex_new("^#.*\n?", G_REGEX_RAW | G_REGEX_MULTILINE, 0, NULL);
-    g_autofree char *bare = g_regex_replace_literal(comments, text, -1, 0, "", 0, NULL);
+    g_autofree char *bare = text_replace(text, "(?m)^#.*\n?", "");
     g_auto(GStrv) entries = g_strsplit(bare, separator, -1);
     g_autoptr(GPtrArray) kept = text_array_new();
     for (char **entry = entries; *entry; entry++) {
@@ -176,8 +172,7 @@ bool apt_settings_write_pins(int dir, const Rootfs *rootfs, const json_t *pins, 
     PINS_FOR_EACH (pin, pins) {
         g_autofree char *name = text_make_printable(pin.name);
         g_autofree char *version = text_make_printable(pin.version);
-        /* Above a target release's priority, and below what would downgrade the image's packages.
-         */
+        /* Above a target release's priority, and below what would downgrade a package. */
         g_string_append_printf(text, "Package: %s\nPin: version %s\nPin-Priority: 999\n\n", name,
                                version);
     }

@@ -112,15 +112,12 @@ char *index_auth_redact(const Sandbox *sandbox, const char *text)
 
 char *url_without_credentials(const char *text)
 {
-    g_autoptr(GRegex) credentials =
-        g_regex_new("://(?:[^/\\s]*@)?([^/\\s]*)(?:/t/[^/\\s]+)?", G_REGEX_RAW, 0, NULL);
-    return g_regex_replace(credentials, text, -1, 0, "://\\1", 0, NULL);
+    return text_replace(text, "://(?:[^/\\s]*@)?([^/\\s]*)(?:/t/[^/\\s]+)?", "://\\1");
 }
 
 char *url_without_query(const char *text)
 {
-    g_autoptr(GRegex) query = g_regex_new("(://[^/\\s]*/[^?\\s]*)\\?\\S*", G_REGEX_RAW, 0, NULL);
-    return g_regex_replace(query, text, -1, 0, "\\1", 0, NULL);
+    return text_replace(text, "(://[^/\\s]*/[^?\\s]*)\\?\\S*", "\\1");
 }
 
 /* Git asks its helpers in order, and an empty one cancels those before it. */

@@ -329,8 +329,7 @@ static json_t *list_whole_package(const Rootfs *stack, const Package *package, G
     json_auto_t *paths = json_array();
     for (guint i = 0; i < package->files->len; i++) {
         const char *path = package->files->pdata[i];
-        /* Bytecode that failed to compile is listed but nowhere; a file behind a link is not ours.
-         */
+        /* Bytecode that did not compile is listed but absent; a file behind a link is not ours. */
         if (g_hash_table_contains(disputed, path) ||
             (!g_hash_table_contains(written, path) && rootfs_exists(stack, path)))
             return NULL;

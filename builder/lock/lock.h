@@ -39,6 +39,5 @@ Lock *lock_load(const char *path, GError **error);
 /* One line for each package. */
 char *lock_to_text(const Lock *lock);
 
-/* An array of {name, installer, from, to}, with null for what is added or gone. `old` may be NULL.
- */
+/* Lists {name, installer, from, to}, with null for what is new or gone. `old` may be NULL. */
 json_t *lock_list_changes(const Lock *old, const Lock *new);

@@ -44,8 +44,7 @@ typedef struct {
     bool reads_more;       /* than `inputs` covers: an address, or a project's files */
 } StepPins;
 
-/* Borrows everything. `saved` is the stage's part of the file, or NULL; `current` is to replace it.
- */
+/* Borrows all. `saved` is the stage's part of the file, or NULL; `current` is to replace it. */
 StagePins *stage_pins_new(PinningPolicy *policy, const Stage *stage, const Lock *saved,
                           Lock *current, GError **error);
 void stage_pins_free(StagePins *pins);

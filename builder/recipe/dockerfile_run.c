@@ -98,8 +98,7 @@ static bool read_size(GStrv options, RunMount *mount, GError **error)
     const char *text = g_environ_getenv(options, "size");
     if (!text)
         return true;
-    g_autoptr(GRegex) unit = g_regex_new("([kmgt])b?$", G_REGEX_CASELESS | G_REGEX_RAW, 0, NULL);
-    g_autofree char *binary = g_regex_replace(unit, text, -1, 0, "\\1i", 0, NULL);
+    g_autofree char *binary = text_replace(text, "(?i)([kmgt])b?$", "\\1i");
     return size_parse(binary, &mount->size, NULL) ||
            error_set(error, ERROR_USAGE, "'%s' is not a size, such as 512m or 2g", text);
 }

@@ -139,8 +139,7 @@ char *instruction_append_heredocs(const Instruction *instruction, const char *he
 
 char *heredoc_dup_content(const Heredoc *heredoc)
 {
-    g_autoptr(GRegex) tabs = g_regex_new("(^|(?<=\n))\t+", G_REGEX_RAW, 0, NULL);
-    return heredoc->strips_tabs ? g_regex_replace_literal(tabs, heredoc->body, -1, 0, "", 0, NULL)
+    return heredoc->strips_tabs ? text_replace(heredoc->body, "(^|(?<=\n))\t+", "")
                                 : g_strdup(heredoc->body);
 }
 

@@ -86,10 +86,9 @@ static bool append_words(const char *text, void *list, GError **error)
 /* A pasted command's first words are not packages, though an index may have some so called. */
 static bool append_arguments(const char *text, GStrv *packages, GError **error)
 {
-    g_autoptr(GRegex) command = g_regex_new(
-        "^\\s*(sudo +)?((python[\\d.]* +-m +|uv +)?pip[\\d.]* +|apt(-get)? +)?install(\\s+|$)",
-        G_REGEX_RAW, 0, NULL);
-    g_autofree char *arguments = g_regex_replace_literal(command, text, -1, 0, "", 0, NULL);
+    g_autofree char *arguments = text_replace(
+        text,
+        "^\\s*(sudo +)?((python[\\d.]* +-m +|uv +)?pip[\\d.]* +|apt(-get)? +)?install(\\s+|$)", "");
     return !*arguments || append_words(arguments, packages, error);
 }
 

@@ -15,8 +15,7 @@ GPtrArray *plan_schedule(const Plan *plan, BaseOpener open_base, void *context, 
 
 /* The stages whose files an operation reads. */
 GPtrArray *operation_list_stages(const Operation *operation);
-/* The stage at the bottom of those that `stage` starts from: itself, if it has a base of its own.
- */
+/* The lowest of the stages that `stage` starts from: itself, if it has a base of its own. */
 const Stage *stage_get_root(const Stage *stage);
 /* "FROM ..." or "base ...", for progress and errors. */
 char *stage_dup_title(const Plan *plan, const Stage *stage);

@@ -3,8 +3,7 @@
 #include "builder/cuda/target.h"
 #include "image/config.h"
 
-/* A step starts again for inputs that only running it shows, a lock found stale, or other versions.
- */
+/* A step starts again when running it shows new inputs, a stale lock or missing versions. */
 #define MOST_ATTEMPTS 5
 
 typedef struct {
@@ -33,8 +32,8 @@ static Job job_of(const InstallStep *step)
         .micromamba = options->micromamba,
         .unpinned_trees = step->unpinned_trees,
     };
-    return (
-        Job){ .step = step, .request = &step->operation->install, .inputs = inputs_new(sources) };
+    const InstallRequest *request = &step->operation->install;
+    return (Job){ .step = step, .request = request, .inputs = inputs_new(sources) };
 }
 
 /* All that an installer sees of the image's config. */

@@ -1,5 +1,4 @@
-/* One conda step at work: its environment, its settings, and a micromamba that runs in the image.
- */
+/* One conda step at work: its environment, its settings, and a micromamba in the image. */
 #pragma once
 
 #include "builder/install/conda/channels.h"

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "builder/cuda/require.h"
-#include "builder/install/conda/pins.h"
 #include "builder/install/conda/records.h"
 #include "builder/install/conda/spec.h"
 #include "builder/install/conda/stand_ins.h"
@@ -81,8 +80,7 @@ static bool keep_earlier(Solve *solve, const json_t *earlier, GError **error)
     json_auto_t *records = conda_look_up(session, earlier, session->search, error);
     if (!records)
         return false;
-    /* A new target moves the CUDA stack only if it rules that out or allows a newer major version.
-     */
+    /* A new target moves the CUDA stack only if it rules that out or allows a newer major one. */
     Version cuda = conda_records_cuda(records);
     bool outdated =
         session->context->retargeted && (!conda_steering_allows(&solve->steering, cuda) ||
@@ -104,8 +102,7 @@ static char *dup_constraints(const Solve *solve, const json_t *held)
         strv_append(&pins, pin);
     }
 
-    /* The image's Python keeps its minor version, as under conda; one from earlier pins need not.
-     */
+    /* The image's Python keeps its minor version, as under conda; one that is pinned need not. */
     const char *installed = pins_find(solve->before, "python").version;
     Version python = installed ? version_cut(version_scan(installed), 2)
                                : version_scan(session->context->python);

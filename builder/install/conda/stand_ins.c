@@ -75,10 +75,9 @@ bool conda_stand_ins_relax(CondaStandIns *stand_ins)
 /* conda writes versions as pip does, but for "==1.*", "===", local labels and spaces. */
 static void add_wishes(GStrv *constraints, const char *name, GStrv wishes)
 {
-    g_autoptr(GRegex) unknown =
-        g_regex_new("\\s|\\+[^,]*|=(?===)|==(?=[^,]*\\*)", G_REGEX_RAW, 0, NULL);
     for (; wishes && *wishes; wishes++) {
-        g_autofree char *versions = g_regex_replace(unknown, *wishes, -1, 0, "", 0, NULL);
+        g_autofree char *versions =
+            text_replace(*wishes, "\\s|\\+[^,]*|=(?===)|==(?=[^,]*\\*)", "");
         g_autofree char *constraint = g_strconcat(name, " ", versions, NULL);
         strv_append(constraints, constraint);
     }

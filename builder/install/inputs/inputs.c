@@ -63,8 +63,7 @@ void inputs_add_read(Inputs *inputs, const char *name, const Digest *digest)
     json_object_set_new(inputs->reads, shown, json_string(digest->text));
 }
 
-/* A checkout on Windows is no reason to call a lock file stale. */
-static Digest digest_of_lines(const char *text)
+Digest inputs_digest_text(const char *text)
 {
     g_auto(GStrv) lines = text_split_lines(text);
     g_autofree char *plain = g_strjoinv("\n", lines);
@@ -74,7 +73,7 @@ static Digest digest_of_lines(const char *text)
 void inputs_note_finding(Inputs *inputs, const char *name, const char *text)
 {
     g_autofree char *bare = url_without_credentials(text);
-    Digest digest = digest_of_lines(bare);
+    Digest digest = inputs_digest_text(bare);
     inputs_add_read(inputs, name, &digest);
 }
 
@@ -100,7 +99,7 @@ const char *inputs_read_file(Inputs *inputs, const char *path, uint64_t limit, G
     if (!(text = file_read_text(AT_FDCWD, on_host, limit, error)))
         return NULL;
     g_hash_table_insert(inputs->texts, g_strdup(path), text);
-    inputs_record(inputs, "files", path, json_string(digest_of_lines(text).text));
+    inputs_record(inputs, "files", path, json_string(inputs_digest_text(text).text));
     if (inputs->beyond_digest)
         inputs_note_finding(inputs, path, text);
     return text;
@@ -166,7 +165,7 @@ const char *inputs_read_url(Inputs *inputs, const Sandbox *sandbox, const char *
     }
     inputs->beyond_digest = true;
     g_hash_table_insert(inputs->texts, g_strdup(url), text);
-    inputs_record(inputs, "addresses", name, json_string(digest_of_lines(text).text));
+    inputs_record(inputs, "addresses", name, json_string(inputs_digest_text(text).text));
     inputs_note_finding(inputs, name, text);
     return text;
 }
@@ -250,8 +249,7 @@ bool inputs_check(const Inputs *inputs, GError **error)
     return error_hint(error, "build again once it has settled, or leave it out with .dockerignore");
 }
 
-/* Locking may read settings that installing does not, so an unread file counts only if it is gone.
- */
+/* Locking may read files that installing does not, so an unread one counts only if it is gone. */
 bool inputs_finish(Inputs *inputs, const Rootfs *below, GError **error)
 {
     const char *name;

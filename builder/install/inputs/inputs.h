@@ -42,6 +42,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Inputs, inputs_free)
 char *inputs_resolve(Inputs *inputs, const char *path, GError **error);
 /* Borrowed. */
 const char *inputs_read_file(Inputs *inputs, const char *path, uint64_t limit, GError **error);
+/* Whatever its line ends: a checkout on Windows is no reason to call a lock file stale. */
+Digest inputs_digest_text(const char *text);
 /* The path as the user would type it, for messages. */
 char *inputs_dup_shown_path(const Inputs *inputs, const char *path);
 

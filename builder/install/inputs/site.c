@@ -1,5 +1,4 @@
-/* The site's mirrors, and what the host's own pip and conda settings say about where packages are.
- */
+/* The site's mirrors, and where the host's own pip and conda settings say that packages are. */
 #include "builder/install/inputs/record.h"
 
 #include <glob.h>

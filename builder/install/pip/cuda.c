@@ -187,8 +187,7 @@ static void judge_own_build(const PipSolution *solution, const char *name, const
                   why_not.reason);
 }
 
-/* `core` is the package with the compiled code: if the image's stays, there is nothing to choose.
- */
+/* `core` is the package with the compiled code: if the image's stays, there is no choice. */
 static void steer_by_extra(PipSolution *solution, const char *name, const char *core)
 {
     const Target *target = solution->job->context->target;

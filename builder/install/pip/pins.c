@@ -28,16 +28,10 @@ static char *dup_first_value(const char *toml, const char *key)
     return g_strdup(values[0]);
 }
 
-static char *replace_matches(const char *text, const char *pattern, const char *replacement)
-{
-    g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
-    return g_regex_replace(regex, text, -1, 0, replacement, 0, NULL);
-}
-
 /* Without what may grant access: user, password and query. Nor a fragment. */
 static char *dup_public_url(const char *url)
 {
-    return replace_matches(url, "(?<=://)(?!git@)[^/]*@|[?#].*", "");
+    return text_replace(url, "(?<=://)(?!git@)[^/]*@|[?#].*", "");
 }
 
 /* Nor a token among a file's folders. A repository takes a login instead. */
@@ -58,7 +52,7 @@ static char *find_written_url(const PipJob *job, const char *public_url)
             if (!written)
                 continue;
             g_autofree char *url =
-                replace_matches(written, "^(git\\+[^/]*//[^/]*/[^@#]*).*|#.*", "\\1");
+                text_replace(written, "^(git\\+[^/]*//[^/]*/[^@#]*).*|#.*", "\\1");
             g_autofree char *shown = dup_discreet_url(url);
             if (g_str_equal(shown, wanted))
                 return g_steal_pointer(&url);
@@ -117,9 +111,8 @@ static void add_hashes(GPtrArray *hashes, const char *toml, GStrv allowed)
 {
     g_auto(GStrv) values = list_values(toml, "sha256");
     for (char **hash = values; *hash; hash++) {
-        if ((!allowed || g_strv_contains((const char *const *)allowed, *hash)) &&
-            !g_ptr_array_find_with_equal_func(hashes, *hash, g_str_equal, NULL))
-            g_ptr_array_add(hashes, g_strdup(*hash));
+        if (!allowed || g_strv_contains((const char *const *)allowed, *hash))
+            text_array_add_once(hashes, *hash);
     }
 }
 

@@ -26,9 +26,8 @@ static GStrv split_by(const char *pattern, const char *text)
 
 static char *normalise_name(const char *name)
 {
-    g_autoptr(GRegex) separators = g_regex_new("[-_.]+", G_REGEX_RAW, 0, NULL);
     g_autofree char *lower = g_ascii_strdown(name, -1);
-    return g_regex_replace_literal(separators, lower, -1, 0, "-", 0, NULL);
+    return text_replace(lower, "[-_.]+", "-");
 }
 
 bool requirement_place_is_url(const char *place)

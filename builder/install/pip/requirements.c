@@ -39,12 +39,6 @@ struct Option {
 
 static bool read_file(const Reader *outer, const char *path, bool constraining, GError **error);
 
-static void remember(GPtrArray *paths, const char *path)
-{
-    if (!g_ptr_array_find_with_equal_func(paths, path, g_str_equal, NULL))
-        g_ptr_array_add(paths, g_strdup(path));
-}
-
 static char *dup_path_from(const char *folder, const char *path)
 {
     return *path == '/' || g_str_equal(folder, ".") ? g_strdup(path)
@@ -64,7 +58,7 @@ static bool locate(const Reader *reader, char **path, GError **error)
     if (!found && *beside == '/')
         found = g_steal_pointer(&beside);
     else if (found || (found = inputs_resolve(inputs, beside, error)))
-        remember(reader->into->paths, found);
+        text_array_add_once(reader->into->paths, found);
     if (!found)
         return false;
     g_free(*path);
@@ -391,13 +385,9 @@ static char *read_from_context(const Reader *reader, const char *path, GError **
     Inputs *inputs = reader->context->inputs;
     g_autofree char *found = inputs_resolve(inputs, path, error);
     char *text = found ? g_strdup(inputs_read_file(inputs, found, LARGEST_FILE, error)) : NULL;
-    if (!text)
-        return NULL;
-    /* A checkout on Windows is no reason to call a lock file stale. */
-    g_auto(GStrv) lines = text_split_lines(text);
-    g_autofree char *plain = g_strjoinv("\n", lines);
-    json_object_set_new_nocheck(reader->into->files, found,
-                                json_string(digest_of_data(plain, strlen(plain)).text));
+    if (text)
+        json_object_set_new_nocheck(reader->into->files, found,
+                                    json_string(inputs_digest_text(text).text));
     return text;
 }
 
