@@ -168,7 +168,11 @@ char *git_logins_move(const char *text, const char *lead, GStrv *env)
     g_autoptr(GRegex) address = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
     g_autoptr(GString) resets = g_string_new(g_environ_getenv(*env, GIT_PARAMETERS));
     g_autoptr(GString) for_repositories = g_string_new(NULL), for_hosts = g_string_new(NULL);
-    Helpers helpers = { env, 0, resets, for_repositories, for_hosts };
+    Helpers helpers = { .env = env,
+                        .count = 0,
+                        .resets = resets,
+                        .for_repositories = for_repositories,
+                        .for_hosts = for_hosts };
     char *bare = g_regex_replace_eval(address, text, -1, 0, 0, move_login, &helpers, NULL);
     g_autofree char *all = g_strconcat(resets->str, for_repositories->str, for_hosts->str, NULL);
     if (helpers.count)

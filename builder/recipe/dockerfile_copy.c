@@ -10,7 +10,9 @@ static bool add_document(Translation *translation, const Heredoc *heredoc, GErro
     if (strchr(heredoc->name, '/'))
         return error_set(error, ERROR_USAGE, "a heredoc's name cannot have a '/'");
     g_autofree char *content = heredoc_dup_content(heredoc);
-    Expander expander = { translation->expander.variables, '\\', translation->expander.growth,
+    Expander expander = { .variables = translation->expander.variables,
+                          .escape = '\\',
+                          .growth = translation->expander.growth,
                           .keeps_quotes = true };
     char *text =
         heredoc->is_quoted ? g_strdup(content) : expander_expand(&expander, content, error);

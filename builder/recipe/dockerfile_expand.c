@@ -59,7 +59,10 @@ static const char *look_up(const Cursor *cursor, const char *name)
 
 static char *take_operand(Cursor *cursor, char end, bool is_pattern, GError **error)
 {
-    Cursor inner = { cursor->expander, cursor->next, cursor->depth + 1, is_pattern };
+    Cursor inner = { .expander = cursor->expander,
+                     .next = cursor->next,
+                     .depth = cursor->depth + 1,
+                     .in_pattern = is_pattern };
     g_autoptr(GString) operand = g_string_new(NULL);
     if (inner.depth > DEEPEST_NESTING) {
         error_set(error, ERROR_USAGE, "it nests deeper than %d", DEEPEST_NESTING);

@@ -269,9 +269,11 @@ static bool read_heredocs(Parser *parser, Instruction *instruction, GError **err
         GString *plain = g_string_new(NULL);
         scan_word(name, '\\', plain);
         Heredoc *heredoc = g_new0(Heredoc, 1);
-        *heredoc = (Heredoc){ g_strjoin(" ", *word, arrows[2] ? NULL : name, NULL),
-                              g_string_free(plain, FALSE), NULL, strips_tabs,
-                              strpbrk(name, "'\"") != NULL };
+        *heredoc = (Heredoc){ .marker = g_strjoin(" ", *word, arrows[2] ? NULL : name, NULL),
+                              .name = g_string_free(plain, FALSE),
+                              .body = NULL,
+                              .strips_tabs = strips_tabs,
+                              .is_quoted = strpbrk(name, "'\"") != NULL };
         g_ptr_array_add(instruction->heredocs, heredoc);
         if (!read_heredoc_body(parser, heredoc, error))
             return false;

@@ -72,6 +72,8 @@ static bool visit_stage(const Scheduler *scheduler, Stage *stage, GError **error
 GPtrArray *plan_schedule(const Plan *plan, BaseOpener open_base, void *context, GError **error)
 {
     g_autoptr(GPtrArray) order = g_ptr_array_new();
-    Scheduler scheduler = { plan, open_base, context, order };
+    Scheduler scheduler = {
+        .plan = plan, .open_base = open_base, .context = context, .order = order
+    };
     return visit_stage(&scheduler, plan->goal, error) ? g_steal_pointer(&order) : NULL;
 }

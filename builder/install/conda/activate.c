@@ -2,7 +2,6 @@
 
 #include <string.h>
 
-#include "builder/install/conda/files.h"
 #include "builder/store/account.h"
 #include "image/config.h"
 #include "support/embed.h"
@@ -194,7 +193,7 @@ static bool save_changes(const CondaSession *session, const char *path, const js
 {
     g_autoptr(GBytes) text = json_to_bytes(changes);
     return json_equal(earlier, changes) ||
-           conda_files_write(session, path, g_bytes_get_data(text, NULL), 0644, error);
+           conda_session_add_file(session, path, g_bytes_get_data(text, NULL), 0644, error);
 }
 
 bool conda_activate(const CondaSession *session, bool first, json_t *config, GError **error)

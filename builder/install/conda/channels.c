@@ -18,8 +18,11 @@ CondaChannels *conda_channels_new(json_t *builtin, json_t *image, json_t *site,
                                   const Sandbox *sandbox)
 {
     CondaChannels *channels = g_new0(CondaChannels, 1);
-    *channels = (CondaChannels){ json_incref(builtin), json_incref(image), json_incref(site),
-                                 sandbox, json_object() };
+    *channels = (CondaChannels){ .builtin = json_incref(builtin),
+                                 .image = json_incref(image),
+                                 .site = json_incref(site),
+                                 .sandbox = sandbox,
+                                 .learnt = json_object() };
     return channels;
 }
 

@@ -109,7 +109,7 @@ static bool download(const CondaSession *session, const json_t *pins, const json
     if (!disk_check_install(session->sandbox.store, total, error))
         return false;
     g_autoptr(GAsyncQueue) stop = g_async_queue_new();
-    Watch watch = { session->rootfs, by_id, total, stop };
+    Watch watch = { .cache = session->rootfs, .by_id = by_id, .total = total, .stop = stop };
     GThread *watcher = g_thread_new("watch", watch_downloads, &watch);
 
     MicromambaCall call = {

@@ -2,10 +2,12 @@
 
 #include <string.h>
 
-#include "builder/install/conda/files.h"
 #include "builder/install/conda/spec.h"
+#include "support/embed.h"
 #include "support/root.h"
 #include "support/text.h"
+
+EMBED_FILE(remove_script, "builder/install/conda/data/remove.py");
 
 #define RELOCK_HINT "if the lock file chose it, run 'cukiln lock --update'"
 
@@ -90,6 +92,18 @@ static void list_leftovers(const CondaSession *session, const Package *old, GHas
     }
 }
 
+/* Folders that end up empty go too. The prefix must have a Python. */
+static bool remove_files(const CondaSession *session, const json_t *paths, GError **error)
+{
+    if (!json_array_size(paths))
+        return true;
+    g_autofree char *python = g_build_filename(session->prefix->path, "bin/python", NULL);
+    return conda_session_write_json(session, "remove.json", paths, error) &&
+           conda_session_run(
+               session, STRINGS(python, "-BSE", "-c", remove_script, CONDA_LENT_DIR "/remove.json"),
+               NULL, error);
+}
+
 /* By the names in the packages' own metadata, which conda's names only suggest. */
 static bool settle_replaced(const CondaSession *session, const CondaNeighbours *neighbours,
                             const json_t *pins, const char *site, GError **error)
@@ -112,7 +126,7 @@ static bool settle_replaced(const CondaSession *session, const CondaNeighbours *
         if (old->foreign && old->inside)
             list_leftovers(session, old->package, owners, leftovers);
     }
-    return conda_files_remove(session, leftovers, error);
+    return remove_files(session, leftovers, error);
 }
 
 /* torchrun, say, must start the Python that has the packages of both. */
@@ -130,7 +144,7 @@ static bool copy_command(const CondaSession *session, const char *path, GError *
         return true;
     g_autofree char *line = g_strdup_printf("#!%s/bin/python", session->prefix->path);
     g_autofree char *text = g_regex_replace_literal(interpreter, script, -1, 0, line, 0, NULL);
-    return conda_files_write(session, copy, text, 0755, error);
+    return conda_session_add_file(session, copy, text, 0755, error);
 }
 
 static bool copy_commands(const CondaSession *session, const CondaNeighbours *neighbours,
@@ -174,7 +188,7 @@ static bool write_join_file(const CondaSession *session, const CondaNeighbours *
         return true;
     progress_note("%s/bin/python also has the packages of %s", session->prefix->path,
                   neighbours->hidden);
-    return conda_files_write(session, path, text->str, 0644, error);
+    return conda_session_add_file(session, path, text->str, 0644, error);
 }
 
 bool conda_join(const CondaSession *session, const CondaNeighbours *neighbours, const json_t *pins,

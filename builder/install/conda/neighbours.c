@@ -64,7 +64,9 @@ static void add(GHashTable *packages, Package *package, bool foreign, bool insid
         return;
     }
     Neighbour *neighbour = g_new0(Neighbour, 1);
-    *neighbour = (Neighbour){ package, foreign, inside,
+    *neighbour = (Neighbour){ .package = package,
+                              .foreign = foreign,
+                              .inside = inside,
                               .held = foreign && g_strv_contains(frameworks, package->name) };
     g_hash_table_replace(packages, package->name, neighbour);
 }

@@ -7,6 +7,8 @@
 #include "builder/install/conda/spec.h"
 #include "builder/install/index_auth.h"
 #include "builder/store/account.h"
+#include "builder/store/tree_access.h"
+#include "builder/store/tree_write.h"
 #include "support/text.h"
 
 #define SETTINGS_FILE "condarc.yml"
@@ -23,6 +25,27 @@ bool conda_session_write_json(const CondaSession *session, const char *name, con
 {
     g_autoptr(GBytes) text = json_to_bytes(value);
     return conda_session_write(session, name, g_bytes_get_data(text, NULL) ?: "", error);
+}
+
+bool conda_session_add_file(const CondaSession *session, const char *path, const char *text,
+                            mode_t mode, GError **error)
+{
+    g_autofree char *parent = g_path_get_dirname(path);
+    g_autofree char *folder = rootfs_resolve(session->rootfs, parent, error);
+    struct stat status;
+    if (!folder || !rootfs_stat(session->rootfs, folder, &status, error))
+        return false;
+    g_autofree char *name = g_path_get_basename(path);
+    g_autofree char *resolved = g_build_filename(folder, name, NULL);
+    Entry entry = { ENTRY_FILE, resolved + 1, .mode = mode, .uid = status.st_uid,
+                    .gid = status.st_gid };
+    entry_inherit_access(&entry, status.st_mode, status.st_gid);
+
+    g_autoptr(GBytes) bytes = g_bytes_new_static(text, strlen(text));
+    g_autoptr(Source) content = source_bytes_new(bytes);
+    g_autoptr(TreeWriter) writer = tree_writer_new(session->sandbox.draft);
+    return tree_writer_add(writer, &entry, content, error) &&
+           tree_writer_finish(writer, session->sandbox.rootfs, error);
 }
 
 /*

@@ -40,6 +40,9 @@ bool conda_session_write(const CondaSession *session, const char *name, const ch
                          GError **error);
 bool conda_session_write_json(const CondaSession *session, const char *name, const json_t *value,
                               GError **error);
+/* Writes one into the image. It gets the owner of its folder, and is as widely writable. */
+bool conda_session_add_file(const CondaSession *session, const char *path, const char *text,
+                            mode_t mode, GError **error);
 /* Makes CONDA_SCRATCH_PREFIX hold just these records (may be NULL). */
 bool conda_session_set_scratch(const CondaSession *session, const json_t *records, GError **error);
 

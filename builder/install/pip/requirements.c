@@ -460,7 +460,7 @@ Requirements *requirements_read(const InstallRequest *request, const InstallCont
     requirements->paths = text_array_new();
 
     const char *start = request->folder ?: ".";
-    Reader reader = { requirements, context, start, start };
+    Reader reader = { .into = requirements, .context = context, .start = start, .folder = start };
     if ((request->file && !read_file(&reader, request->file, false, error)) ||
         !read_list(&reader, request->packages, error) || !read_list(&reader, request->args, error))
         return NULL;
@@ -470,7 +470,9 @@ Requirements *requirements_read(const InstallRequest *request, const InstallCont
 bool requirements_inherit(Requirements *requirements, const InstallContext *context,
                           const char *name, const char *value, GError **error)
 {
-    Reader reader = { requirements, context, "/", "/", .inheriting = true };
+    Reader reader = {
+        .into = requirements, .context = context, .start = "/", .folder = "/", .inheriting = true
+    };
     g_autofree char *word = g_strconcat("--", name, NULL);
     const char *attached;
     const Option *option = find_option(word, &attached);
