@@ -21,15 +21,16 @@ typedef struct {
 typedef struct {
     Rootfs *rootfs;
     Account *installer;
-} PackageGround;
+} PackageDestination;
 
-static void add_if_unusual(Hasher *hasher, const PackageGround *ground, const char *folder)
+static void add_if_unusual(Hasher *hasher, const PackageDestination *destination,
+                           const char *folder)
 {
     struct stat status;
-    const Tree *tree = rootfs_find(ground->rootfs, folder, &status);
+    const Tree *tree = rootfs_find(destination->rootfs, folder, &status);
     g_autoptr(Entry) entry = tree ? tree_read_entry(tree, folder, NULL) : NULL;
-    if (!entry || (entry->mode == 0755 && entry->uid == ground->installer->uid &&
-                   entry->gid == ground->installer->gid && !entry->xattrs))
+    if (!entry || (entry->mode == 0755 && entry->uid == destination->installer->uid &&
+                   entry->gid == destination->installer->gid && !entry->xattrs))
         return;
     entry->mtime = 0;
     fingerprint_add_metadata(hasher, entry);
@@ -39,7 +40,7 @@ static void add_if_unusual(Hasher *hasher, const PackageGround *ground, const ch
  * Sums up the image's folders on the way to `paths`, where they are not as the installer would
  * make them. A package's tree has copies of those, and they may hand down a group or an ACL.
  */
-static Digest digest_unusual_folders(const PackageGround *ground, GStrv paths)
+static Digest digest_unusual_folders(const PackageDestination *destination, GStrv paths)
 {
     g_autoptr(Hasher) hasher = hasher_new();
     g_autoptr(GHashTable) seen = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -47,19 +48,20 @@ static Digest digest_unusual_folders(const PackageGround *ground, GStrv paths)
         for (const char *slash = strchr(*path, '/'); slash; slash = strchr(slash + 1, '/')) {
             char *folder = g_strndup(*path, (gsize)(slash - *path));
             if (g_hash_table_add(seen, folder))
-                add_if_unusual(hasher, ground, folder);
+                add_if_unusual(hasher, destination, folder);
         }
     }
     return hasher_finish(hasher);
 }
 
-/* NULL unless the store has the record and its tree, and `ground` would give the same files. */
+/* NULL unless the store has the record and its tree, and `destination` would give the same files.
+ */
 static CachedPackage *cached_package_recall(const Store *store, const Digest *key,
-                                            const PackageGround *ground)
+                                            const PackageDestination *destination)
 {
     json_auto_t *record = store_read_record(store, RECORDS_PACKAGES, key);
     g_auto(GStrv) paths = json_to_strv(json_object_get(record, "paths"));
-    Digest id, folders = digest_unusual_folders(ground, paths);
+    Digest id, folders = digest_unusual_folders(destination, paths);
     bool fits = g_strcmp0(json_get_text(record, "folders"), folders.text) == 0 &&
                 digest_parse(json_get_text(record, "tree"), &id, NULL);
     Tree *tree = fits ? tree_open(store, &id) : NULL;
@@ -82,7 +84,7 @@ typedef struct {
     const Store *store;
     Tree *draft;
     Rootfs *stack; /* the step's rootfs, under the trees that are set aside meanwhile */
-    PackageGround ground;
+    PackageDestination destination;
     GHashTable *keys;   /* name -> Digest */
     GHashTable *cached; /* name -> CachedPackage; one that clashes is dropped */
 } Reuse;
@@ -90,8 +92,8 @@ typedef struct {
 static void reuse_clear(Reuse *reuse)
 {
     rootfs_free(reuse->stack);
-    rootfs_free(reuse->ground.rootfs);
-    account_free(reuse->ground.installer);
+    rootfs_free(reuse->destination.rootfs);
+    account_free(reuse->destination.installer);
     g_hash_table_unref(reuse->keys);
     g_hash_table_unref(reuse->cached);
 }
@@ -115,7 +117,7 @@ static bool look_up(Reuse *reuse, bool no_cache, GError **error)
     Account *account = account_lookup(reuse->stack, reuse->order->user, error);
     if (!account)
         return false;
-    reuse->ground = (PackageGround){ rootfs_extend(reuse->stack, NULL), account };
+    reuse->destination = (PackageDestination){ rootfs_extend(reuse->stack, NULL), account };
     /* A setgid folder hands its group down to all that is made in it. */
     struct stat home = { 0 };
     rootfs_stat(reuse->stack, reuse->order->home, &home, NULL);
@@ -131,7 +133,7 @@ static bool look_up(Reuse *reuse, bool no_cache, GError **error)
         Digest key = digest_of_json(everything);
         g_hash_table_insert(reuse->keys, (char *)name, g_memdup2(&key, sizeof key));
         CachedPackage *package =
-            no_cache ? NULL : cached_package_recall(reuse->store, &key, &reuse->ground);
+            no_cache ? NULL : cached_package_recall(reuse->store, &key, &reuse->destination);
         if (package)
             g_hash_table_insert(reuse->cached, (char *)name, package);
     }
@@ -263,7 +265,7 @@ static GPtrArray *install_missing(Reuse *reuse, GError **error)
     const PackageOrder *order = reuse->order;
     if (!gather_cached(reuse, error) || !set_aside(reuse, error) ||
         (order->downloads &&
-         !tree_take_back(reuse->draft, reuse->ground.rootfs, order->downloads, error)))
+         !tree_take_back(reuse->draft, reuse->destination.rootfs, order->downloads, error)))
         return NULL;
     if (g_hash_table_size(reuse->cached))
         progress_note("%u of %zu packages are cached", g_hash_table_size(reuse->cached),
@@ -364,7 +366,7 @@ static bool record_packages(const Reuse *reuse, const GPtrArray *entries, GError
         if (!paths)
             continue;
         g_auto(GStrv) list = json_to_strv(paths);
-        Digest folders = digest_unusual_folders(&reuse->ground, list);
+        Digest folders = digest_unusual_folders(&reuse->destination, list);
         json_auto_t *record = json_pack("{s:s, s:o, s:s}", "tree", tree->id.text, "paths", paths,
                                         "folders", folders.text);
         if (!store_write_record(reuse->store, RECORDS_PACKAGES, key, record, error))

@@ -188,7 +188,7 @@ static bool r_open(RSession *r, const InstallRequest *request, const InstallCont
     set_variable(r, "TMPDIR", R_LENT_DIR);
     /* Loading torch must neither download its libraries nor need them. */
     strv_extend(&r->env, STRINGS("TORCH_INSTALL=0", "TORCH_LOAD=0", "TORCH_VERIFY_LOAD=FALSE"));
-    if (!read_requests(r, request, error) || !lend_folder(r, error) || !r_ask(r, "survey", error))
+    if (!read_requests(r, request, error) || !lend_folder(r, error) || !r_ask(r, "inspect", error))
         return false;
     if (!r->libraries)
         return error_set(error, ERROR_FAILED, "'%s' names no library of packages", program);

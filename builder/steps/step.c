@@ -1,7 +1,7 @@
 #include "builder/steps/step.h"
 
 #include "builder/cuda/target.h"
-#include "builder/install/conda/steer.h"
+#include "builder/install/conda/cuda.h"
 #include "builder/recipe/variables.h"
 #include "builder/steps/any_uid.h"
 #include "builder/steps/configure.h"
@@ -57,7 +57,7 @@ static bool may_compile(const Operation *operation)
 }
 
 /* A base's own architecture list names every GPU, so the target's replaces it. */
-static void steer_compilers(Step *step)
+static void set_compiler_env(Step *step)
 {
     const json_t *config = step->working->config, *base = step->working->base->config;
     Version toolkit = version_scan(config_get_env(config, "CUDA_VERSION"));
@@ -69,12 +69,12 @@ static void steer_compilers(Step *step)
     }
 }
 
-/* With no GPU in sight, conda would choose CPU builds. A conda step steers its own solver. */
-static void steer_conda(Step *step)
+/* With no GPU in sight, conda would choose CPU builds. A conda step tells its own solver. */
+static void set_conda_env(Step *step)
 {
     const Target *target = step->options->target;
     Version base = version_scan(config_get_env(step->working->config, "CUDA_VERSION"));
-    Version cuda = conda_steering_for(target, base).driver;
+    Version cuda = conda_cuda_range_for(target, base).driver;
     if (!target_is_empty(target) && cuda.count)
         step->env =
             g_environ_setenv(step->env, "CONDA_OVERRIDE_CUDA", version_format(cuda).text, FALSE);
@@ -100,9 +100,9 @@ static bool step_prepare(Step *step, GError **error)
         return true;
     step->env = config_dup_env(config);
     if (may_compile(operation))
-        steer_compilers(step);
+        set_compiler_env(step);
     if (operation->kind == OPERATION_EXEC)
-        steer_conda(step);
+        set_conda_env(step);
     if (!expand_own_settings(step, error))
         return false;
     g_auto(GStrv) base_env = config_dup_env(step->working->base->config);
@@ -135,7 +135,7 @@ static json_t *common_inputs(const Step *step)
                      json_from_strv((const char *const *)step->operation->secrets));
 }
 
-static StepSecrets credentials_of(const BuildOptions *options)
+static StepSecrets secrets_of(const BuildOptions *options)
 {
     return (StepSecrets){ options->secrets, options->ssh_agents };
 }
@@ -160,7 +160,7 @@ static bool apply_exec(Step *step, GError **error)
         json_pack("{s:o, s:b, s:[]}", "exec", json_from_strv((const char *const *)operation->argv),
                   "offline", operation->offline || step->options->offline, "mounts"));
     step->mounts =
-        run_mounts_gather(operation->mounts, &step->state->supply, credentials_of(step->options),
+        run_mounts_gather(operation->mounts, &step->state->supply, secrets_of(step->options),
                           json_object_get(inputs, "mounts"), error);
     return step->mounts &&
            working_image_apply(step->working, operation->title, inputs, run_exec, step, error);
@@ -242,7 +242,7 @@ bool steps_look_ahead(const BuildOptions *options, const Stage *stage, const Wor
         g_autoptr(GPtrArray) secrets = secrets_select(options->secrets, operation->secrets, error);
         if (!secrets || (runs && !working_image_require_native(base, error)) ||
             (operation->kind == OPERATION_EXEC &&
-             !run_mounts_check(operation->mounts, credentials_of(options), error)))
+             !run_mounts_check(operation->mounts, secrets_of(options), error)))
             return plan_blame(options->plan, operation->position, operation->title, error);
     }
     return true;
@@ -284,7 +284,10 @@ static StageState stage_state_of(const BuildOptions *options, const StageWork *w
 {
     WorkingImage *working = g_hash_table_lookup(work->working_images, work->stage);
     return (StageState){
-        .supply = { options->host, options->plan, work->working_images, working },
+        .supply = { .host = options->host,
+                    .plan = options->plan,
+                    .working_images = work->working_images,
+                    .own = working },
         .unpinned_trees = g_array_new(FALSE, FALSE, sizeof(Digest)),
         .planned = json_object(),
     };

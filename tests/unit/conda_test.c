@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "builder/install/conda/channels.h"
+#include "builder/install/conda/cuda.h"
 #include "builder/install/conda/input.h"
 #include "builder/install/conda/records.h"
 #include "builder/install/conda/spec.h"
-#include "builder/install/conda/steer.h"
 #include "builder/install/index_auth.h"
 #include "builder/install/pins.h"
 #include "support/file.h"
@@ -173,9 +173,9 @@ TEST(targets_bound_the_cuda_version)
         assert_ok(!node || node_set_driver(node, cases[i].driver, &error));
         assert_ok(!cases[i].gpu || node_add_gpu(node, cases[i].gpu, &error));
         assert_ok(target_set_compat(target, cases[i].compat, &error));
-        CondaSteering steering = conda_steering_for(target, version_scan(cases[i].base));
-        g_auto(GStrv) pins = conda_steering_dup_pins(&steering);
-        assert_string_equal(version_format(steering.driver).text, cases[i].virtual);
+        CondaCudaRange range = conda_cuda_range_for(target, version_scan(cases[i].base));
+        g_auto(GStrv) pins = conda_cuda_range_dup_specs(&range);
+        assert_string_equal(version_format(range.driver).text, cases[i].virtual);
         assert_string_equal(pins[0], cases[i].pin);
     }
 }

@@ -107,8 +107,8 @@ static char *dup_public(const CondaChannels *channels, const char *url)
 {
     g_autofree char *bare = url_without_credentials(url);
     g_autofree char *redacted = index_auth_redact(channels->sandbox, bare);
-    g_autofree char *discreet = redact_path_tokens(redacted);
-    return dup_trimmed(discreet);
+    g_autofree char *tokenless = redact_path_tokens(redacted);
+    return dup_trimmed(tokenless);
 }
 
 /* The name under which these settings reach a URL without credentials, or NULL. */

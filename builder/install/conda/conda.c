@@ -2,10 +2,10 @@
 #include <string.h>
 
 #include "builder/install/conda/activate.h"
-#include "builder/install/conda/join.h"
+#include "builder/install/conda/cuda.h"
 #include "builder/install/conda/link.h"
+#include "builder/install/conda/reconcile.h"
 #include "builder/install/conda/solve.h"
-#include "builder/install/conda/steer.h"
 #include "image/config.h"
 #include "support/text.h"
 
@@ -105,9 +105,9 @@ static json_t *solve(const InstallRequest *request, const InstallContext *contex
 {
     g_autoptr(CondaSession) session = conda_session_open(request, context, error);
     json_auto_t *earlier = pins_select(context->pins, NULL);
-    g_autoptr(CondaNeighbours) neighbours = session ? conda_neighbours_find(session, error) : NULL;
-    json_auto_t *pins = neighbours ? conda_solve(session, neighbours, earlier, error) : NULL;
-    if (!pins || !conda_join_check(session, neighbours, pins, error))
+    g_autoptr(ExistingPackages) existing = session ? existing_packages_find(session, error) : NULL;
+    json_auto_t *pins = existing ? conda_solve(session, existing, earlier, error) : NULL;
+    if (!pins || !conda_check_python(session, existing, pins, error))
         return NULL;
     report_choices(session, pins);
     if (*session->input->pip && !solve_pip_section(session, pins, error))
@@ -149,12 +149,12 @@ static bool install_pip_section(const CondaSession *session, GStrv earlier, GErr
 static bool install(const InstallRequest *request, const InstallContext *context, GError **error)
 {
     g_autoptr(CondaSession) session = conda_session_open(request, context, error);
-    g_autoptr(CondaNeighbours) neighbours = session ? conda_neighbours_find(session, error) : NULL;
-    if (!neighbours)
+    g_autoptr(ExistingPackages) existing = session ? existing_packages_find(session, error) : NULL;
+    if (!existing)
         return false;
     json_auto_t *pins = context->pins ? pins_select(context->pins, NULL)
-                                      : conda_solve(session, neighbours, NULL, error);
-    if (!pins || !conda_join_check(session, neighbours, pins, error))
+                                      : conda_solve(session, existing, NULL, error);
+    if (!pins || !conda_check_python(session, existing, pins, error))
         return false;
     report_choices(session, pins);
     if (session->input->name && !request->prefix)
@@ -163,7 +163,7 @@ static bool install(const InstallRequest *request, const InstallContext *context
     g_auto(GStrv) earlier = config_dup_env(context->config);
     bool first;
     return conda_link(session, pins, error) &&
-           conda_join(session, neighbours, pins, &first, error) &&
+           conda_reconcile(session, existing, pins, &first, error) &&
            configure_image(session, first, error) &&
            (!*session->input->pip || install_pip_section(session, earlier, error));
 }

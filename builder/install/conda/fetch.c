@@ -3,6 +3,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "builder/install/conda/records.h"
 #include "builder/install/conda/spec.h"
 #include "builder/store/disk.h"
 #include "support/size.h"
@@ -12,16 +13,13 @@
  * The packages as a conda-lock file, the one form in which micromamba takes both hashes. Given
  * less, it reads every archive again to compute the other.
  */
-static json_t *list_downloads(const CondaSession *session, const json_t *pins, GStrv *channels,
-                              GError **error)
+static json_t *list_downloads(const CondaSession *session, const json_t *pins, GError **error)
 {
     json_auto_t *packages = json_array();
     PINS_FOR_EACH (pin, pins) {
         g_autofree char *channel = conda_channels_dup_url(session->channels, pin.channel, error);
         if (!channel)
             return NULL;
-        if (!*channels || !g_strv_contains((const char *const *)*channels, channel))
-            strv_append(channels, channel);
         g_autofree char *url = conda_pin_dup_url(pin, channel);
         json_array_append_new(packages,
                               json_pack("{s:s, s:s, s:s, s:s, s:o, s:{s:s*, s:s*}}", "name",
@@ -99,8 +97,8 @@ static void *watch_downloads(void *context)
 static bool download(const CondaSession *session, const json_t *pins, const json_t *by_id,
                      GError **error)
 {
-    g_auto(GStrv) channels = NULL;
-    json_auto_t *list = list_downloads(session, pins, &channels, error);
+    g_auto(GStrv) channels = conda_pins_dup_channels(session, pins);
+    json_auto_t *list = list_downloads(session, pins, error);
     if (!list || !conda_session_write_json(session, "packages-lock.yml", list, error) ||
         !conda_session_set_scratch(session, NULL, error))
         return false;

@@ -49,11 +49,11 @@ static bool make_prefix(const CondaSession *session, GError **error)
 }
 
 /* An explicit install would put a new version beside the old one. */
-static bool unlink_packages(const CondaSession *session, const json_t *doomed, GError **error)
+static bool unlink_packages(const CondaSession *session, const json_t *unlinked, GError **error)
 {
-    if (!json_array_size(doomed))
+    if (!json_array_size(unlinked))
         return true;
-    g_auto(GStrv) names = conda_records_dup_names(doomed);
+    g_auto(GStrv) names = conda_records_dup_names(unlinked);
     g_auto(GStrv) args =
         g_strdupv((GStrv)STRINGS("remove", "--force", "--prefix", session->prefix->path));
     strv_extend(&args, (const char *const *)names);
@@ -213,19 +213,19 @@ static void add_history_lines(GString *history, char sign, const json_t *package
 }
 
 /* conda learns from the history which packages were asked for. micromamba's has the date in it. */
-static bool write_history(const CondaSession *session, const char *earlier, const json_t *doomed,
+static bool write_history(const CondaSession *session, const char *earlier, const json_t *unlinked,
                           const json_t *added, GError **error)
 {
     g_autoptr(GString) entry = g_string_new("==> 1970-01-01 00:00:00 <==\n# cmd: cukiln\n");
-    add_history_lines(entry, '-', doomed);
+    add_history_lines(entry, '-', unlinked);
     add_history_lines(entry, '+', added);
     json_auto_t *specs = json_from_strv((const char *const *)session->input->specs);
     g_autoptr(GBytes) list = json_to_bytes(specs);
     g_string_append_printf(entry, "# update specs: %s\n", (char *)g_bytes_get_data(list, NULL));
 
     g_autofree char *bare = url_without_credentials(entry->str);
-    g_autofree char *discreet = redact_path_tokens(bare);
-    g_autofree char *history = g_strconcat(earlier ?: "", discreet, NULL);
+    g_autofree char *tokenless = redact_path_tokens(bare);
+    g_autofree char *history = g_strconcat(earlier ?: "", tokenless, NULL);
     const char *script = "cat " CONDA_LENT_DIR "/history > \"$1/conda-meta/history\"";
     return conda_session_write(session, "history", history, error) &&
            conda_session_run(session, STRINGS("/bin/sh", "-c", script, "sh", session->prefix->path),
@@ -233,8 +233,8 @@ static bool write_history(const CondaSession *session, const char *earlier, cons
 }
 
 /* Splits the pins into packages to add, and records of installed ones that must make way. */
-static bool plan_changes(const json_t *pins, const json_t *installed, json_t *added, json_t *doomed,
-                         GError **error)
+static bool plan_changes(const json_t *pins, const json_t *installed, json_t *added,
+                         json_t *unlinked, GError **error)
 {
     Pin python = pins_find(pins, "python");
     bool new_python = python.json && !conda_same_build(python, pins_find(installed, "python"));
@@ -252,7 +252,7 @@ static bool plan_changes(const json_t *pins, const json_t *installed, json_t *ad
             progress_warn("removing %s %s, which conflicts with what the step asks for", old.name,
                           old.version);
         }
-        json_array_append(doomed, old.json);
+        json_array_append(unlinked, old.json);
     }
     return true;
 }
@@ -261,7 +261,7 @@ typedef struct {
     CondaSession *session;
     const char *python_version;
     const char *history;
-    const json_t *doomed;
+    const json_t *unlinked;
     const json_t *added;
 } Change;
 
@@ -294,7 +294,7 @@ static bool finish_packages(const Rootfs *below, const json_t *pins, void *data,
     CondaSession *session = change->session;
     conda_session_restack(session, below);
     return run_link_scripts(session, pins, error) &&
-           write_history(session, change->history, change->doomed, pins, error);
+           write_history(session, change->history, change->unlinked, pins, error);
 }
 
 /* A noarch package takes its folder, its scripts and its bytecode from the Python that it meets. */
@@ -325,22 +325,22 @@ bool conda_link(CondaSession *session, const json_t *pins, GError **error)
 {
     json_auto_t *installed = conda_records_read(session->rootfs, session->prefix->path, error);
     json_auto_t *added = json_array();
-    json_auto_t *doomed = json_array();
-    if (!installed || !plan_changes(pins, installed, added, doomed, error))
+    json_auto_t *unlinked = json_array();
+    if (!installed || !plan_changes(pins, installed, added, unlinked, error))
         return false;
     size_t count = json_array_size(added);
     g_autofree char *history_path = dup_meta_path(session, "history");
     g_autofree char *history = rootfs_read_text(session->rootfs, history_path, NULL);
-    if (!count && !json_array_size(doomed)) {
+    if (!count && !json_array_size(unlinked)) {
         progress_note("%s already has what the step asks for", session->prefix->path);
         /* Later pip steps learn from the history which versions must stay. */
         return !session->prefix->exists || !asks_for_versions(session) ||
-               write_history(session, history, doomed, added, error);
+               write_history(session, history, unlinked, added, error);
     }
     progress_note("installing %zu package%s into %s", count, count == 1 ? "" : "s",
                   session->prefix->path);
     if ((!session->prefix->exists && !make_prefix(session, error)) ||
-        !unlink_packages(session, doomed, error))
+        !unlink_packages(session, unlinked, error))
         return false;
 
     Pin python = pins_find(pins_have(pins, "python") ? pins : installed, "python");
@@ -348,7 +348,7 @@ bool conda_link(CondaSession *session, const json_t *pins, GError **error)
     Change change = { .session = session,
                       .python_version = python.version,
                       .history = history,
-                      .doomed = doomed,
+                      .unlinked = unlinked,
                       .added = added };
     PackageOrder order = {
         .origin = ORIGIN_CONDA,

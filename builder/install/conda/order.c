@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "builder/install/conda/neighbours.h"
+#include "builder/install/conda/existing.h"
 #include "builder/install/conda/records.h"
 #include "support/text.h"
 

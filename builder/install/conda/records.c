@@ -9,7 +9,7 @@
 #include "support/text.h"
 
 /* The history lists each command's specs in Python's notation, or in JSON. The latest counts. */
-static void read_wishes(const Rootfs *rootfs, const char *folder, const json_t *records)
+static void read_requested_specs(const Rootfs *rootfs, const char *folder, const json_t *records)
 {
     g_autofree char *path = g_build_filename(folder, "history", NULL);
     g_autofree char *history = rootfs_read_text(rootfs, path, NULL);
@@ -50,7 +50,7 @@ json_t *conda_records_read(const Rootfs *rootfs, const char *prefix, GError **er
             json_array_append(records, record);
     }
     pins_sort(records);
-    read_wishes(rootfs, folder, records);
+    read_requested_specs(rootfs, folder, records);
     return g_steal_pointer(&records);
 }
 

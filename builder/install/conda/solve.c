@@ -3,10 +3,10 @@
 #include <string.h>
 
 #include "builder/cuda/require.h"
+#include "builder/install/conda/cuda.h"
 #include "builder/install/conda/records.h"
 #include "builder/install/conda/spec.h"
-#include "builder/install/conda/stand_ins.h"
-#include "builder/install/conda/steer.h"
+#include "builder/install/conda/stubs.h"
 #include "builder/install/index_auth.h"
 #include "support/text.h"
 
@@ -15,8 +15,8 @@ typedef struct {
     json_t *before; /* records of the environment as the step finds it */
     json_t *kept;   /* records of the earlier pins */
     GStrv specs;
-    CondaSteering steering;
-    CondaStandIns stand_ins;
+    CondaCudaRange cuda_range;
+    CondaStubs stubs;
 } Solve;
 
 static void solve_clear(Solve *solve)
@@ -24,7 +24,7 @@ static void solve_clear(Solve *solve)
     json_decref(solve->before);
     json_decref(solve->kept);
     g_strfreev(solve->specs);
-    conda_stand_ins_clear(&solve->stand_ins);
+    conda_stubs_clear(&solve->stubs);
 }
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Solve, solve_clear)
 
@@ -83,8 +83,8 @@ static bool keep_earlier(Solve *solve, const json_t *earlier, GError **error)
     /* A new target moves the CUDA stack only if it rules that out or allows a newer major one. */
     Version cuda = conda_records_cuda(records);
     bool outdated =
-        session->context->retargeted && (!conda_steering_allows(&solve->steering, cuda) ||
-                                         cuda.field[0] < solve->steering.driver.field[0]);
+        session->context->retargeted && (!conda_cuda_range_allows(&solve->cuda_range, cuda) ||
+                                         cuda.field[0] < solve->cuda_range.driver.field[0]);
     solve->kept = outdated ? conda_records_without_cuda(records) : json_incref(records);
     return true;
 }
@@ -92,11 +92,11 @@ static bool keep_earlier(Solve *solve, const json_t *earlier, GError **error)
 static char *dup_constraints(const Solve *solve, const json_t *held)
 {
     const CondaSession *session = solve->session;
-    g_auto(GStrv) pins = conda_steering_dup_pins(&solve->steering);
+    g_auto(GStrv) pins = conda_cuda_range_dup_specs(&solve->cuda_range);
     g_auto(GStrv) of_image = json_to_strv(json_object_get(session->settings, "pinned_packages"));
     if (!has_option(session, "--no-pin"))
         strv_extend(&pins, (const char *const *)of_image);
-    conda_stand_ins_add_constraints(&solve->stand_ins, solve->before, &pins);
+    conda_stubs_add_constraints(&solve->stubs, solve->before, &pins);
     PINS_FOR_EACH (record, held) {
         g_autofree char *pin = conda_package_dup_spec(record);
         strv_append(&pins, pin);
@@ -117,7 +117,7 @@ static GStrv dup_virtual_packages(const Solve *solve)
 {
     const CondaSession *session = solve->session;
     GStrv env = g_environ_setenv(NULL, "CONDA_OVERRIDE_CUDA",
-                                 version_format(solve->steering.driver).text, TRUE);
+                                 version_format(solve->cuda_range.driver).text, TRUE);
     /* Else the solver would pick builds for this machine's processor. */
     bool x86 = g_str_equal(session->platform, "linux-64");
     env = g_environ_setenv(env, "CONDA_OVERRIDE_ARCHSPEC", x86 ? "x86_64" : "aarch64", TRUE);
@@ -146,17 +146,17 @@ static json_t *ask_solver(const Solve *solve, const json_t *installed, const jso
 {
     const CondaSession *session = solve->session;
     g_autofree char *constraints = dup_constraints(solve, held);
-    /* Stand-ins are asked for too, or the solver would remove one that is in its way. */
+    /* Stubs are asked for too, or the solver would remove one that is in its way. */
     g_auto(GStrv) wanted = g_strdupv(solve->specs);
-    g_auto(GStrv) standing = conda_records_dup_names(solve->stand_ins.records);
-    for (char **name = standing; *name; name++) {
+    g_auto(GStrv) stubbed = conda_records_dup_names(solve->stubs.records);
+    for (char **name = stubbed; *name; name++) {
         if (!conda_specs_name((const char *const *)solve->specs, *name))
             strv_append(&wanted, *name);
     }
     g_autofree char *specs = g_strjoinv("\n", wanted);
-    json_auto_t *posed = json_copy((json_t *)installed);
-    pins_merge(posed, solve->stand_ins.records);
-    if (!conda_session_set_scratch(session, posed, error) ||
+    json_auto_t *assumed = json_copy((json_t *)installed);
+    pins_merge(assumed, solve->stubs.records);
+    if (!conda_session_set_scratch(session, assumed, error) ||
         !conda_session_write(session, "scratch/conda-meta/pinned", constraints, error) ||
         !conda_session_write(session, "specs.txt", specs, error))
         return NULL;
@@ -174,8 +174,8 @@ static json_t *ask_solver(const Solve *solve, const json_t *installed, const jso
     json_auto_t *answer = micromamba_ask(session, &call, error);
     if (!answer)
         return NULL;
-    json_t *after = apply_actions(posed, json_object_get(answer, "actions"));
-    conda_stand_ins_withdraw(&solve->stand_ins, solve->before, after);
+    json_t *after = apply_actions(assumed, json_object_get(answer, "actions"));
+    conda_stubs_withdraw(&solve->stubs, solve->before, after);
     return after;
 }
 
@@ -194,17 +194,17 @@ static void release_blamed(json_t *held, const char *complaint)
 }
 
 /*
- * The solver moves installed packages only when it must, so posing the earlier pins as installed
- * shows which can stay. But it also overlooks what installed packages lack, so the real solution
- * comes from a second run, with those pins as constraints.
+ * The solver moves installed packages only when it must, so passing the earlier pins off as
+ * installed shows which can stay. But it also overlooks what installed packages lack, so the real
+ * solution comes from a second run, with those pins as constraints.
  */
 static json_t *run_solver(const Solve *solve, GError **error)
 {
     json_auto_t *held = json_array();
     if (json_array_size(solve->kept)) {
-        json_auto_t *posed = json_copy(solve->before);
-        pins_merge(posed, solve->kept);
-        json_auto_t *trial = ask_solver(solve, posed, NULL, error);
+        json_auto_t *assumed = json_copy(solve->before);
+        pins_merge(assumed, solve->kept);
+        json_auto_t *trial = ask_solver(solve, assumed, NULL, error);
         if (!trial)
             return NULL;
         PINS_FOR_EACH (record, solve->kept) {
@@ -238,7 +238,7 @@ static json_t *find_solution(Solve *solve, GError **error)
     }
     if (!after && error_is(failure, ERROR_NOT_FOUND) &&
         conda_specs_choose_cuda((const char *const *)solve->specs)) {
-        solve->steering = conda_steering_none();
+        solve->cuda_range = conda_cuda_range_any();
         g_autoptr(GError) ignored = NULL;
         after = run_solver(solve, &ignored);
     }
@@ -253,21 +253,20 @@ static json_t *find_solution(Solve *solve, GError **error)
     return NULL;
 }
 
-/* Solves until the solution meets no neighbour that the solver has not been told of. */
-static json_t *find_solution_among_neighbours(Solve *solve, GError **error)
+/* Solves until the solution meets no existing package that the solver has not been told of. */
+static json_t *find_solution_with_stubs(Solve *solve, GError **error)
 {
-    const CondaSteering steering = solve->steering;
+    const CondaCudaRange cuda_range = solve->cuda_range;
     for (;;) {
         g_autoptr(GError) failure = NULL;
-        solve->steering = steering;
+        solve->cuda_range = cuda_range;
         json_auto_t *after = find_solution(solve, &failure);
-        if (after && (solve->stand_ins.any_python ||
-                      !conda_stand_ins_learn(&solve->stand_ins, solve->before, after)))
+        if (after &&
+            (solve->stubs.any_python || !conda_stubs_learn(&solve->stubs, solve->before, after)))
             return g_steal_pointer(&after);
-        if (after ||
-            (error_is(failure, ERROR_NOT_FOUND) && conda_stand_ins_relax(&solve->stand_ins)))
+        if (after || (error_is(failure, ERROR_NOT_FOUND) && conda_stubs_relax(&solve->stubs)))
             continue;
-        conda_stand_ins_explain(&solve->stand_ins, &failure);
+        conda_stubs_explain(&solve->stubs, &failure);
         g_propagate_error(error, g_steal_pointer(&failure));
         return NULL;
     }
@@ -290,12 +289,12 @@ static json_t *find_cpu_build(const Solve *solve, const json_t *after, GStrv tri
 }
 
 /* The version that an earlier step or the base asked for is not given up for a CUDA build. */
-static void add_earlier_wish(Solve *solve, const char *name)
+static void add_earlier_spec(Solve *solve, const char *name)
 {
-    const char *wish = json_get_text(pins_find(solve->before, name).json, "requested_spec");
-    if (wish && conda_specs_name(STRINGS(wish), name) &&
+    const char *requested = json_get_text(pins_find(solve->before, name).json, "requested_spec");
+    if (requested && conda_specs_name(STRINGS(requested), name) &&
         !conda_specs_name((const char *const *)solve->session->input->specs, name))
-        strv_append(&solve->specs, wish);
+        strv_append(&solve->specs, requested);
 }
 
 /*
@@ -314,7 +313,7 @@ static bool replace_cpu_builds(Solve *solve, json_t **after, GError **error)
         strv_append(&tried, name);
         guint spec_count = g_strv_length(solve->specs);
         strv_append(&solve->specs, spec);
-        add_earlier_wish(solve, name);
+        add_earlier_spec(solve, name);
 
         g_autoptr(GError) failure = NULL;
         json_t *better = run_solver(solve, &failure);
@@ -353,24 +352,24 @@ static bool solve_prepare(Solve *solve, const json_t *earlier, GError **error)
     if (!solve->before)
         return false;
 
-    solve->steering =
-        conda_steering_for(session->context->target, require_declared_cuda(session->sandbox.env));
+    solve->cuda_range =
+        conda_cuda_range_for(session->context->target, require_declared_cuda(session->sandbox.env));
     /* The image's own CUDA stack is a choice too. `cukiln check` judges it. */
     Version installed = conda_records_cuda(solve->before);
-    if (installed.count && !conda_steering_allows(&solve->steering, installed))
-        solve->steering = conda_steering_none();
+    if (installed.count && !conda_cuda_range_allows(&solve->cuda_range, installed))
+        solve->cuda_range = conda_cuda_range_any();
     return keep_earlier(solve, earlier, error);
 }
 
-json_t *conda_solve(CondaSession *session, const CondaNeighbours *neighbours, const json_t *earlier,
+json_t *conda_solve(CondaSession *session, const ExistingPackages *existing, const json_t *earlier,
                     GError **error)
 {
     if (json_array_size(session->input->urls))
         return conda_pin_urls(session, error);
-    g_auto(Solve) solve = { session, .stand_ins = conda_stand_ins_new(neighbours) };
+    g_auto(Solve) solve = { session, .stubs = conda_stubs_new(existing) };
     if (!solve_prepare(&solve, earlier, error))
         return NULL;
-    json_auto_t *after = find_solution_among_neighbours(&solve, error);
+    json_auto_t *after = find_solution_with_stubs(&solve, error);
     if (!after || !replace_cpu_builds(&solve, &after, error))
         return NULL;
     return conda_pin_changes(session, solve.before, after);

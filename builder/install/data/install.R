@@ -196,7 +196,7 @@ if (isNamespaceLoaded("bspm"))
 .libPaths(c(take_setting("CUKILN_LIBRARIES"), .libPaths()))
 
 invisible(switch(arguments[1],
-    survey = {
+    inspect = {
         answer("library", .libPaths())
         if (!is.na(installed_version("torch")))
             answer("torch", installed_version("torch"), system.file(package = "torch"))

@@ -77,23 +77,22 @@ static void keep_framework(PipSolution *solution, const char *core)
 {
     const json_t *present = json_object_get(solution->job->present, core);
     g_autofree char *constraint = g_strconcat(core, "==", json_get_text(present, "label"), NULL);
-    PipSteering steering = { .constraints = constraint };
-    json_auto_t *pins = pins_have(solution->pins, core)
-                            ? pip_solution_try(solution, &steering, NULL)
-                            : json_incref(solution->pins);
+    PipChoice choice = { .constraints = constraint };
+    json_auto_t *pins = pins_have(solution->pins, core) ? pip_solution_try(solution, &choice, NULL)
+                                                        : json_incref(solution->pins);
     if (!pins) {
         progress_warn("the image's %s %s is replaced, because this step does not accept it", core,
                       json_get_text(present, "version"));
         return;
     }
     note_held_back(solution, pins, core);
-    pip_solution_accept(solution, &steering, pins);
+    pip_solution_accept(solution, &choice, pins);
 }
 
 static bool solve_first(PipSolution *solution, GError **error)
 {
     g_autofree char *index = pip_torch_dup_implied_index(solution->job);
-    if (!pip_solution_require(solution, &(PipSteering){ .torch_index = index }, error))
+    if (!pip_solution_require(solution, &(PipChoice){ .torch_index = index }, error))
         return false;
     for (const char *const *core = cores; *core; core++) {
         if (should_stay(solution->job, *core))
@@ -145,15 +144,15 @@ static bool try_build(PipSolution *solution, const FrameworkBuild *build)
     g_autofree char *range = dup_release_range(build);
     g_autofree char *requirement =
         extra.extra ? g_strdup_printf("%s[%s]", name, extra.extra) : g_strdup(name);
-    PipSteering steering = { .requirements = requirement, .constraints = range };
-    json_auto_t *pins = pip_solution_try(solution, &steering, NULL);
+    PipChoice choice = { .requirements = requirement, .constraints = range };
+    json_auto_t *pins = pip_solution_try(solution, &choice, NULL);
     if (!pins || (extra.extra && !pip_solution_get_version(solution, pins, extra.evidence)))
         return false;
 
     g_autofree char *nodes = target_describe(solution->job->context->target);
     progress_note("chose %s %s for %s", requirement, pip_solution_get_version(solution, pins, name),
                   nodes);
-    pip_solution_accept(solution, &steering, pins);
+    pip_solution_accept(solution, &choice, pins);
     return true;
 }
 
@@ -188,7 +187,7 @@ static void judge_own_build(const PipSolution *solution, const char *name, const
 }
 
 /* `core` is the package with the compiled code: if the image's stays, there is no choice. */
-static void steer_by_extra(PipSolution *solution, const char *name, const char *core)
+static void choose_extra(PipSolution *solution, const char *name, const char *core)
 {
     const Target *target = solution->job->context->target;
     g_autofree char *first = g_strdup(pins_find(solution->pins, name).version);
@@ -262,7 +261,7 @@ static bool add_cupy(PipSolution *solution, PipRequirement *cupy, GError **error
                   in_image.count ? "the image's CUDA" : nodes);
 
     g_autofree char *line = requirement_format(cupy, PIP_CONTEXT_DIR);
-    return pip_solution_require(solution, &(PipSteering){ .requirements = line }, error);
+    return pip_solution_require(solution, &(PipChoice){ .requirements = line }, error);
 }
 
 /* Such as cupy-cuda13x, jax-cuda13-plugin and cuml-cu13. NVIDIA's libraries follow from those. */
@@ -306,10 +305,10 @@ json_t *pip_cuda_resolve(PipJob *job, GError **error)
     g_auto(PipSolution) solution = { job };
     g_autoptr(PipRequirement) cupy = withhold_cupy(job);
     if (!solve_first(&solution, error) ||
-        !pip_torch_steer(&solution, cuda_major_beside_torch(&solution), error))
+        !pip_torch_choose(&solution, cuda_major_beside_torch(&solution), error))
         return NULL;
-    steer_by_extra(&solution, "tensorflow", "tensorflow");
-    steer_by_extra(&solution, "jax", "jaxlib");
+    choose_extra(&solution, "tensorflow", "tensorflow");
+    choose_extra(&solution, "jax", "jaxlib");
     if (cupy && !add_cupy(&solution, cupy, error))
         return NULL;
 

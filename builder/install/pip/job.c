@@ -8,7 +8,7 @@
 #include "support/root.h"
 #include "support/text.h"
 
-EMBED_FILE(pip_survey_script, "builder/install/pip/data/pip_survey.py");
+EMBED_FILE(pip_inspect_script, "builder/install/pip/data/pip_inspect.py");
 
 char *pip_job_dup_host_path(const PipJob *job, const char *path, GError **error)
 {
@@ -89,15 +89,15 @@ static bool lend_context(const PipJob *job, GError **error)
     return owner != NULL;
 }
 
-static json_t *survey(const PipJob *job, GError **error)
+static json_t *inspect_python(const PipJob *job, GError **error)
 {
     json_auto_t *question = json_pack(
         "{s:o, s:O?, s:s}", "planned", python_env_list_planned(job->python, job->context), "host",
         inputs_get_pip_settings(job->context->inputs), "ca_bundle", SANDBOX_CA_BUNDLE);
-    if (!pip_job_write_json(job, "survey.json", question, error) ||
-        !pip_job_write(job, "pip_survey.py", pip_survey_script, error))
+    if (!pip_job_write_json(job, "inspect.json", question, error) ||
+        !pip_job_write(job, "pip_inspect.py", pip_inspect_script, error))
         return NULL;
-    json_t *answer = pip_job_ask_python(job, STRINGS(PIP_DIR "/pip_survey.py", PIP_DIR), error);
+    json_t *answer = pip_job_ask_python(job, STRINGS(PIP_DIR "/pip_inspect.py", PIP_DIR), error);
     if (!answer)
         error_wrap(error, "cannot examine '%s', which must be Python 3.6 or newer",
                    job->python->program);
@@ -131,7 +131,7 @@ static bool adopt_settings(PipJob *job, const json_t *settings, GError **error)
     return true;
 }
 
-static bool adopt_survey(PipJob *job, const json_t *answer, GError **error)
+static bool adopt_inspection(PipJob *job, const json_t *answer, GError **error)
 {
     job->present = json_incref(json_object_get(answer, "present"));
     job->python_version = g_strdup(json_get_text(answer, "version"));
@@ -168,8 +168,8 @@ PipJob *pip_job_open(const InstallRequest *request, const InstallContext *contex
                                    "TMPDIR=" PIP_DIR "/tmp", "XDG_CACHE_HOME=" PIP_DIR "/tmp"));
     if (!make_lent_folder(job, error) || !lend_context(job, error))
         return NULL;
-    json_auto_t *answer = survey(job, error);
-    if (!answer || !adopt_survey(job, answer, error) || !inputs_check(context->inputs, error))
+    json_auto_t *answer = inspect_python(job, error);
+    if (!answer || !adopt_inspection(job, answer, error) || !inputs_check(context->inputs, error))
         return NULL;
     job->cache_dir = g_build_filename(solving ? PIP_DIR : job->prefix, ".cukiln-cache", NULL);
     return g_steal_pointer(&job);

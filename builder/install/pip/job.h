@@ -2,7 +2,7 @@
  * One pip step in progress: its Python, its requirements and settings, and a folder lent to it.
  *
  * The work is uv's, which uv.h runs. resolve.h turns the requirements into pins, cuda.h
- * steers that for the target, and pip.c installs pins, whether they are fresh or from a lock file.
+ * fits that to the target, and pip.c installs pins, whether they are fresh or from a lock file.
  */
 #pragma once
 

@@ -35,7 +35,7 @@ static char *dup_public_url(const char *url)
 }
 
 /* Nor a token among a file's folders. A repository takes a login instead. */
-static char *dup_discreet_url(const char *url)
+static char *dup_tokenless_url(const char *url)
 {
     g_autofree char *shown = dup_public_url(url);
     return g_str_has_prefix(url, "git+") ? g_steal_pointer(&shown) : redact_path_tokens(shown);
@@ -44,7 +44,7 @@ static char *dup_discreet_url(const char *url)
 /* The address of a file or repository as the user wrote it, if they did. */
 static char *find_written_url(const PipJob *job, const char *public_url)
 {
-    g_autofree char *wanted = dup_discreet_url(public_url);
+    g_autofree char *wanted = dup_tokenless_url(public_url);
     const GPtrArray *lists[] = { job->asked->wanted, job->asked->constraints };
     for (size_t list = 0; list < G_N_ELEMENTS(lists); list++) {
         for (guint i = 0; i < lists[list]->len; i++) {
@@ -53,7 +53,7 @@ static char *find_written_url(const PipJob *job, const char *public_url)
                 continue;
             g_autofree char *url =
                 text_replace(written, "^(git\\+[^/]*//[^/]*/[^@#]*).*|#.*", "\\1");
-            g_autofree char *shown = dup_discreet_url(url);
+            g_autofree char *shown = dup_tokenless_url(url);
             if (g_str_equal(shown, wanted))
                 return g_steal_pointer(&url);
         }
@@ -79,7 +79,7 @@ static void read_place(const PipJob *job, const char *package, json_t *pin)
         g_autofree char *full = g_strconcat(commit ? "git+" : "", redacted, NULL);
         /* An address that came from a package cannot be restored, so its pin keeps the path. */
         g_autofree char *written = find_written_url(job, full);
-        g_autofree char *shown = written ? dup_discreet_url(full) : dup_public_url(full);
+        g_autofree char *shown = written ? dup_tokenless_url(full) : dup_public_url(full);
         json_object_set_new(pin, "url", json_text(shown));
     }
     if (commit)

@@ -20,7 +20,7 @@ typedef struct {
     Requirements *into;
     const InstallContext *context;
     const char *start;  /* the folder that pip would run in */
-    const char *folder; /* of the file being read, as a path in a Requirement, or its URL */
+    const char *folder; /* of the file being read, as a path in a PipRequirement, or its URL */
     unsigned depth;
     bool constraining;
     bool inheriting;

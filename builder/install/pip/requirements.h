@@ -14,12 +14,12 @@
 typedef struct {
     char *main; /* NULL for the client's default */
     GStrv extra;
-    GStrv find_links; /* URLs, or paths as in a Requirement */
+    GStrv find_links; /* URLs, or paths as in a PipRequirement */
 } PipIndexes;
 
 typedef struct {
-    GPtrArray *wanted;      /* of Requirement */
-    GPtrArray *constraints; /* of Requirement */
+    GPtrArray *wanted;      /* of PipRequirement */
+    GPtrArray *constraints; /* of PipRequirement */
     GStrv uv_flags;         /* the options that uv has too, in its spelling; may be NULL */
     GStrv uv_env;           /* those that it takes as variables; may be NULL */
     PipIndexes indexes;     /* the step's own */
@@ -46,5 +46,5 @@ bool requirements_inherit(Requirements *requirements, const InstallContext *cont
 void requirements_free(Requirements *requirements);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Requirements, requirements_free)
 
-/* The first of that normalised name in an array of Requirement, or NULL. */
+/* The first of that normalised name in an array of PipRequirement, or NULL. */
 PipRequirement *requirements_find(const GPtrArray *list, const char *name);

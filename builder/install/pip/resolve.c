@@ -16,9 +16,9 @@ static void write_list(GString *file, const GPtrArray *requirements)
     }
 }
 
-static bool write_constraints(const PipJob *job, const PipSteering *steering, GError **error)
+static bool write_constraints(const PipJob *job, const PipChoice *choice, GError **error)
 {
-    g_autoptr(GString) file = g_string_new(steering->constraints);
+    g_autoptr(GString) file = g_string_new(choice->constraints);
     /* uv would open every failure's message with a warning that the file is empty. */
     g_string_append(file, "pip>=0\n");
     write_list(file, job->asked->constraints);
@@ -85,9 +85,9 @@ static bool ask_index_about_extras(PipJob *job, const char *messages)
     return any;
 }
 
-static json_t *compile(PipJob *job, const PipSteering *steering, bool wheels_only, GError **error)
+static json_t *compile(PipJob *job, const PipChoice *choice, bool wheels_only, GError **error)
 {
-    g_autoptr(GString) requirements = g_string_new(steering->requirements);
+    g_autoptr(GString) requirements = g_string_new(choice->requirements);
     write_list(requirements, job->asked->wanted);
 
     g_auto(GStrv) arguments = NULL;
@@ -105,16 +105,16 @@ static json_t *compile(PipJob *job, const PipSteering *steering, bool wheels_onl
     UvCall call = {
         .arguments = (const char *const *)arguments,
         .requirements = requirements->str,
-        .torch_index = steering->torch_index,
+        .torch_index = choice->torch_index,
         .output = OUTPUT_QUIET,
         .capture = pylock,
         .messages = messages,
     };
-    if (!write_constraints(job, steering, error) || !write_preferences(job, error) ||
+    if (!write_constraints(job, choice, error) || !write_preferences(job, error) ||
         !pip_uv_run(job, &call, error))
         return NULL;
     return ask_index_about_extras(job, messages->str)
-               ? compile(job, steering, wheels_only, error)
+               ? compile(job, choice, wheels_only, error)
                : pip_pins_from_pylock(job, pylock->str, error);
 }
 
@@ -123,17 +123,17 @@ static char *join_lines(const char *before, const char *more)
     return g_strconcat(before ?: "", more, "\n", NULL);
 }
 
-json_t *pip_solution_try(const PipSolution *solution, const PipSteering *more, GError **error)
+json_t *pip_solution_try(const PipSolution *solution, const PipChoice *more, GError **error)
 {
     PipJob *job = solution->job;
     g_autofree char *requirements = join_lines(solution->requirements, more->requirements);
     g_autofree char *constraints = join_lines(solution->constraints, more->constraints);
-    PipSteering all = { requirements, constraints, more->torch_index ?: solution->torch_index };
+    PipChoice all = { requirements, constraints, more->torch_index ?: solution->torch_index };
     return (job->asked->prefer_binary ? compile(job, &all, true, NULL) : NULL)
                ?: compile(job, &all, false, error);
 }
 
-void pip_solution_accept(PipSolution *solution, const PipSteering *more, json_t *pins)
+void pip_solution_accept(PipSolution *solution, const PipChoice *more, json_t *pins)
 {
     g_autofree char *requirements = solution->requirements, *constraints = solution->constraints;
     solution->requirements = join_lines(requirements, more->requirements);
@@ -144,7 +144,7 @@ void pip_solution_accept(PipSolution *solution, const PipSteering *more, json_t 
     solution->pins = pins;
 }
 
-bool pip_solution_require(PipSolution *solution, const PipSteering *more, GError **error)
+bool pip_solution_require(PipSolution *solution, const PipChoice *more, GError **error)
 {
     json_auto_t *pins = pip_solution_try(solution, more, error);
     if (pins)

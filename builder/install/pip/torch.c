@@ -95,8 +95,8 @@ static json_t *try_variant(Search *search, const char *constraints, const char *
     while (!variant || has_index(search)) {
         g_autoptr(GError) error = NULL;
         g_autofree char *index = variant ? dup_index(search, variant) : NULL;
-        PipSteering steering = { .constraints = constraints, .torch_index = index };
-        json_t *pins = pip_solution_try(search->solution, &steering, &error);
+        PipChoice choice = { .constraints = constraints, .torch_index = index };
+        json_t *pins = pip_solution_try(search->solution, &choice, &error);
         if (pins || !variant || error_is(error, ERROR_NOT_FOUND))
             return pins;
         g_autofree char *shown = url_without_credentials(index);
@@ -113,8 +113,8 @@ static void settle_on(const Search *search, json_t *pins, const char *variant)
     const char *version = pins_find(pins, "torch").version;
     g_autofree char *index = variant ? dup_index(search, variant) : NULL;
     g_autofree char *constraint = version ? g_strconcat("torch==", version, NULL) : NULL;
-    PipSteering steering = { .constraints = constraint, .torch_index = index };
-    pip_solution_accept(search->solution, &steering, pins);
+    PipChoice choice = { .constraints = constraint, .torch_index = index };
+    pip_solution_accept(search->solution, &choice, pins);
 }
 
 static bool try_release(Search *search, Version release, const char *variant)
@@ -276,7 +276,7 @@ static void hold_back_torchaudio(PipSolution *solution)
         return;
     g_autofree char *limit =
         g_strdup_printf("torchaudio<%u.%u", torch.field[0], torch.field[1] + 1);
-    if (!pip_solution_require(solution, &(PipSteering){ .constraints = limit }, NULL))
+    if (!pip_solution_require(solution, &(PipChoice){ .constraints = limit }, NULL))
         progress_warn("torchaudio %s is newer than torch %s, and may be for another CUDA",
                       version_format(audio).text, version);
 }
@@ -293,8 +293,8 @@ static bool take_family_along(PipSolution *solution, GError **error)
         const char *present = pip_job_get_present_version(job, *name);
         if (!present || pins_have(solution->pins, *name))
             continue;
-        PipSteering steering = { .requirements = *name, .constraints = torch };
-        if (pip_solution_require(solution, &steering, error))
+        PipChoice choice = { .requirements = *name, .constraints = torch };
+        if (pip_solution_require(solution, &choice, error))
             continue;
         error_wrap(error, "%s would break the image's %s %s", torch, *name, present);
         return error_is(*error, ERROR_NOT_FOUND) &&
@@ -306,7 +306,7 @@ static bool take_family_along(PipSolution *solution, GError **error)
     return true;
 }
 
-bool pip_torch_steer(PipSolution *solution, unsigned cuda_major, GError **error)
+bool pip_torch_choose(PipSolution *solution, unsigned cuda_major, GError **error)
 {
     Search search = { solution, solution->job->context->target, cuda_major };
     bool is_new = pins_have(solution->pins, "torch");

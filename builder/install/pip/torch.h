@@ -15,7 +15,7 @@ char *pip_torch_dup_implied_index(const PipJob *job);
  * Moves the solution to a build that suits the target, or judges one that may not move. It prefers
  * one for `cuda_major`, unless that is 0.
  */
-bool pip_torch_steer(PipSolution *solution, unsigned cuda_major, GError **error);
+bool pip_torch_choose(PipSolution *solution, unsigned cuda_major, GError **error);
 
 /* Notes in the pins which of them need the index that was chosen. */
 void pip_torch_mark_pins(const PipSolution *solution);

@@ -1,4 +1,4 @@
-#include "builder/install/conda/steer.h"
+#include "builder/install/conda/cuda.h"
 
 #include <string.h>
 
@@ -34,50 +34,51 @@ static Version next_major(Version version)
     return VERSION_OF(version.field[0] + 1, 0);
 }
 
-CondaSteering conda_steering_none(void)
+CondaCudaRange conda_cuda_range_any(void)
 {
     g_autoptr(Target) any = target_new();
-    return (CondaSteering){ .driver = VERSION_OF(cuda_newest_for(any, COMPAT_MINOR).field[0], 99) };
+    return (CondaCudaRange){ .driver =
+                                 VERSION_OF(cuda_newest_for(any, COMPAT_MINOR).field[0], 99) };
 }
 
-CondaSteering conda_steering_for(const Target *target, Version base_cuda)
+CondaCudaRange conda_cuda_range_for(const Target *target, Version base_cuda)
 {
     /* Packages bring no forward-compatibility library. */
     Compat loosest = MIN(target->compat, COMPAT_MINOR);
     Version newest = cuda_newest_for(target, loosest), driver = target_oldest_driver(target);
     if (!newest.count)
-        return (CondaSteering){ 0 };
+        return (CondaCudaRange){ 0 };
 
-    CondaSteering steering = { newest, cuda_oldest_for(target),
-                               VERSION_OF(newest.field[0], newest.field[1] + 1) };
-    if (cuda_fit_target(steering.until, target, loosest).suits)
-        steering.until = next_major(newest);
+    CondaCudaRange range = { newest, cuda_oldest_for(target),
+                             VERSION_OF(newest.field[0], newest.field[1] + 1) };
+    if (cuda_fit_target(range.until, target, loosest).suits)
+        range.until = next_major(newest);
     if (driver.count && driver_native_cuda(driver).count)
-        steering.driver = driver_native_cuda(driver);
-    if (!driver.count && base_cuda.count && conda_steering_allows(&steering, base_cuda) &&
-        version_compare(next_major(base_cuda), steering.until) <= 0) {
-        steering.driver = version_cut(base_cuda, 2);
-        steering.until = next_major(base_cuda);
+        range.driver = driver_native_cuda(driver);
+    if (!driver.count && base_cuda.count && conda_cuda_range_allows(&range, base_cuda) &&
+        version_compare(next_major(base_cuda), range.until) <= 0) {
+        range.driver = version_cut(base_cuda, 2);
+        range.until = next_major(base_cuda);
     }
-    return steering;
+    return range;
 }
 
-GStrv conda_steering_dup_pins(const CondaSteering *steering)
+GStrv conda_cuda_range_dup_specs(const CondaCudaRange *range)
 {
     GStrv pins = g_new0(char *, 1);
-    for (const char *const *name = selectors; steering->until.count && *name; name++) {
+    for (const char *const *name = selectors; range->until.count && *name; name++) {
         g_autofree char *pin = g_strdup_printf(
-            "%s >=%s,<%s", *name, steering->from.count ? version_format(steering->from).text : "0",
-            version_format(steering->until).text);
+            "%s >=%s,<%s", *name, range->from.count ? version_format(range->from).text : "0",
+            version_format(range->until).text);
         strv_append(&pins, pin);
     }
     return pins;
 }
 
-bool conda_steering_allows(const CondaSteering *steering, Version cuda)
+bool conda_cuda_range_allows(const CondaCudaRange *range, Version cuda)
 {
-    return steering->driver.count && version_compare(cuda, steering->from) >= 0 &&
-           (!steering->until.count || version_compare(cuda, steering->until) < 0);
+    return range->driver.count && version_compare(cuda, range->from) >= 0 &&
+           (!range->until.count || version_compare(cuda, range->until) < 0);
 }
 
 Version conda_records_cuda(const json_t *records)

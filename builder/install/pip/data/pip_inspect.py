@@ -1,6 +1,6 @@
 """Describes the Python that runs it, for a pip step. Runs on Python 3.6 and later.
 
-Usage: pip_survey.py FOLDER, where FOLDER/survey.json holds the question. The answer is printed.
+Usage: pip_inspect.py FOLDER, where FOLDER/inspect.json holds the question. The answer is printed.
 
 uv resolves without looking at an environment. So each package that is installed, or that an
 earlier step of a lock will install, becomes a wheel in FOLDER/present with nothing but metadata.
@@ -56,7 +56,7 @@ def installed_packages() -> Iterator[Tuple[str, str, List[str]]]:
                 yield fields["Name"], fields["Version"], list(needs)
 
 
-def write_stand_in(folder: str, name: str, version: str, needs: List[str]) -> Dict[str, Any]:
+def write_stub(folder: str, name: str, version: str, needs: List[str]) -> Dict[str, Any]:
     # The local label tells it from the index's release of the same number, and satisfies the same.
     # conda-forge adds its build number, as in 2.3.1.post300, which "torch==2.3.1" would refuse.
     label = version if "+" in version else re.sub(r"\.post\d{3}$", "", version) + "+installed"
@@ -83,7 +83,7 @@ def present_packages(folder: str, planned: Dict[str, str]) -> Dict[str, Dict[str
     for position, (name, version, needs) in enumerate([*coming, *installed_packages()]):
         name = re.sub(r"[-_.]+", "-", name).lower()
         if name not in seen and re.match(r"\d", version):
-            present[name] = write_stand_in(folder, name, version, needs)
+            present[name] = write_stub(folder, name, version, needs)
             present[name]["planned"] = position < len(coming)
         seen.add(name)
     return present
@@ -142,7 +142,7 @@ def pip_settings(host: Dict[str, str]) -> List[Tuple[str, str, str]]:
 
 
 def main(folder: str) -> None:
-    question = json.loads(read(folder + "/survey.json"))
+    question = json.loads(read(folder + "/inspect.json"))
     try:
         settings = pip_settings(question["host"] or {})
     except configparser.Error:

@@ -1,4 +1,4 @@
-#include "builder/install/conda/neighbours.h"
+#include "builder/install/conda/existing.h"
 
 #include <string.h>
 
@@ -11,19 +11,19 @@
 static const char *const *const frameworks =
     STRINGS("torch", "torchvision", "torchaudio", "tensorflow", "jaxlib", "cupy", "cudf");
 
-static void neighbour_free(void *data)
+static void existing_package_free(void *data)
 {
-    Neighbour *neighbour = data;
-    package_free(neighbour->package);
-    g_strfreev(neighbour->pinned);
-    g_strfreev(neighbour->required);
-    g_free(neighbour);
+    ExistingPackage *entry = data;
+    package_free(entry->package);
+    g_strfreev(entry->pinned);
+    g_strfreev(entry->required);
+    g_free(entry);
 }
 
-bool neighbour_is_tool(const Neighbour *neighbour)
+bool existing_package_is_tool(const ExistingPackage *entry)
 {
     return g_strv_contains(STRINGS("pip", "setuptools", "wheel", "packaging", "uv", "virtualenv"),
-                           neighbour->package->name);
+                           entry->package->name);
 }
 
 char *conda_find_site(const CondaSession *session)
@@ -58,17 +58,17 @@ GPtrArray *conda_list_packages(const CondaSession *session)
 /* Takes `package`. The first of a name hides the others, unless pip has written over conda's. */
 static void add(GHashTable *packages, Package *package, bool foreign, bool inside)
 {
-    const Neighbour *first = g_hash_table_lookup(packages, package->name);
+    const ExistingPackage *first = g_hash_table_lookup(packages, package->name);
     if (first && !(inside && foreign)) {
         package_free(package);
         return;
     }
-    Neighbour *neighbour = g_new0(Neighbour, 1);
-    *neighbour = (Neighbour){ .package = package,
-                              .foreign = foreign,
-                              .inside = inside,
-                              .held = foreign && g_strv_contains(frameworks, package->name) };
-    g_hash_table_replace(packages, package->name, neighbour);
+    ExistingPackage *entry = g_new0(ExistingPackage, 1);
+    *entry = (ExistingPackage){ .package = package,
+                                .foreign = foreign,
+                                .inside = inside,
+                                .held = foreign && g_strv_contains(frameworks, package->name) };
+    g_hash_table_replace(packages, package->name, entry);
 }
 
 static void add_inside(GHashTable *packages, const CondaSession *session, const char *site)
@@ -135,9 +135,9 @@ static bool has_loose_modules(const Rootfs *rootfs, const PythonSite *site)
 static bool has_own_packages(const GPtrArray *packages, bool only_frameworks)
 {
     for (guint i = 0; i < packages->len; i++) {
-        const Neighbour neighbour = { packages->pdata[i] };
-        if (only_frameworks ? g_strv_contains(frameworks, neighbour.package->name)
-                            : !neighbour_is_tool(&neighbour))
+        const ExistingPackage entry = { packages->pdata[i] };
+        if (only_frameworks ? g_strv_contains(frameworks, entry.package->name)
+                            : !existing_package_is_tool(&entry))
             return true;
     }
     return false;
@@ -173,23 +173,24 @@ static bool is_ahead_on_path(const CondaSession *session, const char *program)
     return false;
 }
 
-static bool should_join(const CondaSession *session, const CondaNeighbours *neighbours,
-                        const GPtrArray *outside, bool has_python)
+static bool should_inherit(const CondaSession *session, const ExistingPackages *existing,
+                           const GPtrArray *outside, bool has_python)
 {
-    /* conda's environments stand apart, so one joins another only rather than lose a framework. */
-    g_autofree char *records = g_canonicalize_filename("../../conda-meta", neighbours->hidden);
+    /* conda's environments stand apart, so one inherits from another only rather than lose a
+     * framework. */
+    g_autofree char *records = g_canonicalize_filename("../../conda-meta", existing->hidden);
     if (rootfs_exists(session->rootfs, records))
         return !has_python && has_own_packages(outside, true) && !step_names_python(session) &&
                !step_names_framework(session);
     bool apart = session->request->prefix && step_names_python(session) &&
-                 is_ahead_on_path(session, neighbours->hidden);
+                 is_ahead_on_path(session, existing->hidden);
     return !apart && (has_own_packages(outside, false) ||
-                      has_loose_modules(session->rootfs, &neighbours->site));
+                      has_loose_modules(session->rootfs, &existing->site));
 }
 
-static char *read_joined_python(const Rootfs *rootfs, const char *site)
+static char *read_inherited_python(const Rootfs *rootfs, const char *site)
 {
-    g_autofree char *path = site ? g_build_filename(site, CONDA_JOIN_FILE, NULL) : NULL;
+    g_autofree char *path = site ? g_build_filename(site, CONDA_PTH_FILE, NULL) : NULL;
     g_autofree char *text = path ? rootfs_read_text(rootfs, path, NULL) : NULL;
     return text && g_str_has_prefix(text, "# ") ? g_strndup(text + 2, strcspn(text + 2, "\n"))
                                                 : NULL;
@@ -205,39 +206,39 @@ static char *find_other_python(const CondaSession *session)
     return g_strcmp0(theirs, ours) != 0 ? g_steal_pointer(&program) : NULL;
 }
 
-static bool add_outside(CondaNeighbours *neighbours, const CondaSession *session, const char *site,
+static bool add_outside(ExistingPackages *existing, const CondaSession *session, const char *site,
                         GError **error)
 {
-    g_autofree char *joined = read_joined_python(session->rootfs, site);
-    neighbours->hidden = find_other_python(session) ?: g_strdup(joined);
-    if (!neighbours->hidden)
+    g_autofree char *inherited = read_inherited_python(session->rootfs, site);
+    existing->hidden = find_other_python(session) ?: g_strdup(inherited);
+    if (!existing->hidden)
         return true;
     Sandbox sandbox = { .runtime = session->sandbox.runtime,
                         .store = session->sandbox.store,
                         .rootfs = session->rootfs,
                         .env = session->sandbox.env };
-    if (!python_site_ask(&neighbours->site, &sandbox, neighbours->hidden, error))
+    if (!python_site_ask(&existing->site, &sandbox, existing->hidden, error))
         return false;
-    g_autoptr(GPtrArray) outside = list_outside(session->rootfs, &neighbours->site);
+    g_autoptr(GPtrArray) outside = list_outside(session->rootfs, &existing->site);
     /* A virtual environment may have been made from the prefix's Python, and see its packages. */
     for (guint i = outside->len; site && i-- > 0;) {
         if (g_str_equal(((Package *)outside->pdata[i])->home, site + 1))
             g_ptr_array_remove_index(outside, i);
     }
-    neighbours->joins =
-        neighbours->site.version.count && (g_strcmp0(joined, neighbours->hidden) == 0 ||
-                                           should_join(session, neighbours, outside, site != NULL));
-    while (neighbours->joins && outside->len)
-        add(neighbours->packages, g_ptr_array_steal_index(outside, 0), true, false);
+    existing->inherits =
+        existing->site.version.count && (g_strcmp0(inherited, existing->hidden) == 0 ||
+                                         should_inherit(session, existing, outside, site != NULL));
+    while (existing->inherits && outside->len)
+        add(existing->packages, g_ptr_array_steal_index(outside, 0), true, false);
     return true;
 }
 
-/* A wish that the image does not meet as it is has been given up already. */
-static void add_wish(GStrv *wishes, const Neighbour *neighbour, const char *versions)
+/* A specifier that the image does not meet as it is has been given up already. */
+static void add_specifier(GStrv *specifiers, const ExistingPackage *entry, const char *versions)
 {
-    if (*versions && python_version_meets(neighbour->package->version, versions) &&
-        !(*wishes && g_strv_contains((const char *const *)*wishes, versions)))
-        strv_append(wishes, versions);
+    if (*versions && python_version_meets(entry->package->version, versions) &&
+        !(*specifiers && g_strv_contains((const char *const *)*specifiers, versions)))
+        strv_append(specifiers, versions);
 }
 
 static void read_pins(GHashTable *packages, const Rootfs *rootfs, const char *folder)
@@ -247,11 +248,11 @@ static void read_pins(GHashTable *packages, const Rootfs *rootfs, const char *fo
     g_auto(GStrv) lines = text_split_lines(text ?: "");
     for (char **line = lines; *line; line++) {
         g_auto(GStrv) words = g_strsplit(*line, " ", 2);
-        Neighbour *neighbour = *words && words[1] ? g_hash_table_lookup(packages, *words) : NULL;
-        if (neighbour && g_str_equal(words[1], "@"))
-            neighbour->held = neighbour->foreign;
-        else if (neighbour)
-            add_wish(&neighbour->pinned, neighbour, words[1]);
+        ExistingPackage *entry = *words && words[1] ? g_hash_table_lookup(packages, *words) : NULL;
+        if (entry && g_str_equal(words[1], "@"))
+            entry->held = entry->foreign;
+        else if (entry)
+            add_specifier(&entry->pinned, entry, words[1]);
     }
 }
 
@@ -259,48 +260,50 @@ static void read_requirements(GHashTable *packages, const Package *package)
 {
     for (guint i = 0; i < package->requirements->len; i++) {
         g_autoptr(PipRequirement) need = requirement_parse(package->requirements->pdata[i], NULL);
-        Neighbour *needed = need && need->name ? g_hash_table_lookup(packages, need->name) : NULL;
+        ExistingPackage *needed =
+            need && need->name ? g_hash_table_lookup(packages, need->name) : NULL;
         /* Markers are not evaluated, so only a lower bound that the image meets is safe to keep. */
         if (needed &&
             (!*need->marker || (!strstr(need->marker, "extra") && !strpbrk(need->versions, "<~") &&
                                 !strstr(need->versions, "=="))))
-            add_wish(&needed->required, needed, need->versions);
+            add_specifier(&needed->required, needed, need->versions);
     }
 }
 
-CondaNeighbours *conda_neighbours_find(const CondaSession *session, GError **error)
+ExistingPackages *existing_packages_find(const CondaSession *session, GError **error)
 {
-    g_autoptr(CondaNeighbours) neighbours = g_new0(CondaNeighbours, 1);
-    neighbours->packages = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, neighbour_free);
+    g_autoptr(ExistingPackages) existing = g_new0(ExistingPackages, 1);
+    existing->packages =
+        g_hash_table_new_full(g_str_hash, g_str_equal, NULL, existing_package_free);
     g_autofree char *site = conda_find_site(session);
     if (site)
-        add_inside(neighbours->packages, session, site);
-    if (!add_outside(neighbours, session, site, error))
+        add_inside(existing->packages, session, site);
+    if (!add_outside(existing, session, site, error))
         return NULL;
 
     if (site)
-        read_pins(neighbours->packages, session->rootfs, site);
-    for (char **folder = neighbours->site.folders; neighbours->joins && *folder; folder++)
-        read_pins(neighbours->packages, session->rootfs, *folder);
-    g_autoptr(GList) all = g_hash_table_get_values(neighbours->packages);
+        read_pins(existing->packages, session->rootfs, site);
+    for (char **folder = existing->site.folders; existing->inherits && *folder; folder++)
+        read_pins(existing->packages, session->rootfs, *folder);
+    g_autoptr(GList) all = g_hash_table_get_values(existing->packages);
     for (const GList *item = all; item; item = item->next) {
-        const Neighbour *neighbour = item->data;
-        if (neighbour->foreign)
-            read_requirements(neighbours->packages, neighbour->package);
-        if (neighbour->foreign && neighbour->inside && !neighbour_is_tool(neighbour))
-            neighbours->python = version_scan(g_strrstr(site, "/python") + strlen("/python"));
+        const ExistingPackage *entry = item->data;
+        if (entry->foreign)
+            read_requirements(existing->packages, entry->package);
+        if (entry->foreign && entry->inside && !existing_package_is_tool(entry))
+            existing->python = version_scan(g_strrstr(site, "/python") + strlen("/python"));
     }
-    if (neighbours->joins)
-        neighbours->python = neighbours->site.version;
-    return g_steal_pointer(&neighbours);
+    if (existing->inherits)
+        existing->python = existing->site.version;
+    return g_steal_pointer(&existing);
 }
 
-void conda_neighbours_free(CondaNeighbours *neighbours)
+void existing_packages_free(ExistingPackages *existing)
 {
-    if (!neighbours)
+    if (!existing)
         return;
-    g_hash_table_unref(neighbours->packages);
-    g_free(neighbours->hidden);
-    python_site_clear(&neighbours->site);
-    g_free(neighbours);
+    g_hash_table_unref(existing->packages);
+    g_free(existing->hidden);
+    python_site_clear(&existing->site);
+    g_free(existing);
 }

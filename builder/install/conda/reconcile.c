@@ -1,4 +1,4 @@
-#include "builder/install/conda/join.h"
+#include "builder/install/conda/reconcile.h"
 
 #include <string.h>
 
@@ -21,14 +21,14 @@ static bool takes_over(const CondaSession *session, const json_t *pins)
     return session->request->prefix || *session->input->pip || pins_have(pins, "python");
 }
 
-static void append_examples(GString *text, const CondaNeighbours *neighbours)
+static void append_examples(GString *text, const ExistingPackages *existing)
 {
     g_autoptr(GPtrArray) names = text_array_new();
-    g_autoptr(GList) all = g_hash_table_get_values(neighbours->packages);
+    g_autoptr(GList) all = g_hash_table_get_values(existing->packages);
     for (const GList *item = all; item; item = item->next) {
-        const Neighbour *neighbour = item->data;
-        if (neighbour->foreign && !neighbour_is_tool(neighbour))
-            text_array_add_once(names, neighbour->package->name);
+        const ExistingPackage *entry = item->data;
+        if (entry->foreign && !existing_package_is_tool(entry))
+            text_array_add_once(names, entry->package->name);
     }
     text_array_sort(names);
     for (guint i = 0; i < MIN(names->len, 3); i++)
@@ -38,25 +38,24 @@ static void append_examples(GString *text, const CondaNeighbours *neighbours)
     g_string_append(text, names->len ? ")" : "");
 }
 
-bool conda_join_check(const CondaSession *session, const CondaNeighbours *neighbours,
-                      const json_t *pins, GError **error)
+bool conda_check_python(const CondaSession *session, const ExistingPackages *existing,
+                        const json_t *pins, GError **error)
 {
     g_autofree char *site = conda_find_site(session);
     const char *version = pins_find(pins, "python").version;
     if (!version && site && takes_over(session, pins))
         version = g_strrstr(site, "/python") + strlen("/python");
     Version coming = version_cut(version_scan(version), 2);
-    if (!coming.count || !neighbours->python.count ||
-        version_has_prefix(coming, neighbours->python))
+    if (!coming.count || !existing->python.count || version_has_prefix(coming, existing->python))
         return true;
 
-    const VersionText needed = version_format(neighbours->python);
+    const VersionText needed = version_format(existing->python);
     g_autoptr(GString) lost = g_string_new("the packages ");
-    if (neighbours->joins)
-        g_string_append_printf(lost, "of %s", neighbours->hidden);
+    if (existing->inherits)
+        g_string_append_printf(lost, "of %s", existing->hidden);
     else
         g_string_append_printf(lost, "that pip put in %s", session->prefix->path);
-    append_examples(lost, neighbours);
+    append_examples(lost, existing);
     error_set(error, ERROR_USAGE,
               "the step puts Python %s first on PATH, which cannot use %s: they are for Python %s",
               version_format(coming).text, lost->str, needed.text);
@@ -67,7 +66,7 @@ bool conda_join_check(const CondaSession *session, const CondaNeighbours *neighb
                       needed.text, version_format(coming).text, version_format(coming).text);
 }
 
-static bool check_replacement(const Neighbour *old, const Package *new, GError **error)
+static bool check_replacement(const ExistingPackage *old, const Package *new, GError **error)
 {
     Version was = version_scan(old->package->version), is = version_scan(new->version);
     const char *broken = old->held && version_compare(was, is) != 0 ? "" : NULL;
@@ -105,7 +104,7 @@ static bool remove_files(const CondaSession *session, const json_t *paths, GErro
 }
 
 /* By the names in the packages' own metadata, which conda's names only suggest. */
-static bool settle_replaced(const CondaSession *session, const CondaNeighbours *neighbours,
+static bool settle_replaced(const CondaSession *session, const ExistingPackages *existing,
                             const json_t *pins, const char *site, GError **error)
 {
     g_autoptr(GPtrArray) records = conda_list_packages(session);
@@ -115,7 +114,7 @@ static bool settle_replaced(const CondaSession *session, const CondaNeighbours *
     for (guint i = 0; i < present->len; i++) {
         const Package *new = present->pdata[i];
         const Package *owner = g_hash_table_lookup(owners, new->metadata);
-        const Neighbour *old = g_hash_table_lookup(neighbours->packages, new->name);
+        const ExistingPackage *old = g_hash_table_lookup(existing->packages, new->name);
         if (!old || !owner || !pins_have(pins, owner->name))
             continue;
         if (!check_replacement(old, new, error))
@@ -147,15 +146,15 @@ static bool copy_command(const CondaSession *session, const char *path, GError *
     return conda_session_add_file(session, copy, text, 0755, error);
 }
 
-static bool copy_commands(const CondaSession *session, const CondaNeighbours *neighbours,
+static bool copy_commands(const CondaSession *session, const ExistingPackages *existing,
                           GError **error)
 {
-    g_autoptr(GList) all = g_hash_table_get_values(neighbours->packages);
+    g_autoptr(GList) all = g_hash_table_get_values(existing->packages);
     g_autoptr(GPtrArray) files = text_array_new();
     for (const GList *item = all; item; item = item->next) {
-        const Neighbour *neighbour = item->data;
+        const ExistingPackage *entry = item->data;
         g_autoptr(GPtrArray) own =
-            neighbour->inside ? NULL : python_site_list_files(session->rootfs, neighbour->package);
+            entry->inside ? NULL : python_site_list_files(session->rootfs, entry->package);
         for (guint i = 0; own && i < own->len; i++) {
             if (strstr(own->pdata[i], "/bin/"))
                 g_ptr_array_add(files, g_strdup(own->pdata[i]));
@@ -170,14 +169,14 @@ static bool copy_commands(const CondaSession *session, const CondaNeighbours *ne
 }
 
 /* A plain list of folders would pass over their own .pth files, and so editable projects. */
-static bool write_join_file(const CondaSession *session, const CondaNeighbours *neighbours,
-                            const char *site, GError **error)
+static bool write_pth_file(const CondaSession *session, const ExistingPackages *existing,
+                           const char *site, GError **error)
 {
-    g_autofree char *path = g_build_filename(site, CONDA_JOIN_FILE, NULL);
+    g_autofree char *path = g_build_filename(site, CONDA_PTH_FILE, NULL);
     g_autofree char *old = rootfs_read_text(session->rootfs, path, NULL);
     g_autoptr(GString) text = g_string_new(NULL);
-    g_string_printf(text, "# %s\n", neighbours->hidden);
-    for (char **folder = neighbours->site.folders; *folder; folder++) {
+    g_string_printf(text, "# %s\n", existing->hidden);
+    for (char **folder = existing->site.folders; *folder; folder++) {
         g_autofree char *real = rootfs_resolve(session->rootfs, *folder, NULL);
         json_auto_t *string = json_text(*folder);
         g_autofree char *literal = json_dumps(string, JSON_ENCODE_ANY | JSON_ENSURE_ASCII);
@@ -187,21 +186,21 @@ static bool write_join_file(const CondaSession *session, const CondaNeighbours *
     if (g_strcmp0(old, text->str) == 0)
         return true;
     progress_note("%s/bin/python also has the packages of %s", session->prefix->path,
-                  neighbours->hidden);
+                  existing->hidden);
     return conda_session_add_file(session, path, text->str, 0644, error);
 }
 
-bool conda_join(const CondaSession *session, const CondaNeighbours *neighbours, const json_t *pins,
-                bool *first, GError **error)
+bool conda_reconcile(const CondaSession *session, const ExistingPackages *existing,
+                     const json_t *pins, bool *first, GError **error)
 {
     g_autofree char *site = conda_find_site(session);
     bool listed = conda_prefix_is_on_path(session->prefix, session->context->config);
-    bool hides = site && neighbours->hidden && takes_over(session, pins);
-    *first = hides || session->request->prefix || (!listed && !(site && neighbours->joins));
-    if (site && g_hash_table_size(neighbours->packages) &&
-        !settle_replaced(session, neighbours, pins, site, error))
+    bool hides = site && existing->hidden && takes_over(session, pins);
+    *first = hides || session->request->prefix || (!listed && !(site && existing->inherits));
+    if (site && g_hash_table_size(existing->packages) &&
+        !settle_replaced(session, existing, pins, site, error))
         return false;
-    return !hides || !neighbours->joins ||
-           (write_join_file(session, neighbours, site, error) &&
-            copy_commands(session, neighbours, error));
+    return !hides || !existing->inherits ||
+           (write_pth_file(session, existing, site, error) &&
+            copy_commands(session, existing, error));
 }

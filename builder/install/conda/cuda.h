@@ -9,15 +9,15 @@ typedef struct {
     Version driver; /* the value of __cuda; unknown if no CUDA version suits the target */
     Version from;   /* may be unknown */
     Version until;  /* the first outside; may be unknown */
-} CondaSteering;
+} CondaCudaRange;
 
 /* `base_cuda`, which may be unknown, stands in for the driver if the target names none. */
-CondaSteering conda_steering_for(const Target *target, Version base_cuda);
+CondaCudaRange conda_cuda_range_for(const Target *target, Version base_cuda);
 /* For those who chose their CUDA version themselves. */
-CondaSteering conda_steering_none(void);
+CondaCudaRange conda_cuda_range_any(void);
 /* Constraints that hold packages to the range, without asking for any. Never NULL. */
-GStrv conda_steering_dup_pins(const CondaSteering *steering);
-bool conda_steering_allows(const CondaSteering *steering, Version cuda);
+GStrv conda_cuda_range_dup_specs(const CondaCudaRange *range);
+bool conda_cuda_range_allows(const CondaCudaRange *range, Version cuda);
 
 /* The CUDA version that these records or pins settle on. Unknown if they have none. */
 Version conda_records_cuda(const json_t *records);
