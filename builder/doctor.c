@@ -10,6 +10,7 @@
 #include "support/file.h"
 #include "support/idmap.h"
 #include "support/size.h"
+#include "support/spawn.h"
 #include "support/text.h"
 
 /* Downloads, files and layers of one PyTorch stack. */
@@ -94,14 +95,13 @@ static char *examine_micromamba(const Store *store, GError **error)
     g_autofree char *path = micromamba_find_on_host();
     if (!path && has_download(store, "micromamba"))
         return g_strdup("the store has one");
-    g_autofree char *version = NULL;
+    g_auto(SpawnResult) version = { 0 };
     if (!path)
         error_set(error, ERROR_NOT_FOUND,
                   "not on PATH, so a conda step downloads it unless its base has one");
-    else if (g_spawn_sync(NULL, (GStrv)STRINGS(path, "--version"), NULL, G_SPAWN_STDERR_TO_DEV_NULL,
-                          NULL, NULL, &version, NULL, NULL, error) &&
-             micromamba_check_version(version, error))
-        return g_strdup_printf("%s is version %s", path, g_strchomp(version));
+    else if (spawn_try(&(Spawn){ STRINGS(path, "--version") }, &version, error) &&
+             micromamba_check_version(version.output, error))
+        return g_strdup_printf("%s is version %s", path, g_strchomp(version.output));
     else
         error_wrap(error, "cannot use '%s'", path);
     error_hint(error, "without access to GitHub, put micromamba 2.9 or newer on PATH, or set "

@@ -1,28 +1,21 @@
 #include "registry/credential_helper.h"
 
 #include <string.h>
-#include <sys/mman.h>
 
-#include "support/file.h"
 #include "support/json.h"
+#include "support/spawn.h"
 #include "support/text.h"
-
-static void become_stdin(void *fd)
-{
-    dup2(*(int *)fd, STDIN_FILENO);
-}
 
 /* Sets `*output` if the program ran, since helpers explain their failures there too. */
 static bool run_helper(const char *program, const char *verb, const char *input, char **output,
                        GError **error)
 {
-    auto_fd int question = memfd_create("question", MFD_CLOEXEC);
-    if (question < 0 || pwrite(question, input, strlen(input), 0) < 0)
-        return error_errno(error, "cannot prepare its input");
-    int status;
-    return g_spawn_sync(NULL, (GStrv)STRINGS(program, verb), NULL, G_SPAWN_SEARCH_PATH,
-                        become_stdin, &question, output, NULL, &status, error) &&
-           g_spawn_check_wait_status(status, error);
+    g_auto(SpawnResult) result = { 0 };
+    Spawn spawn = { STRINGS(program, verb), .input = input, .shows_errors = true };
+    if (!spawn_try(&spawn, &result, error))
+        return false;
+    *output = g_steal_pointer(&result.output);
+    return g_spawn_check_wait_status(result.wait_status, error);
 }
 
 bool credential_helper_get(const char *program, const char *server, char **user, char **secret,

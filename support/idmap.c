@@ -8,6 +8,7 @@
 
 #include "support/file.h"
 #include "support/size.h"
+#include "support/spawn.h"
 #include "support/text.h"
 
 static enum {
@@ -103,9 +104,9 @@ static GStrv mapping_command(const char *program, const char *table, unsigned ow
 
 static bool command_succeeds(GStrv command)
 {
-    int status = -1;
-    return g_spawn_sync(NULL, command, NULL, 0, NULL, NULL, NULL, NULL, &status, NULL) &&
-           status == 0;
+    g_auto(SpawnResult) result = { 0 };
+    Spawn spawn = { (const char *const *)command, .shows_errors = true };
+    return spawn_try(&spawn, &result, NULL) && result.wait_status == 0;
 }
 
 /* As under `unshare -r`, or in a rootless container whose user has no subordinate IDs. */

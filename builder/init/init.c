@@ -8,6 +8,7 @@
 #include "support/file.h"
 #include "support/progress.h"
 #include "support/size.h"
+#include "support/spawn.h"
 #include "support/text.h"
 #include "support/yaml_node.h"
 
@@ -75,14 +76,14 @@ static GStrv find_sources(const char *folder, GError **error)
 /* Old drivers refuse the first question. */
 static bool ask_host(Target *target)
 {
-    for (const char *const *command =
-             STRINGS("nvidia-smi --query-gpu=name,driver_version,compute_cap --format=csv",
-                     "nvidia-smi -q");
-         *command; command++) {
-        g_autofree char *output = NULL, *complaint = NULL;
-        int status;
-        if (g_spawn_command_line_sync(*command, &output, &complaint, &status, NULL) && status == 0)
-            return nvidia_smi_read(output, "nvidia-smi", target, NULL);
+    const char *const *questions[] = {
+        STRINGS("nvidia-smi", "--query-gpu=name,driver_version,compute_cap", "--format=csv"),
+        STRINGS("nvidia-smi", "-q"),
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(questions); i++) {
+        g_auto(SpawnResult) answer = { 0 };
+        if (spawn_try(&(Spawn){ questions[i] }, &answer, NULL) && answer.wait_status == 0)
+            return nvidia_smi_read(answer.output, "nvidia-smi", target, NULL);
     }
     return false;
 }

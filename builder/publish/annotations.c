@@ -6,6 +6,7 @@
 #include "builder/inventory/inventory.h"
 #include "image/config.h"
 #include "support/progress.h"
+#include "support/spawn.h"
 #include "support/text.h"
 
 /* Spares a process where there is no repository, and tells when Git's absence matters. */
@@ -33,14 +34,12 @@ static char *ask_git(const char *folder, const char *const *arguments, GError **
          name++)
         env = g_environ_unsetenv(env, *name);
 
-    g_autofree char *output = NULL, *complaint = NULL;
-    int status;
-    if (!g_spawn_sync(NULL, argv, env, G_SPAWN_SEARCH_PATH, NULL, NULL, &output, &complaint,
-                      &status, error))
+    g_auto(SpawnResult) git = { 0 };
+    if (!spawn_try(&(Spawn){ (const char *const *)argv, (const char *const *)env }, &git, error))
         return NULL;
-    if (WIFEXITED(status) && WEXITSTATUS(status) == FATAL)
-        error_set(error, ERROR_FAILED, "%.*s", (int)strcspn(complaint, "\n"), complaint);
-    return status == 0 ? g_strchomp(g_steal_pointer(&output)) : NULL;
+    if (WIFEXITED(git.wait_status) && WEXITSTATUS(git.wait_status) == FATAL)
+        error_set(error, ERROR_FAILED, "%.*s", (int)strcspn(git.errors, "\n"), git.errors);
+    return git.wait_status == 0 ? g_strchomp(g_steal_pointer(&git.output)) : NULL;
 }
 
 char *git_remote_to_source(const char *remote)
