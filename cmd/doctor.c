@@ -43,10 +43,8 @@ bool cmd_doctor(Cli *cli, GError **error)
     g_autoptr(GError) closed = NULL;
     bool is_open = cli_open_host(cli, HOST_TREES, &closed);
     /* A mistake in the settings, found before the user namespace that the probes need. */
-    if (error_is(closed, ERROR_USAGE)) {
-        g_propagate_error(error, g_steal_pointer(&closed));
-        return false;
-    }
+    if (error_is(closed, ERROR_USAGE))
+        return error_take(error, &closed);
     cli->result =
         doctor_examine(is_open ? &cli->host : NULL, closed, (const char *const *)registries);
     progress_clear();

@@ -61,10 +61,8 @@ static bool choose_between_store_and_registry(Host *host, Push *push, const Tag 
         host->offline = true;
         return true;
     }
-    if (!now) {
-        g_propagate_error(error, g_steal_pointer(&failure));
-        return false;
-    }
+    if (!now)
+        return error_take(error, &failure);
     g_autoptr(Graph) graph =
         graph_load(now->index_bytes ?: now->manifest_bytes, now->blobs, false, error);
     if (!graph || graph_find(graph, &tag->manifest))

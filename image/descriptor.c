@@ -116,7 +116,7 @@ GBytes *blob_source_read_bytes(BlobSource *source, const Descriptor *blob, GErro
         return g_byte_array_free_to_bytes(g_steal_pointer(&bytes));
     if (blob_source_recover(source, blob, failure))
         return blob_source_read_bytes(source, blob, error);
-    g_propagate_error(error, g_steal_pointer(&failure));
+    error_take(error, &failure);
     return NULL;
 }
 

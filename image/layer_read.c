@@ -64,10 +64,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Reader, reader_free)
 
 static bool reader_fail(Reader *reader, GError **error)
 {
-    if (reader->input_error) {
-        g_propagate_error(error, g_steal_pointer(&reader->input_error));
-        return false;
-    }
+    if (reader->input_error)
+        return error_take(error, &reader->input_error);
     return error_set(error, ERROR_DAMAGED, "the tar data is damaged: %s",
                      archive_error_string(reader->archive) ?: "unreadable header");
 }

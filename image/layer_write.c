@@ -27,10 +27,8 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Writer, writer_clear)
 
 static bool writer_fail(Writer *writer, GError **error)
 {
-    if (writer->output_error) {
-        g_propagate_error(error, g_steal_pointer(&writer->output_error));
-        return false;
-    }
+    if (writer->output_error)
+        return error_take(error, &writer->output_error);
     return error_set(error, ERROR_FAILED, "cannot write tar data: %s",
                      archive_error_string(writer->archive));
 }

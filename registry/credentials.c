@@ -102,7 +102,7 @@ static json_t *read_if_allowed(const char *place, GError **error)
         return json_object();
     }
     if (failure)
-        g_propagate_error(error, g_steal_pointer(&failure));
+        error_take(error, &failure);
     return config;
 }
 

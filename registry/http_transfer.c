@@ -327,10 +327,8 @@ static bool conclude(Transfer *transfer, CURLcode code, const Origin *origin, GE
     if (request_size > 0 && proxy_status / 100 != 4)
         g_atomic_int_set(&transfer->shared->was_reached, true);
 
-    if (transfer->local_error) {
-        g_propagate_error(error, g_steal_pointer(&transfer->local_error));
-        return false;
-    }
+    if (transfer->local_error)
+        return error_take(error, &transfer->local_error);
     /* A server that refuses an upload may hang up on the rest of it. */
     if (code == CURLE_OK || (transfer->request->upload && status >= 400)) {
         accept_answer(transfer, status);

@@ -88,7 +88,7 @@ json_t *referrers_list(Repository *repository, const Digest *subject, const char
         if (repository_read_pages(repository, &ways[i], add_page_of_referrers, entries, &failure))
             break;
         if (!error_is(failure, ERROR_NOT_FOUND)) {
-            g_propagate_error(error, g_steal_pointer(&failure));
+            error_take(error, &failure);
             return NULL;
         }
     }

@@ -147,7 +147,7 @@ static Endpoint *ask_servers(Repository *repository, const HttpRequest *request,
         if (ask_mirror(mirror, request, response, &failure))
             return mirror->endpoint;
         if (request->download && request->download->sink_failed) {
-            g_propagate_error(error, g_steal_pointer(&failure));
+            error_take(error, &failure);
             return NULL;
         }
         if (!error_is(failure, ERROR_NOT_FOUND))
@@ -165,7 +165,7 @@ static Endpoint *ask_servers(Repository *repository, const HttpRequest *request,
                   failure->message);
         error_hint(error, "check the name and the tag, and that the mirror has them");
     } else {
-        g_propagate_error(error, g_steal_pointer(&failure));
+        error_take(error, &failure);
     }
     return NULL;
 }
@@ -338,7 +338,7 @@ GBytes *repository_read_manifest(Repository *repository, const char *version, GE
                   version, actual.text);
         if (give_up_on_supplier(repository, url, damage))
             return repository_read_manifest(repository, version, error);
-        g_propagate_error(error, g_steal_pointer(&damage));
+        error_take(error, &damage);
         error_hint(error, "the registry or a proxy has altered it");
         return NULL;
     }

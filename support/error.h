@@ -29,6 +29,8 @@ typedef enum {
 /* The first hint stays, since it was given nearest to the cause. */
 #define error_hint(...) (error_hint_(__VA_ARGS__), error_false())
 #define error_recode(error, code) (error_recode_(error, code), error_false())
+/* Moves `*cause` to `*error`. */
+#define error_take(error, cause) (g_propagate_error(error, g_steal_pointer(cause)), error_false())
 /* Records the step (may be NULL) and the line of the recipe, for --json. */
 #define error_locate(error, step, line) (error_locate_(error, step, line), error_false())
 

@@ -212,7 +212,7 @@ static bool check_tag(Destination *destination, bool for_cache, GError **error)
     if (!held && (!for_cache || error_is(failure, ERROR_NOT_FOUND)))
         return true;
     if (!held) {
-        g_propagate_error(error, g_steal_pointer(&failure));
+        error_take(error, &failure);
         return error_wrap(error, "cannot tell what its tag holds");
     }
     bool holds_cache = json_get_text(json_object_get(held, "annotations"), CACHE_FORMAT_ANNOTATION);

@@ -73,7 +73,7 @@ static Isolation choose_isolation(Isolation requested, GError **error)
     if (host_probe_namespaces(&obstacle))
         return ISOLATION_USERNS;
     if (!error_is(obstacle, ERROR_DENIED) || !host_probe_chroot(NULL)) {
-        g_propagate_error(error, g_steal_pointer(&obstacle));
+        error_take(error, &obstacle);
         return ISOLATION_AUTO;
     }
     progress_warn("chose --isolation chroot and --snapshotter copy (%s): commands share this "
@@ -119,7 +119,7 @@ static Snapshotter choose_snapshotter(const SandboxRuntime *runtime, const Store
                       obstacle->message);
         return SNAPSHOTTER_COPY;
     }
-    g_propagate_error(error, g_steal_pointer(&obstacle));
+    error_take(error, &obstacle);
     error_wrap(error, "cannot have --snapshotter overlay");
     error_recode(error, ERROR_FAILED);
     return SNAPSHOTTER_AUTO;

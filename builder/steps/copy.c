@@ -133,9 +133,12 @@ static bool add_made_item(Copy *copy, const char *folder, const char *path,
 static bool gather_repository(Copy *copy, const CopySource *source, const char *folder,
                               GError **error)
 {
-    g_autofree char *commit = copy_fetch_git(copy, source->name, folder, error);
-    const char *part = strchr(strchrnul(source->name, '#'), ':');
-    if (!commit || !add_made_item(copy, folder, part ? part + 1 : "/", source, error))
+    /* REMOTE[#REF[:FOLDER]], where the remote may be scp's form and so no URL. */
+    g_auto(GStrv) address = g_strsplit(source->name, "#", 2);
+    g_auto(GStrv) fragment = g_strsplit(address[1] ?: "", ":", 2);
+    const char *part = *fragment ? fragment[1] : NULL;
+    g_autofree char *commit = copy_fetch_git(copy, *address, *fragment, folder, error);
+    if (!commit || !add_made_item(copy, folder, part ?: "/", source, error))
         return false;
     /* The files in .git differ between any two clones. */
     if (copy->request->keep_git_dir && !part)

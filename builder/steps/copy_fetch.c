@@ -12,9 +12,10 @@ EMBED_FILE(checkout_script, "builder/steps/data/checkout.sh");
 
 char *copy_name_url(const char *url)
 {
-    g_autofree char *address = g_strndup(url, strcspn(url, "?#"));
-    g_autofree char *path =
-        g_uri_unescape_string(strchrnul(strstr(address, "//") + 2, '/'), NULL) ?: g_strdup("");
+    g_autofree char *escaped = NULL;
+    g_uri_split(url, G_URI_FLAGS_PARSE_RELAXED | G_URI_FLAGS_ENCODED, NULL, NULL, NULL, NULL,
+                &escaped, NULL, NULL, NULL);
+    g_autofree char *path = g_uri_unescape_string(escaped, NULL) ?: g_strdup("");
     g_autofree char *name = g_path_get_basename(path);
     return g_strdup(g_strv_contains(STRINGS("/", ".", ".."), name) ? "__unnamed__" : name);
 }
@@ -56,11 +57,9 @@ char *copy_fetch_url(const Copy *copy, const char *url, const char *folder, GErr
     return file_draft_commit(draft, error) ? g_steal_pointer(&path) : NULL;
 }
 
-char *copy_fetch_git(const Copy *copy, const char *url, const char *folder, GError **error)
+char *copy_fetch_git(const Copy *copy, const char *remote, const char *ref, const char *folder,
+                     GError **error)
 {
-    g_autofree char *remote = g_strndup(url, strcspn(url, "#"));
-    const char *fragment = url + strlen(remote) + (strchr(url, '#') != NULL);
-    g_autofree char *ref = g_strndup(fragment, strcspn(fragment, ":"));
     const char *ca_file = copy->host->network->ca_file;
     g_autofree char *trust = ca_file ? g_strconcat("GIT_SSL_CAINFO=", ca_file, NULL) : NULL;
     g_auto(GStrv) env = g_get_environ();
@@ -70,8 +69,8 @@ char *copy_fetch_git(const Copy *copy, const char *url, const char *folder, GErr
         copy->request->keep_git_dir ? url_without_credentials(remote) : g_strdup("");
     g_autoptr(GString) commit = g_string_new(NULL);
     Command command = {
-        .argv = STRINGS("sh", "-c", checkout_script, "checkout", folder, bare, *ref ? ref : "HEAD",
-                        public),
+        .argv = STRINGS("sh", "-c", checkout_script, "checkout", folder, bare,
+                        ref && *ref ? ref : "HEAD", public),
         .env = (const char *const *)env,
         .capture = commit,
     };

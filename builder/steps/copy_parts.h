@@ -34,8 +34,9 @@ struct Copy {
 char *copy_fetch_url(const Copy *copy, const char *url, const char *folder, GError **error);
 /* The name that a download has in a destination folder. */
 char *copy_name_url(const char *url);
-/* Checks out URL[#REF[:FOLDER]] in `folder`. Gives the commit. */
-char *copy_fetch_git(const Copy *copy, const char *url, const char *folder, GError **error);
+/* Checks out `ref`, or HEAD without one, in `folder`. Gives the commit. */
+char *copy_fetch_git(const Copy *copy, const char *remote, const char *ref, const char *folder,
+                     GError **error);
 
 /* Whether the file is a tar archive, plain or packed by gzip, bzip2, xz or zstd. */
 bool tarball_is_one(int fd);

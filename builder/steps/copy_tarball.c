@@ -45,7 +45,7 @@ bool tarball_rule_out(int fd, const char *name, GError **error)
     char first;
     if (source_read(content, &first, 1, &failure) >= 0 || error_is(failure, ERROR_DAMAGED))
         return true;
-    g_propagate_error(error, g_steal_pointer(&failure));
+    error_take(error, &failure);
     return error_wrap(error, "cannot tell whether to unpack '%s', which COPY would take as it is",
                       name);
 }

@@ -134,8 +134,7 @@ static bool copy_in(const Store *store, BlobSource *from, const Descriptor *blob
         g_clear_pointer(&file, sink_free);
         return copy_in(store, from, blob, meter, disk_failed, error);
     }
-    g_propagate_error(error, g_steal_pointer(&failure));
-    return false;
+    return error_take(error, &failure);
 }
 
 bool store_fetch_blob(const Store *store, BlobSource *from, const Descriptor *blob, Meter *meter,
@@ -152,10 +151,8 @@ bool store_fetch_blob(const Store *store, BlobSource *from, const Descriptor *bl
         g_autoptr(GError) failure = NULL;
         if (copy_in(store, offer, blob, meter, &disk_failed, &failure))
             return true;
-        if (disk_failed) {
-            g_propagate_error(error, g_steal_pointer(&failure));
-            return false;
-        }
+        if (disk_failed)
+            return error_take(error, &failure);
         remote_withdraw_offer(store, offer, failure);
     }
     return from ? copy_in(store, from, blob, meter, &disk_failed, error)
