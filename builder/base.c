@@ -108,8 +108,11 @@ WorkingImage *base_open(const BuildOptions *options, const Stage *stage, StagePi
                         Version *cuda, GError **error)
 {
     const Plan *plan = options->plan;
-    Opening opening = { options, stage, pins, *options->target,
-                        stage == stage_get_root(plan->goal) };
+    Opening opening = { .options = options,
+                        .stage = stage,
+                        .pins = pins,
+                        .target = *options->target,
+                        .is_images_own = stage == stage_get_root(plan->goal) };
     if (*stage->base.platform.os)
         opening.target.platform = stage->base.platform;
     if (stage->base.kind == BASE_REGISTRY)

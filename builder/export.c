@@ -303,7 +303,13 @@ Image *export_image(WorkingImage *working, const ExportOptions *options, Publish
     g_autoptr(GArray) tasks = g_array_new(FALSE, FALSE, sizeof(Task));
     g_autoptr(Compressor) compressor = compressor_new(options->compression, host->jobs);
     g_autoptr(Meter) meter = meter_new("packed", 0);
-    Export export = { working, host->store, publisher, outputs, tasks, compressor, meter };
+    Export export = { .working = working,
+                      .store = host->store,
+                      .publisher = publisher,
+                      .outputs = outputs,
+                      .tasks = tasks,
+                      .compressor = compressor,
+                      .meter = meter };
     if (!plan_runnable_image(&export, options, error) || !publish_ready_layers(&export, error) ||
         !pack_parts(&export, host->jobs, error) || !pad_repeated_layers(&export, error))
         return NULL;

@@ -53,10 +53,12 @@ static json_t *slim_layers(WorkingImage *working, Rootfs *drafts, GError **error
     json_auto_t *tally = slim_tally_new();
     json_auto_t *layers = json_array();
     g_autoptr(GHashTable) rewritten = rewritten_files_new();
-    Slimming slimming = {
-        host->store,   host->jobs, working->no_cache, working->slim, .rewritten = rewritten,
-        .tally = tally
-    };
+    Slimming slimming = { .store = host->store,
+                          .jobs = host->jobs,
+                          .no_cache = working->no_cache,
+                          .options = working->slim,
+                          .rewritten = rewritten,
+                          .tally = tally };
     for (guint i = 0; i < working->base->layers->len; i++) {
         Tree *original = originals->trees->pdata[i];
         g_autoptr(Tree) draft = tree_draft_new(host->store, error);

@@ -37,7 +37,10 @@ bool cmd_emit(Cli *cli, GError **error)
         return false;
     const EmitKind *kind = emit_kind_find(cli->arguments[0], error);
     g_autoptr(Address) address = kind ? address_parse(cli->arguments[1], NULL, error) : NULL;
-    EmitRequest request = { kind, address, &options, (const char *const *)cli->arguments + 2 };
+    EmitRequest request = { .kind = kind,
+                            .address = address,
+                            .options = &options,
+                            .arguments = (const char *const *)cli->arguments + 2 };
     if (!address || !emit_check_request(&request, error) || !cli_open_host(cli, HOST_BLOBS, error))
         return false;
 

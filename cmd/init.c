@@ -52,10 +52,12 @@ bool cmd_init(Cli *cli, GError **error)
         return false;
 
     const char *folder = cli->arguments[0];
-    g_autofree char *text =
-        init_compose(&(InitRequest){ folder ?: ".", (const char *const *)sources, base,
-                                     (const char *const *)tags, target },
-                     error);
+    g_autofree char *text = init_compose(&(InitRequest){ .folder = folder ?: ".",
+                                                         .sources = (const char *const *)sources,
+                                                         .base = base,
+                                                         .tags = (const char *const *)tags,
+                                                         .target = target },
+                                         error);
     bool only_prints = g_strcmp0(file, "-") == 0;
     g_autofree char *path = only_prints ? NULL : file ? g_strdup(file) : choose_path(folder);
     if (!text || (path && !init_save(path, text, force, error)))

@@ -181,12 +181,12 @@ Destination *registry_destination_new(const Address *address, const Network *net
     if (!endpoint)
         return NULL;
     g_autofree RegistryDestination *self = g_new0(RegistryDestination, 1);
-    self->destination = (Destination){ find_remote_blob,
-                                       upload_blob,
-                                       put_image,
-                                       cancel_uploads,
-                                       close_registry,
-                                       address,
+    self->destination = (Destination){ .find_blob = find_remote_blob,
+                                       .put_blob = upload_blob,
+                                       .commit = put_image,
+                                       .cancel = cancel_uploads,
+                                       .clear = close_registry,
+                                       .address = address,
                                        .check_blob = check_blob_size,
                                        .attach = put_referrer,
                                        .read_tag = read_remote_tag };

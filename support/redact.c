@@ -20,8 +20,13 @@ static gboolean rewrite_match(const GMatchInfo *match, GString *text, void *writ
 {
     g_auto(GStrv) parts = g_match_info_fetch_all(match);
     g_string_append_printf(text, "%s://", parts[1]);
-    (*(UrlWriter *)writer)(
-        &(UrlParts){ parts[2], parts[3], parts[4], parts[5], parts[6], *parts[1] }, text);
+    (*(UrlWriter *)writer)(&(UrlParts){ .login = parts[2],
+                                        .host = parts[3],
+                                        .folders = parts[4],
+                                        .file = parts[5],
+                                        .query = parts[6],
+                                        .is_git = *parts[1] },
+                           text);
     return FALSE;
 }
 

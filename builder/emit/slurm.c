@@ -12,22 +12,23 @@ typedef struct {
 } Runtime;
 
 static const Runtime apptainer = {
-    "apptainer",
-    "sif",
-    "1.4",
-    "apptainer build \"$draft/image\" \"$source\"",
-    "# The home folder is mounted, so keep its ~/.local packages out of the image's Python.\n"
-    "exec apptainer run --nv --no-eval --env PYTHONNOUSERSITE=1 \"$image\"",
+    .name = "apptainer",
+    .suffix = "sif",
+    .reads_zstd_from = "1.4",
+    .convert = "apptainer build \"$draft/image\" \"$source\"",
+    .run =
+        "# The home folder is mounted, so keep its ~/.local packages out of the image's Python.\n"
+        "exec apptainer run --nv --no-eval --env PYTHONNOUSERSITE=1 \"$image\""
 };
 
 static const Runtime enroot = {
-    "enroot",
-    "sqsh",
-    "4.0",
-    "enroot import --output \"$draft/image\" \"$source\"",
-    "# The job's folder is /mnt/job in the container.\n"
-    "exec enroot start --mount .:/mnt/job --env NVIDIA_VISIBLE_DEVICES=all \\\n"
-    "    ${CUDA_VISIBLE_DEVICES:+--env CUDA_VISIBLE_DEVICES} -- \"$image\"",
+    .name = "enroot",
+    .suffix = "sqsh",
+    .reads_zstd_from = "4.0",
+    .convert = "enroot import --output \"$draft/image\" \"$source\"",
+    .run = "# The job's folder is /mnt/job in the container.\n"
+           "exec enroot start --mount .:/mnt/job --env NVIDIA_VISIBLE_DEVICES=all \\\n"
+           "    ${CUDA_VISIBLE_DEVICES:+--env CUDA_VISIBLE_DEVICES} -- \"$image\""
 };
 
 static const Runtime *choose_runtime(const EmitRequest *request, GError **error)

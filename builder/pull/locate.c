@@ -53,12 +53,12 @@ static BlobSource *cached_blobs_new(const Store *store, Repository *repository)
 {
     BlobSource *remote = repository_blob_source_new(repository);
     CachedBlobs *self = g_new0(CachedBlobs, 1);
-    *self = (CachedBlobs){ { read_cached_blob, clear_cached_blobs, drop_remote_server,
-                             g_strdup(remote->repository) },
-                           store,
-                           store_blob_source_new(store),
-                           remote,
-                           repository };
+    *self = (CachedBlobs){ .source = { read_cached_blob, clear_cached_blobs, drop_remote_server,
+                                       g_strdup(remote->repository) },
+                           .store = store,
+                           .stored = store_blob_source_new(store),
+                           .remote = remote,
+                           .repository = repository };
     return &self->source;
 }
 

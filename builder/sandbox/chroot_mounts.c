@@ -131,8 +131,11 @@ static bool place(ChrootMounts *mounts, const LaunchMount *mount, GError **error
 ChrootMounts *chroot_mounts_place(const Store *store, const Launch *launch, GError **error)
 {
     g_autoptr(ChrootMounts) mounts = g_new(ChrootMounts, 1);
-    *mounts = (ChrootMounts){ store, launch, file_open(AT_FDCWD, launch->root, O_PATH, error),
-                              g_ptr_array_new_with_free_func(chroot_mount_free), text_array_new() };
+    *mounts = (ChrootMounts){ .store = store,
+                              .launch = launch,
+                              .root = file_open(AT_FDCWD, launch->root, O_PATH, error),
+                              .placed = g_ptr_array_new_with_free_func(chroot_mount_free),
+                              .targets = text_array_new() };
     if (mounts->root < 0)
         return NULL;
     for (const char *const *path = STRINGS(SYSTEM_MOUNT_POINTS); *path; path++) {

@@ -164,7 +164,12 @@ bool sandbox_try(const Sandbox *sandbox, const Command *command, Outcome *outcom
         stack_add_mount_points(sandbox->store, sandbox->rootfs, draft, launch, error);
     if (!below)
         return false;
-    Run run = { sandbox, command, launch, below, draft, outcome };
+    Run run = { .sandbox = sandbox,
+                .command = command,
+                .launch = launch,
+                .below = below,
+                .draft = draft,
+                .outcome = outcome };
     return mode.snapshotter == SNAPSHOTTER_OVERLAY ? run_on_overlay(&run, error)
                                                    : run_on_copy(&run, error);
 }

@@ -271,7 +271,13 @@ bool hashes_update(const Rootfs *stack, bool draft_only, GHashTable *rewritten, 
     }
     Tree *draft = stack->trees->pdata[stack->trees->len - 1];
     g_autoptr(TreeWriter) writer = tree_writer_new(draft);
-    Update update = { stack, draft, draft_only, rewritten, cache, writer, stems };
+    Update update = { .stack = stack,
+                      .draft = draft,
+                      .draft_only = draft_only,
+                      .rewritten = rewritten,
+                      .cache = cache,
+                      .writer = writer,
+                      .stems = stems };
     for (size_t i = 0; i < G_N_ELEMENTS(record_kinds); i++) {
         g_autoptr(GPtrArray) records = find_records(stack, folders, record_kinds[i].pattern);
         for (guint j = 0; j < records->len; j++)

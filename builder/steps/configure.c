@@ -29,7 +29,11 @@ static bool make_owned(TreeWriter *writer, const Rootfs *below, const char *path
         return !path[1] || S_ISDIR(status.st_mode) ||
                error_set(error, ERROR_FAILED, "'%s' is a file, not a folder", path);
     g_autofree char *parent = g_path_get_dirname(path);
-    Entry entry = { ENTRY_DIRECTORY, (char *)path + 1, NULL, 0755, owner->uid, owner->gid };
+    Entry entry = { .kind = ENTRY_DIRECTORY,
+                    .path = (char *)path + 1,
+                    .mode = 0755,
+                    .uid = owner->uid,
+                    .gid = owner->gid };
     return make_owned(writer, below, parent, owner, error) &&
            tree_writer_add(writer, &entry, NULL, error);
 }
