@@ -6,7 +6,7 @@
 #include "builder/publish/annotations.h"
 #include "builder/publish/registry_cache.h"
 #include "builder/publish/sbom.h"
-#include "builder/slim/tally.h"
+#include "builder/slim/summary.h"
 #include "builder/steps/configure.h"
 #include "builder/store/remote.h"
 #include "builder/store/tags.h"
@@ -57,7 +57,8 @@ static void finish_annotations(const BuildRequest *request, const WorkingImage *
 static void record_slimming(const WorkingImage *working)
 {
     if (working->slim)
-        slim_tally_record(working->slimmed, working->slim, working->base->config, working->config);
+        slim_summary_record(working->slimmed, working->slim, working->base->config,
+                            working->config);
 }
 
 static bool check_trees(const BuildOptions *options, WorkingImage *working, BuildResult *result,
@@ -214,7 +215,7 @@ static bool attempt_build(const BuildRequest *request, int64_t date, Publisher *
         return false;
     record_slimming(working);
     if (working->slim)
-        result->slim = slim_tally_report(working->slimmed, working->slim);
+        result->slim = slim_summary_report(working->slimmed, working->slim);
     if (!gate_trees(request, working, result, error))
         return keep_failure(request, working, date);
 

@@ -1,5 +1,5 @@
 /*
- * The whole pipeline: evaluate the plan, gate the trees, stream the layers, and name the image.
+ * The whole pipeline: carry out the plan, gate the trees, stream the layers, and name the image.
  *
  * A name appears in the store or at a destination only after every gate has passed.
  */

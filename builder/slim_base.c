@@ -2,13 +2,14 @@
 
 #include "builder/pull/unpack.h"
 #include "builder/slim/draft.h"
-#include "builder/slim/tally.h"
+#include "builder/slim/summary.h"
 #include "builder/store/tree_merge.h"
 #include "builder/store/tree_scan.h"
 #include "support/file.h"
 #include "support/idmap.h"
 
-/* A record has the "tally", and in "layers" each new Layer, or null for one that is as it was. */
+/* A record has the summary in "tally", and in "layers" each new Layer, or null for one that is as
+ * it was. */
 
 /* Whether slimming has put any file in `draft` that is not `original`'s own. */
 static bool differs(const Tree *draft, const Tree *original, GHashTable *rewritten)
@@ -50,7 +51,7 @@ static json_t *slim_layers(WorkingImage *working, Rootfs *drafts, GError **error
     const Rootfs *originals = working_image_get_rootfs(working, error);
     if (!originals)
         return NULL;
-    json_auto_t *tally = slim_tally_new();
+    json_auto_t *summary = slim_summary_new();
     json_auto_t *layers = json_array();
     g_autoptr(GHashTable) rewritten = rewritten_files_new();
     Slimming slimming = { .store = host->store,
@@ -58,7 +59,7 @@ static json_t *slim_layers(WorkingImage *working, Rootfs *drafts, GError **error
                           .no_cache = working->no_cache,
                           .options = working->slim,
                           .rewritten = rewritten,
-                          .tally = tally };
+                          .summary = summary };
     for (guint i = 0; i < working->base->layers->len; i++) {
         Tree *original = originals->trees->pdata[i];
         g_autoptr(Tree) draft = tree_draft_new(host->store, error);
@@ -77,7 +78,7 @@ static json_t *slim_layers(WorkingImage *working, Rootfs *drafts, GError **error
     }
     if (!rootfs_confirm(originals, error))
         return NULL;
-    return json_pack("{s:O, s:O}", "tally", tally, "layers", layers);
+    return json_pack("{s:O, s:O}", "tally", summary, "layers", layers);
 }
 
 /* Fails with ERROR_NOT_FOUND if the store has lost what the record names. */
@@ -144,8 +145,8 @@ bool slim_base(WorkingImage *working, GError **error)
         progress_note("cached");
     else if (!(base = slim_afresh(working, &key, &record, error)))
         return false;
-    slim_tally_merge(working->slimmed, json_object_get(record, "tally"));
-    if (slim_tally_is_empty(working->slimmed))
+    slim_summary_merge(working->slimmed, json_object_get(record, "tally"));
+    if (slim_summary_is_empty(working->slimmed))
         return true;
     /* The new base reads its layers through the store. */
     if (!store_keep_layers(store, old, NULL, error))

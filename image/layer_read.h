@@ -4,7 +4,7 @@
 #include "image/entry.h"
 #include "support/source.h"
 
-/* `content` holds the bytes of an ENTRY_FILE, and need not be read. Both are lent for the call. */
+/* `content` holds the bytes of an ENTRY_FILE, and need not be read. Both last for the call. */
 typedef bool (*EntryVisitor)(const Entry *entry, Source *content, void *context, GError **error);
 
 /*

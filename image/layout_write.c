@@ -149,10 +149,12 @@ static bool check_may_create(const char *path, GError **error)
 
 Destination *layout_destination_new(const Address *address, GError **error)
 {
-    Destination layout = {
-        find_blob_in_layout, copy_blob_to_layout,        tag_in_layout,
-        .address = address,  .attach = attach_in_layout, .read_tag = read_tag_in_layout
-    };
+    Destination layout = { .find_blob = find_blob_in_layout,
+                           .put_blob = copy_blob_to_layout,
+                           .commit = tag_in_layout,
+                           .address = address,
+                           .attach = attach_in_layout,
+                           .read_tag = read_tag_in_layout };
     json_auto_t *index =
         check_may_create(address->path, error) ? read_index_or_start_one(&layout, error) : NULL;
     return index ? g_memdup2(&layout, sizeof layout) : NULL;

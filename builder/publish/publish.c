@@ -29,7 +29,7 @@ typedef struct {
     Publisher *publisher;
     Descriptor *blob;
     BlobSource *origin;
-} Shipment;
+} BlobTransfer;
 
 static bool is_registry(const Address *address)
 {
@@ -56,16 +56,16 @@ static bool write_unless_cancelled(Sink *sink, const void *data, size_t length, 
 
 static bool read_from_origin(BlobSource *source, const Descriptor *blob, Sink *sink, GError **error)
 {
-    const Shipment *shipment = (Shipment *)source;
-    if (!shipment->origin)
+    const BlobTransfer *transfer = (BlobTransfer *)source;
+    if (!transfer->origin)
         return error_set(error, ERROR_NOT_FOUND, "the store lacks %s", blob->digest.text);
-    GuardSink guard = { { write_unless_cancelled, .next = sink }, shipment->publisher };
-    return shipment->origin->read(shipment->origin, blob, &guard.sink, error);
+    GuardSink guard = { { write_unless_cancelled, .next = sink }, transfer->publisher };
+    return transfer->origin->read(transfer->origin, blob, &guard.sink, error);
 }
 
 static bool drop_origin_server(BlobSource *source, const Descriptor *blob, const GError *damage)
 {
-    return blob_source_recover(((Shipment *)source)->origin, blob, damage);
+    return blob_source_recover(((BlobTransfer *)source)->origin, blob, damage);
 }
 
 static Meter *count_transfer(Publisher *publisher, const Destination *destination, uint64_t size)
@@ -79,10 +79,10 @@ static Meter *count_transfer(Publisher *publisher, const Destination *destinatio
     return publisher->meter;
 }
 
-static bool ship_to(Shipment *shipment, Destination *destination, const char *const *repositories,
-                    GError **error)
+static bool send_to(BlobTransfer *transfer, Destination *destination,
+                    const char *const *repositories, GError **error)
 {
-    const Descriptor *blob = shipment->blob;
+    const Descriptor *blob = transfer->blob;
     bool found = false;
     if (destination->find_blob &&
         !destination->find_blob(destination, blob, repositories, &found, error))
@@ -90,27 +90,27 @@ static bool ship_to(Shipment *shipment, Destination *destination, const char *co
     if (found)
         return true;
 
-    const Store *store = shipment->publisher->host->store;
-    if (!store_fetch_blob(store, &shipment->source, blob, NULL, error))
+    const Store *store = transfer->publisher->host->store;
+    if (!store_fetch_blob(store, &transfer->source, blob, NULL, error))
         return error_wrap(error, "cannot fetch %s", blob->digest.text);
     if (!destination->put_blob)
         return true;
     g_autofree char *path = store_dup_blob_path(store, &blob->digest);
     auto_fd int fd = file_open(AT_FDCWD, path, O_RDONLY, error);
-    Meter *meter = count_transfer(shipment->publisher, destination, blob->size);
+    Meter *meter = count_transfer(transfer->publisher, destination, blob->size);
     return fd >= 0 && destination->put_blob(destination, blob, fd, meter, error);
 }
 
 /* One destination after another, so that the later ones can mount from the earlier. */
-static bool ship_everywhere(Shipment *shipment, GError **error)
+static bool send_everywhere(BlobTransfer *transfer, GError **error)
 {
-    const GPtrArray *destinations = shipment->publisher->destinations;
+    const GPtrArray *destinations = transfer->publisher->destinations;
     g_auto(GStrv) repositories =
-        remote_list_repositories(shipment->publisher->host->store, shipment->blob);
-    strv_append(&repositories, shipment->origin ? shipment->origin->repository : NULL);
+        remote_list_repositories(transfer->publisher->host->store, transfer->blob);
+    strv_append(&repositories, transfer->origin ? transfer->origin->repository : NULL);
     for (guint i = 0; i < destinations->len; i++) {
         Destination *destination = destinations->pdata[i];
-        if (!ship_to(shipment, destination, (const char *const *)repositories, error))
+        if (!send_to(transfer, destination, (const char *const *)repositories, error))
             return blame_destination(destination->address, error);
         if (is_registry(destination->address)) {
             g_autofree char *holder = reference_dup_repository(destination->address->reference);
@@ -133,9 +133,9 @@ static bool cancel_transfers(Publisher *publisher)
     return true;
 }
 
-static bool run_shipment(void *shipment, void *publisher, GError **error)
+static bool run_transfer(void *transfer, void *publisher, GError **error)
 {
-    if (ship_everywhere(shipment, error))
+    if (send_everywhere(transfer, error))
         return true;
     if (cancel_transfers(publisher))
         return false;
@@ -144,10 +144,10 @@ static bool run_shipment(void *shipment, void *publisher, GError **error)
     return true;
 }
 
-static void shipment_free(void *shipment)
+static void transfer_free(void *transfer)
 {
-    descriptor_free(((Shipment *)shipment)->blob);
-    g_free(shipment);
+    descriptor_free(((BlobTransfer *)transfer)->blob);
+    g_free(transfer);
 }
 
 static Destination *destination_new(const Host *host, const Address *address, GError **error)
@@ -176,7 +176,7 @@ Publisher *publisher_new(const Host *host, const GPtrArray *destinations, GError
     g_autoptr(Publisher) publisher = g_new0(Publisher, 1);
     publisher->host = host;
     publisher->destinations = g_ptr_array_new_with_free_func(destination_free);
-    publisher->queue = job_queue_new(PARALLEL_UPLOADS, run_shipment, shipment_free, publisher);
+    publisher->queue = job_queue_new(PARALLEL_UPLOADS, run_transfer, transfer_free, publisher);
     g_mutex_init(&publisher->lock);
     publisher->added = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
 
@@ -260,12 +260,12 @@ bool publisher_add_blob(Publisher *publisher, const Descriptor *blob, BlobSource
     g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&publisher->lock);
     if (!g_hash_table_add(publisher->added, g_strdup(blob->digest.text)))
         return true;
-    Shipment *shipment = g_new0(Shipment, 1);
-    *shipment = (Shipment){ { read_from_origin, .drop_server = drop_origin_server },
-                            publisher,
-                            descriptor_dup(blob),
-                            origin };
-    return job_queue_take(publisher->queue, shipment, error);
+    BlobTransfer *transfer = g_new0(BlobTransfer, 1);
+    *transfer = (BlobTransfer){ { read_from_origin, .drop_server = drop_origin_server },
+                                publisher,
+                                descriptor_dup(blob),
+                                origin };
+    return job_queue_take(publisher->queue, transfer, error);
 }
 
 static bool send_blobs(Publisher *publisher, const Graph *graph, const Image *image, GError **error)
@@ -323,11 +323,11 @@ static bool attach_at(Publisher *publisher, Destination *to, const Digest *subje
                       const Graph *graph, BlobSource *origin, GError **error)
 {
     for (guint i = 0; i < graph->blobs->len; i++) {
-        Shipment shipment = { { read_from_origin, .drop_server = drop_origin_server },
-                              publisher,
-                              graph->blobs->pdata[i],
-                              origin };
-        if (!ship_to(&shipment, to, STRINGS(origin ? origin->repository : NULL), error))
+        BlobTransfer transfer = { { read_from_origin, .drop_server = drop_origin_server },
+                                  publisher,
+                                  graph->blobs->pdata[i],
+                                  origin };
+        if (!send_to(&transfer, to, STRINGS(origin ? origin->repository : NULL), error))
             return false;
     }
     return to->attach(to, subject, graph, error);

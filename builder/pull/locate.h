@@ -9,7 +9,7 @@
  * a plain reference. Says so when that was found in the store, where a bare "sha256:HEX" names an
  * image too. `platform` (NULL: the host's) chooses
  * from an index; an image that exists for another platform only is still given. It borrows from
- * the site.
+ * the host.
  */
 Image *locate_image(const Host *host, const Address *address, const Platform *platform,
                     GError **error);

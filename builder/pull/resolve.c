@@ -45,57 +45,55 @@ typedef struct {
     Repository *repository;
     GPtrArray *tags;
     GHashTable *images; /* a tag of `tags` -> Image */
-} Catalogue;
+} TagList;
 
-static void catalogue_clear(Catalogue *catalogue)
+static void tag_list_clear(TagList *list)
 {
-    g_clear_pointer(&catalogue->images, g_hash_table_unref);
-    g_clear_pointer(&catalogue->tags, g_ptr_array_unref);
-    g_clear_pointer(&catalogue->repository, repository_unref);
+    g_clear_pointer(&list->images, g_hash_table_unref);
+    g_clear_pointer(&list->tags, g_ptr_array_unref);
+    g_clear_pointer(&list->repository, repository_unref);
 }
-G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Catalogue, catalogue_clear)
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(TagList, tag_list_clear)
 
-static bool catalogue_open(Catalogue *catalogue, const Host *host, const BaseNeeds *needs,
-                           GError **error)
+static bool tag_list_open(TagList *list, const Host *host, const BaseNeeds *needs, GError **error)
 {
     if (host->offline && !needs->pull) {
         error_set(error, ERROR_USAGE, "a tag cannot be chosen while cukiln is offline");
         return error_hint(error, "name one tag, or pin it with 'cukiln lock' while online");
     }
-    *catalogue = (Catalogue){
+    *list = (TagList){
         .host = host,
         .platform = target_get_platform(needs->target),
         .images = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, (GDestroyNotify)image_free),
         .repository = repository_open(needs->query->reference, host->network, error),
     };
-    if (catalogue->repository)
-        catalogue->tags = repository_list_tags(catalogue->repository, error);
-    return catalogue->tags != NULL;
+    if (list->repository)
+        list->tags = repository_list_tags(list->repository, error);
+    return list->tags != NULL;
 }
 
 static const json_t *read_config(const char *tag, void *context, GError **error)
 {
-    Catalogue *catalogue = context;
-    Image *image = g_hash_table_lookup(catalogue->images, tag);
+    TagList *list = context;
+    Image *image = g_hash_table_lookup(list->images, tag);
     if (image)
         return image->config;
-    image = locate_in_repository(catalogue->host, catalogue->repository, tag, catalogue->platform,
-                                 error);
+    image = locate_in_repository(list->host, list->repository, tag, list->platform, error);
     if (!image)
         return NULL;
-    g_hash_table_insert(catalogue->images, (char *)tag, image);
+    g_hash_table_insert(list->images, (char *)tag, image);
     return image->config;
 }
 
 static bool choose_image(const Host *host, const BaseNeeds *needs, ResolvedBase *base,
                          GError **error)
 {
-    g_auto(Catalogue) catalogue = { 0 };
-    if (!catalogue_open(&catalogue, host, needs, error) ||
-        !resolver_choose(needs, catalogue.tags, read_config, &catalogue, &base->choice, error))
+    g_auto(TagList) list = { 0 };
+    if (!tag_list_open(&list, host, needs, error) ||
+        !resolver_choose(needs, list.tags, read_config, &list, &base->choice, error))
         return false;
-    base->image = g_hash_table_lookup(catalogue.images, base->choice.tag);
-    g_hash_table_steal(catalogue.images, base->choice.tag);
+    base->image = g_hash_table_lookup(list.images, base->choice.tag);
+    g_hash_table_steal(list.images, base->choice.tag);
     base->digest = base->image->pin;
     return true;
 }
@@ -161,10 +159,9 @@ bool resolved_base_require_fit(const Host *host, const BaseNeeds *needs, const R
     if (base->choice.fit.suits)
         return true;
     /* The tags serve only the advice, so the verdict stands without them. */
-    g_auto(Catalogue) catalogue = { 0 };
-    catalogue_open(&catalogue, host, needs, NULL);
-    return resolver_refuse(needs, &base->choice.fit, catalogue.tags, read_config, &catalogue,
-                           error);
+    g_auto(TagList) list = { 0 };
+    tag_list_open(&list, host, needs, NULL);
+    return resolver_refuse(needs, &base->choice.fit, list.tags, read_config, &list, error);
 }
 
 void resolved_base_announce(const ResolvedBase *base)

@@ -9,7 +9,7 @@ typedef struct {
     TagChoice choice; /* the tag, its CUDA version, how that fits, and the tags that lost */
     Digest digest;
     char *reference; /* host/path[:tag]@digest */
-    Image *image;    /* borrows from the site; may be stolen */
+    Image *image;    /* borrows from the host; may be stolen */
 } ResolvedBase;
 
 void resolved_base_clear(ResolvedBase *base);

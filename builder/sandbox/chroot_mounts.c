@@ -169,9 +169,9 @@ static bool is_reachable(const ChrootMounts *mounts, const ChrootMount *placed)
 
 static bool is_in_place(const ChrootMounts *mounts, const ChrootMount *placed)
 {
-    struct stat lent, found;
-    return is_reachable(mounts, placed) && fstat(placed->fd, &lent) == 0 &&
-           lstat(placed->place, &found) == 0 && lent.st_ino == found.st_ino;
+    struct stat original, found;
+    return is_reachable(mounts, placed) && fstat(placed->fd, &original) == 0 &&
+           lstat(placed->place, &found) == 0 && original.st_ino == found.st_ino;
 }
 
 /* Whether it is in the root at all: not deleted, nor set aside for a later mount. */

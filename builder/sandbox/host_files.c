@@ -5,7 +5,7 @@
 #include "support/text.h"
 
 /* A copy, so that the command may write to it and any user may read it. */
-static bool lend_text(Launch *launch, const char *target, const char *text, GError **error)
+static bool mount_text(Launch *launch, const char *target, const char *text, GError **error)
 {
     g_autofree char *name = g_path_get_basename(target);
     g_autofree char *copy = g_build_filename(launch->folder, name, NULL);
@@ -13,17 +13,17 @@ static bool lend_text(Launch *launch, const char *target, const char *text, GErr
     return file_write(AT_FDCWD, copy, text, strlen(text), 0644, error);
 }
 
-static bool lend_resolver(Launch *launch, GError **error)
+static bool mount_resolver(Launch *launch, GError **error)
 {
     for (const char *const *path = STRINGS("/etc/resolv.conf", "/etc/hosts"); *path; path++) {
         g_autofree char *text = file_read_text(AT_FDCWD, *path, 64 * MIB, NULL);
-        if (text && !lend_text(launch, *path, text, error))
+        if (text && !mount_text(launch, *path, text, error))
             return false;
     }
     return true;
 }
 
-static void lend_proxies(Launch *launch)
+static void pass_proxies(Launch *launch)
 {
     for (const char *const *name =
              STRINGS("http_proxy", "https_proxy", "ftp_proxy", "all_proxy", "no_proxy");
@@ -46,8 +46,8 @@ static bool append_certificates(GString *bundle, const char *path, GError **erro
     return text != NULL;
 }
 
-static bool lend_certificates(const Network *network, const Rootfs *rootfs, Launch *launch,
-                              GError **error)
+static bool mount_certificates(const Network *network, const Rootfs *rootfs, Launch *launch,
+                               GError **error)
 {
     /* The image's own stay trusted, since the variables below take the place of its bundle. */
     g_autofree char *own = rootfs_read_text(rootfs, "/etc/ssl/certs/ca-certificates.crt", NULL);
@@ -60,10 +60,10 @@ static bool lend_certificates(const Network *network, const Rootfs *rootfs, Laun
                      "CONDA_SSL_VERIFY", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS");
          *name; name++)
         launch->env = g_environ_setenv(launch->env, *name, SANDBOX_CA_BUNDLE, FALSE);
-    return lend_text(launch, SANDBOX_CA_BUNDLE, bundle->str, error);
+    return mount_text(launch, SANDBOX_CA_BUNDLE, bundle->str, error);
 }
 
-static bool lend_secrets(const GPtrArray *secrets, Launch *launch, GError **error)
+static bool mount_secrets(const GPtrArray *secrets, Launch *launch, GError **error)
 {
     g_autofree char *folder = g_build_filename(launch->folder, "secrets", NULL);
     if (mkdir(folder, 0755) < 0 || chmod(folder, 0755) < 0)
@@ -79,16 +79,16 @@ static bool lend_secrets(const GPtrArray *secrets, Launch *launch, GError **erro
     return true;
 }
 
-bool host_files_lend(const Sandbox *sandbox, Launch *launch, GError **error)
+bool host_files_mount(const Sandbox *sandbox, Launch *launch, GError **error)
 {
     launch_add_mount(launch, NULL, SANDBOX_LENT_DIR, true);
-    if (!lend_resolver(launch, error))
+    if (!mount_resolver(launch, error))
         return false;
     if (sandbox->network) {
-        lend_proxies(launch);
-        if (!lend_certificates(sandbox->network, sandbox->rootfs, launch, error))
+        pass_proxies(launch);
+        if (!mount_certificates(sandbox->network, sandbox->rootfs, launch, error))
             return false;
     }
     return !sandbox->secrets || !sandbox->secrets->len || sandbox->only_masks_secrets ||
-           lend_secrets(sandbox->secrets, launch, error);
+           mount_secrets(sandbox->secrets, launch, error);
 }

@@ -1,4 +1,4 @@
-/* A copy of a file or folder of the host, lent to a chroot, and the way back for its changes. */
+/* A copy of a file or folder of the host, which a chroot gets, and the way back for its changes. */
 #pragma once
 
 #include "builder/store/store.h"

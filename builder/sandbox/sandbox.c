@@ -78,7 +78,7 @@ static bool start(const Run *run, GError **error)
         return false;
     /* A test that a full disk has failed says nothing of the image. */
     bool is_judged = run->outcome->status && run->command->output != OUTPUT_DIRECT;
-    /* At once, since taking back what was lent makes room. */
+    /* At once, since removing the mounts makes room. */
     return !(run->sandbox->draft || is_judged) || disk_check_not_filled(run->sandbox->store, error);
 }
 
@@ -98,13 +98,13 @@ static bool run_in_workspace(const Run *run, Workspace *workspace, GError **erro
     if (!launch->has_namespaces &&
         !(mounts = chroot_mounts_place(run->sandbox->store, launch, error)))
         return false;
-    const GPtrArray *lent = mounts ? chroot_mounts_get_targets(mounts) : NULL;
-    workspace_watch(workspace, lent);
+    const GPtrArray *mounted = mounts ? chroot_mounts_get_targets(mounts) : NULL;
+    workspace_watch(workspace, mounted);
     if (!start(run, error) || (mounts && !chroot_mounts_check(mounts, error)))
         return false;
     /* Each of the draft's files has a second name, in the workspace. */
     if (run->sandbox->draft &&
-        (!workspace_collect(workspace, run->below, run->draft, lent, error) ||
+        (!workspace_collect(workspace, run->below, run->draft, mounted, error) ||
          !tree_prune_untouched(run->draft, run->below, 2, error)))
         return false;
     return !mounts || chroot_mounts_return(mounts, error);
@@ -156,7 +156,7 @@ bool sandbox_try(const Sandbox *sandbox, const Command *command, Outcome *outcom
     launch->folder = g_strdup(folder);
     launch->workdir = g_canonicalize_filename(sandbox->workdir ?: "/", "/");
     launch->env = g_environ_setenv(launch->env, "PATH", DEFAULT_PATH, FALSE);
-    if (!choose_user(sandbox, draft, launch, error) || !host_files_lend(sandbox, launch, error) ||
+    if (!choose_user(sandbox, draft, launch, error) || !host_files_mount(sandbox, launch, error) ||
         !add_mounts(&mode, command, launch, error))
         return false;
 

@@ -10,9 +10,9 @@
 #include "builder/sandbox/runtime.h"
 #include "support/network.h"
 
-/* Inside the sandbox, the folder for whatever cukiln lends. Any user may enter it. */
+/* Inside the sandbox, the folder for what cukiln mounts. Any user may enter it. */
 #define SANDBOX_LENT_DIR "/.cukiln"
-/* Where a sandbox with a `network` finds the host's certificates and the site's. */
+/* Where a sandbox with a `network` finds the host's certificates and those of --ca-file. */
 #define SANDBOX_CA_BUNDLE SANDBOX_LENT_DIR "/ca-bundle.pem"
 #define SANDBOX_SECRETS_DIR "/run/secrets"
 
@@ -36,7 +36,7 @@ typedef struct {
     const char *const *env; /* NAME=VALUE; PATH and HOME have defaults */
     const char *user;       /* USER[:GROUP]; NULL for root */
     const char *workdir;    /* NULL for the root; made if missing */
-    /* Lends the host's proxy variables and certificates. Its resolver is always lent. */
+    /* Gives it the host's proxy variables and certificates. It always has the resolver. */
     const Network *network;
     /* Of Secret; may be NULL. Each is a file in SANDBOX_SECRETS_DIR, and is masked in output. */
     const GPtrArray *secrets;

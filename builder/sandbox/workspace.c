@@ -221,10 +221,10 @@ static void wait_for_clock(const Tree *files)
         g_usleep(G_TIME_SPAN_MILLISECOND);
 }
 
-void workspace_watch(Workspace *workspace, const GPtrArray *lent)
+void workspace_watch(Workspace *workspace, const GPtrArray *mounted)
 {
-    for (guint i = 0; lent && i < lent->len; i++) {
-        g_autofree char *parent = root_dup_parent(lent->pdata[i]);
+    for (guint i = 0; mounted && i < mounted->len; i++) {
+        g_autofree char *parent = root_dup_parent(mounted->pdata[i]);
         WorkspaceFile *node = find_node(workspace->top, parent);
         if (node)
             node->copy = stamp_read(workspace->files, parent);

@@ -8,17 +8,17 @@ typedef struct {
     const Tree *files;
     const Rootfs *below;
     Tree *draft;
-    const GPtrArray *lent;
+    const GPtrArray *mounted;
 } Collection;
 
 /* In these, `node` is NULL for a new path, and `hidden` says that the draft hides what is below. */
 static bool collect_path(const Collection *work, const char *path, const WorkspaceFile *node,
                          bool hidden, GError **error);
 
-static bool is_lent(const Collection *work, const char *path)
+static bool is_mounted(const Collection *work, const char *path)
 {
-    return work->lent &&
-           g_ptr_array_find_with_equal_func((GPtrArray *)work->lent, path, g_str_equal, NULL);
+    return work->mounted &&
+           g_ptr_array_find_with_equal_func((GPtrArray *)work->mounted, path, g_str_equal, NULL);
 }
 
 static bool must_hide(const Collection *work, const char *path, bool hidden)
@@ -46,7 +46,7 @@ static bool collect_deletions(const Collection *work, const char *directory,
     g_autoptr(GList) names = g_hash_table_get_keys(node->children);
     for (const GList *name = names; name; name = name->next) {
         g_autofree char *path = root_join(directory, name->data);
-        if (stamp_read(work->files, path).type || is_lent(work, path))
+        if (stamp_read(work->files, path).type || is_mounted(work, path))
             continue;
         if (!clear_place(work, path, error) ||
             (must_hide(work, path, hidden) && !tree_make_whiteout(work->draft, path, error)))
@@ -63,7 +63,7 @@ static bool collect_children(const Collection *work, const char *directory,
         g_autofree char *path = root_join(directory, names->pdata[i]);
         const WorkspaceFile *child =
             node ? g_hash_table_lookup(node->children, names->pdata[i]) : NULL;
-        if (!is_lent(work, path) && !collect_path(work, path, child, hidden, error))
+        if (!is_mounted(work, path) && !collect_path(work, path, child, hidden, error))
             return false;
     }
     return names != NULL;
@@ -112,9 +112,9 @@ static bool collect_path(const Collection *work, const char *path, const Workspa
 }
 
 bool workspace_collect(const Workspace *workspace, const Rootfs *below, Tree *draft,
-                       const GPtrArray *lent, GError **error)
+                       const GPtrArray *mounted, GError **error)
 {
-    Collection work = { workspace->files, below, draft, lent };
+    Collection work = { workspace->files, below, draft, mounted };
     return (collect_deletions(&work, "", workspace->top, false, error) &&
             collect_children(&work, "", workspace->top, false, error) &&
             collect_metadata(&work, "", error)) ||

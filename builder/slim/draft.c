@@ -3,7 +3,7 @@
 #include "builder/inventory/scan.h"
 #include "builder/inventory/surplus.h"
 #include "builder/slim/library.h"
-#include "builder/slim/tally.h"
+#include "builder/slim/summary.h"
 #include "builder/store/tree_scan.h"
 #include "builder/store/tree_write.h"
 #include "support/file.h"
@@ -178,15 +178,16 @@ static bool take_note(const Slimming *slimming, const Candidate *candidate, GErr
 {
     const char *path = candidate->entry->path;
     if (candidate->spared)
-        slim_tally_add_spared(slimming->tally, path, candidate->spared);
+        slim_summary_add_spared(slimming->summary, path, candidate->spared);
     if (!candidate->facts)
         return true;
     Digest digest;
     if (!digest_parse(json_get_text(candidate->facts, "digest"), &digest, error))
         return error_wrap(error, "the store's record of '/%s' is damaged", path) ||
                error_hint(error, "build again with --no-cache");
-    slim_tally_add_rewritten(slimming->tally, path, json_get_integer(candidate->facts, "removed"),
-                             json_object_get(candidate->facts, "forms"));
+    slim_summary_add_rewritten(slimming->summary, path,
+                               json_get_integer(candidate->facts, "removed"),
+                               json_object_get(candidate->facts, "forms"));
     rewritten_files_add(slimming->rewritten, path, &digest);
     for (guint i = 0; i < candidate->links->len; i++)
         rewritten_files_add(slimming->rewritten, ((Entry *)candidate->links->pdata[i])->path,

@@ -18,7 +18,7 @@ typedef struct {
     bool below_may_be_outline; /* so the result must not depend on what the files below hold */
     /* From rewritten_files_new(). One table serves a run of trees whose records may lag behind. */
     GHashTable *rewritten;
-    json_t *tally; /* is added to */
+    json_t *summary; /* is added to */
 } Slimming;
 
 bool slim_draft(const Slimming *slimming, Tree *draft, const Rootfs *below, GError **error);

@@ -22,38 +22,38 @@ typedef struct {
     const Account *account; /* the image's own user */
     TreeWriter *writer;
     GHashTable *written; /* of InventoryFile */
-} Opening;
+} AnyUid;
 
-static Entry *read_entry(const Opening *opening, const InventoryFile *file, GError **error)
+static Entry *read_entry(const AnyUid *step, const InventoryFile *file, GError **error)
 {
     struct stat status;
-    const Tree *tree = rootfs_find(opening->below, file->path + 1, &status);
+    const Tree *tree = rootfs_find(step->below, file->path + 1, &status);
     if (!tree)
         error_set(error, ERROR_FAILED, "'%s' has vanished", file->path);
     return tree ? tree_read_entry(tree, file->path + 1, error) : NULL;
 }
 
 /* The image's own user may have had its rights through the group that this replaces. */
-static void share_with_group_0(const Opening *opening, Entry *entry)
+static void share_with_group_0(const AnyUid *step, Entry *entry)
 {
-    entry->uid = opening->account->uid ?: entry->uid;
+    entry->uid = step->account->uid ?: entry->uid;
     entry->gid = 0;
     entry->mode |= entry->kind == ENTRY_DIRECTORY || (entry->mode & S_IXUSR) ? 0770 : 0660;
 }
 
-static bool make_writable(const Opening *opening, const InventoryFile *file, GError **error)
+static bool make_writable(const AnyUid *step, const InventoryFile *file, GError **error)
 {
     bool is_folder = file->kind == ENTRY_DIRECTORY;
     if (unknown_uid_may(file, R_OK | W_OK | (is_folder ? X_OK : 0)) ||
-        !g_hash_table_add(opening->written, (void *)file))
+        !g_hash_table_add(step->written, (void *)file))
         return true;
-    g_autoptr(Entry) entry = read_entry(opening, file, error);
-    auto_fd int fd = entry && !is_folder ? rootfs_open(opening->below, file->path, error) : -1;
+    g_autoptr(Entry) entry = read_entry(step, file, error);
+    auto_fd int fd = entry && !is_folder ? rootfs_open(step->below, file->path, error) : -1;
     if (!entry || (!is_folder && fd < 0))
         return false;
-    share_with_group_0(opening, entry);
+    share_with_group_0(step, entry);
     g_autoptr(Source) content = is_folder ? NULL : source_fd_new(fd, file->path);
-    return tree_writer_add(opening->writer, entry, content, error);
+    return tree_writer_add(step->writer, entry, content, error);
 }
 
 /* conda takes an environment or a cache for read-only unless it can append to these. */
@@ -63,19 +63,19 @@ static bool is_conda_probe(const InventoryFile *file)
            g_str_has_suffix(file->path, "/pkgs/urls.txt");
 }
 
-static bool open_all_below(const Opening *opening, const InventoryFile *file, bool with_files,
+static bool open_all_below(const AnyUid *step, const InventoryFile *file, bool with_files,
                            GError **error)
 {
     /* A program that changes its user's ID must not become anyone's to edit. */
     if (file->kind == ENTRY_FILE && !(file->mode & (S_ISUID | S_ISGID)))
-        return !(with_files || is_conda_probe(file)) || make_writable(opening, file, error);
+        return !(with_files || is_conda_probe(file)) || make_writable(step, file, error);
     if (file->kind != ENTRY_DIRECTORY)
         return true;
     for (guint i = 0; i < file->children->len; i++) {
-        if (!open_all_below(opening, file->children->pdata[i], with_files, error))
+        if (!open_all_below(step, file->children->pdata[i], with_files, error))
             return false;
     }
-    return make_writable(opening, file, error);
+    return make_writable(step, file, error);
 }
 
 /* Unlike inventory_file_sum_sizes(), by names: each hard link would become a copy. */
@@ -87,11 +87,11 @@ static uint64_t count_bytes_to_copy(const InventoryFile *file)
     return size;
 }
 
-static bool make_folder(const Opening *opening, const char *path, GError **error)
+static bool make_folder(const AnyUid *step, const char *path, GError **error)
 {
     Entry entry = { ENTRY_DIRECTORY, (char *)path + 1, .mode = 0755 };
-    share_with_group_0(opening, &entry);
-    return tree_writer_add(opening->writer, &entry, NULL, error);
+    share_with_group_0(step, &entry);
+    return tree_writer_add(step->writer, &entry, NULL, error);
 }
 
 /* `path` is free of links. Gives what is there, or else the nearest thing above it. */
@@ -101,15 +101,15 @@ static const InventoryFile *find_nearest(const Inventory *inventory, const char 
     return inventory_find(inventory, path) ?: find_nearest(inventory, parent);
 }
 
-static bool open_for_writing(const Opening *opening, const char *path, GError **error)
+static bool open_for_writing(const AnyUid *step, const char *path, GError **error)
 {
-    const InventoryFile *file = find_nearest(opening->inventory, path);
+    const InventoryFile *file = find_nearest(step->inventory, path);
     if (!path[1]) {
         error_set(error, ERROR_USAGE, "the whole image cannot be made writable");
         return error_hint(error, "list the folders that need it");
     }
     if (!g_str_equal(file->path, path))
-        return file->children ? make_folder(opening, path, error)
+        return file->children ? make_folder(step, path, error)
                               : error_set(error, ERROR_USAGE, "'%s' is not a folder", file->path);
 
     uint64_t size = count_bytes_to_copy(file);
@@ -117,30 +117,30 @@ static bool open_for_writing(const Opening *opening, const char *path, GError **
     if (!with_files)
         progress_note("%s: %s of its files can be replaced or deleted, but not edited in place",
                       path, size_format(size).text);
-    return open_all_below(opening, file, with_files, error);
+    return open_all_below(step, file, with_files, error);
 }
 
 /* Lets anyone pass through to `file`, which may be NULL. */
-static bool open_way_to(const Opening *opening, const InventoryFile *file, GError **error)
+static bool open_way_to(const AnyUid *step, const InventoryFile *file, GError **error)
 {
     for (; (file = unknown_uid_find_closed_folder(file)); file = file->parent) {
-        if (!g_hash_table_add(opening->written, (void *)file))
+        if (!g_hash_table_add(step->written, (void *)file))
             continue;
-        g_autoptr(Entry) entry = read_entry(opening, file, error);
+        g_autoptr(Entry) entry = read_entry(step, file, error);
         if (!entry)
             return false;
         entry->mode |= 0055;
-        if (!tree_writer_add(opening->writer, entry, NULL, error))
+        if (!tree_writer_add(step->writer, entry, NULL, error))
             return false;
     }
     return true;
 }
 
 /* `paths` are the writable ones. Adds the others that a container starts from. */
-static bool open_ways(const Opening *opening, GStrv paths, GError **error)
+static bool open_ways(const AnyUid *step, GStrv paths, GError **error)
 {
-    const json_t *config = opening->working->config;
-    const Inventory *inventory = opening->inventory;
+    const json_t *config = step->working->config;
+    const Inventory *inventory = step->inventory;
     g_autoptr(GPtrArray) goals = unknown_uid_list_needs(inventory, config);
     for (; *paths; paths++)
         g_ptr_array_add(goals, (void *)find_nearest(inventory, *paths));
@@ -148,21 +148,21 @@ static bool open_ways(const Opening *opening, GStrv paths, GError **error)
     for (char **folder = search; *folder; folder++)
         g_ptr_array_add(goals, (void *)inventory_find(inventory, *folder));
     for (guint i = 0; i < goals->len; i++) {
-        if (!open_way_to(opening, goals->pdata[i], error))
+        if (!open_way_to(step, goals->pdata[i], error))
             return false;
     }
     return true;
 }
 
 /* Without a passwd entry, these two are all that tells programs who and where the user is. */
-static void name_user_and_home(const Opening *opening)
+static void name_user_and_home(const AnyUid *step)
 {
-    json_t *config = opening->working->config;
-    const Account *account = opening->account;
+    json_t *config = step->working->config;
+    const Account *account = step->account;
     const char *home = config_get_env(config, "HOME");
     if (!home || *home != '/' || !home[1]) {
         /* System accounts have homes such as /usr/sbin, which must stay closed. */
-        const InventoryFile *listed = inventory_find(opening->inventory, account->home);
+        const InventoryFile *listed = inventory_find(step->inventory, account->home);
         bool has_own = account->uid && listed && listed->uid == account->uid;
         config_set_env(config, "HOME", has_own ? account->home : "/home/" DEFAULT_NAME);
     }
@@ -172,16 +172,16 @@ static void name_user_and_home(const Opening *opening)
                        account->uid && account->name ? account->name : DEFAULT_NAME);
 }
 
-static GStrv resolve_writable(const Opening *opening, GError **error)
+static GStrv resolve_writable(const AnyUid *step, GError **error)
 {
-    const json_t *config = opening->working->config;
+    const json_t *config = step->working->config;
     g_auto(GStrv) env = config_dup_env(config);
-    g_auto(GStrv) given = g_strdupv(opening->writable);
+    g_auto(GStrv) given = g_strdupv(step->writable);
     g_auto(GStrv) paths = NULL;
     strv_append(&given, "$HOME");
     for (char **text = given; *text; text++) {
         g_autofree char *absolute = configure_resolve_path(config, *text, env, error);
-        g_autofree char *path = absolute ? rootfs_resolve(opening->below, absolute, error) : NULL;
+        g_autofree char *path = absolute ? rootfs_resolve(step->below, absolute, error) : NULL;
         if (!path)
             return NULL;
         strv_append(&paths, path);
@@ -191,23 +191,23 @@ static GStrv resolve_writable(const Opening *opening, GError **error)
 
 static bool open_image(const Rootfs *below, Tree *draft, void *context, GError **error)
 {
-    Opening *opening = context;
-    json_t *config = opening->working->config;
+    AnyUid *step = context;
+    json_t *config = step->working->config;
     g_autoptr(Account) account = account_lookup(below, config_get_text(config, "User"), error);
-    if (!account || !(opening->inventory = working_image_get_inventory(opening->working, error)))
+    if (!account || !(step->inventory = working_image_get_inventory(step->working, error)))
         return false;
-    g_autoptr(TreeWriter) writer = opening->writer = tree_writer_new(draft);
-    g_autoptr(GHashTable) written = opening->written = g_hash_table_new(NULL, NULL);
-    opening->below = below;
-    opening->account = account;
+    g_autoptr(TreeWriter) writer = step->writer = tree_writer_new(draft);
+    g_autoptr(GHashTable) written = step->written = g_hash_table_new(NULL, NULL);
+    step->below = below;
+    step->account = account;
 
-    name_user_and_home(opening);
-    g_auto(GStrv) paths = resolve_writable(opening, error);
+    name_user_and_home(step);
+    g_auto(GStrv) paths = resolve_writable(step, error);
     for (char **path = paths; path && *path; path++) {
-        if (!open_for_writing(opening, *path, error))
+        if (!open_for_writing(step, *path, error))
             return false;
     }
-    return paths && open_ways(opening, paths, error) && tree_writer_finish(writer, below, error);
+    return paths && open_ways(step, paths, error) && tree_writer_finish(writer, below, error);
 }
 
 bool any_uid_apply(WorkingImage *working, GStrv writable, GError **error)
@@ -219,5 +219,5 @@ bool any_uid_apply(WorkingImage *working, GStrv writable, GError **error)
                                     config_get(config, "Entrypoint"), config_get(config, "Cmd"));
     progress_step("any-uid");
     return working_image_apply(working, "any-uid", inputs, open_image,
-                               &(Opening){ working, writable }, error);
+                               &(AnyUid){ working, writable }, error);
 }

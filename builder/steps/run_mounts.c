@@ -136,7 +136,7 @@ RunMounts *run_mounts_gather(const GPtrArray *wanted, const Supply *supply, Step
     return g_steal_pointer(&mounts);
 }
 
-static bool lend_files(const RunMounts *mounts, Slot *slot, GError **error)
+static bool mount_files(const RunMounts *mounts, Slot *slot, GError **error)
 {
     g_autoptr(Rootfs) nothing = rootfs_new();
     if (!(slot->files = tree_draft_new(mounts->store, error)))
@@ -167,10 +167,10 @@ static bool seed_cache(const RunMounts *mounts, Slot *slot, const char *home, GE
                error_errno(error, "cannot write '%s'", slot->host_path);
     /* The cache is named after other files than these, so this step gets a copy of its own. */
     g_clear_pointer(&slot->host_path, g_free);
-    return lend_files(mounts, slot, error);
+    return mount_files(mounts, slot, error);
 }
 
-static bool lend_cache(const RunMounts *mounts, Slot *slot, GError **error)
+static bool mount_cache(const RunMounts *mounts, Slot *slot, GError **error)
 {
     const RunMount *wanted = slot->wanted;
     json_auto_t *identity = json_pack("[o, i, i, i, s]", json_text(wanted->id), wanted->mode,
@@ -190,15 +190,15 @@ static bool lend_cache(const RunMounts *mounts, Slot *slot, GError **error)
            (access(slot->host_path, F_OK) == 0 || seed_cache(mounts, slot, home, error));
 }
 
-static bool lend_file(const RunMounts *mounts, Slot *slot, const void *data, size_t length,
-                      GError **error)
+static bool mount_file(const RunMounts *mounts, Slot *slot, const void *data, size_t length,
+                       GError **error)
 {
     slot->host_path = g_strdup_printf("%s/%td", mounts->folder, slot - (Slot *)mounts->slots->data);
     return file_write(AT_FDCWD, slot->host_path, data, length, 0600, error) &&
            set_access(slot->host_path, slot->wanted, error);
 }
 
-static bool lend_secret(RunMounts *mounts, Slot *slot, GError **error)
+static bool mount_secret(RunMounts *mounts, Slot *slot, GError **error)
 {
     Secret *secret = find_secret(mounts->credentials, slot->wanted, NULL);
     if (!secret)
@@ -209,10 +209,10 @@ static bool lend_secret(RunMounts *mounts, Slot *slot, GError **error)
     g_autofree char *text = g_strndup(data, length);
     if (slot->wanted->variable)
         mounts->env = g_environ_setenv(mounts->env, slot->wanted->variable, text, TRUE);
-    return !slot->wanted->target || lend_file(mounts, slot, data, length, error);
+    return !slot->wanted->target || mount_file(mounts, slot, data, length, error);
 }
 
-static bool lend_agent(RunMounts *mounts, Slot *slot, GError **error)
+static bool mount_agent(RunMounts *mounts, Slot *slot, GError **error)
 {
     const char *socket;
     if (!find_agent(mounts->credentials, slot->wanted, &socket, error))
@@ -227,15 +227,15 @@ static bool fill_slot(RunMounts *mounts, Slot *slot, GError **error)
 {
     switch (slot->wanted->kind) {
     case MOUNT_BIND:
-        return lend_files(mounts, slot, error);
+        return mount_files(mounts, slot, error);
     case MOUNT_CACHE:
-        return lend_cache(mounts, slot, error);
+        return mount_cache(mounts, slot, error);
     case MOUNT_SECRET:
-        return lend_secret(mounts, slot, error);
+        return mount_secret(mounts, slot, error);
     case MOUNT_SSH:
-        return lend_agent(mounts, slot, error);
+        return mount_agent(mounts, slot, error);
     case MOUNT_SCRIPT:
-        return lend_file(mounts, slot, slot->wanted->source, strlen(slot->wanted->source), error);
+        return mount_file(mounts, slot, slot->wanted->source, strlen(slot->wanted->source), error);
     default:
         return true;
     }

@@ -1,4 +1,4 @@
-/* What RUN --mount lends to one command. None of it reaches the layer. */
+/* What RUN --mount gives to one command. None of it reaches the layer. */
 #pragma once
 
 #include "builder/sandbox/sandbox.h"

@@ -3,7 +3,7 @@
 #include "builder/install/install.h"
 #include "builder/pull/unpack.h"
 #include "builder/slim/draft.h"
-#include "builder/slim/tally.h"
+#include "builder/slim/summary.h"
 #include "builder/steps/outline.h"
 #include "builder/store/tree_normalise.h"
 #include "image/config.h"
@@ -22,7 +22,7 @@ WorkingImage *working_image_new(const Host *host, Image *base, bool no_cache)
         .config = json_deep_copy(base->config),
         .annotations = json_object(),
         .snapshots = g_ptr_array_new_with_free_func((GDestroyNotify)snapshot_free),
-        .slimmed = slim_tally_new(),
+        .slimmed = slim_summary_new(),
         .top = image_chain_id(base, base->layers->len),
     };
     for (RecordKind kind = 0; kind < RECORD_KIND_COUNT; kind++)
@@ -39,7 +39,7 @@ WorkingImage *working_image_fork(const WorkingImage *parent, GError **error)
     fork->suspects = suspects_ref(parent->suspects);
     json_object_update_new(fork->config, json_deep_copy(parent->config));
     json_object_update(fork->annotations, parent->annotations);
-    slim_tally_merge(fork->slimmed, parent->slimmed);
+    slim_summary_merge(fork->slimmed, parent->slimmed);
     for (guint i = 0; i < parent->snapshots->len; i++) {
         const Snapshot *step = parent->snapshots->pdata[i];
         Snapshot *same = snapshot_recall(parent->host->store, step->id.text, step->title);
@@ -195,14 +195,14 @@ static Snapshot *recall_step(WorkingImage *working, const json_t *record, const 
     if (snapshot) {
         if (json_object_get(record, "env"))
             config_take(working->config, "Env", json_incref(json_object_get(record, "env")));
-        slim_tally_merge(working->slimmed, json_object_get(record, "slim"));
+        slim_summary_merge(working->slimmed, json_object_get(record, "slim"));
         progress_note("cached");
     }
     return snapshot;
 }
 
 static bool slim_step(const WorkingImage *working, const Change *change, const Rootfs *below,
-                      Tree *draft, json_t *tally, GError **error)
+                      Tree *draft, json_t *summary, GError **error)
 {
     g_autoptr(GHashTable) rewritten = rewritten_files_new();
     Slimming slimming = {
@@ -212,7 +212,7 @@ static bool slim_step(const WorkingImage *working, const Change *change, const R
         .options = working->slim,
         .below_may_be_outline = change->get_below != working_image_get_rootfs,
         .rewritten = rewritten,
-        .tally = tally,
+        .summary = summary,
     };
     return slim_draft(&slimming, draft, below, error);
 }
@@ -239,10 +239,10 @@ static Snapshot *run_step(WorkingImage *working, const Digest *key, const Change
     json_auto_t *leaks = screen_draft(working, draft, error);
     if (!leaks)
         return NULL;
-    json_auto_t *tally = working->slim ? slim_tally_new() : NULL;
-    if (tally && !slim_step(working, change, below, draft, tally, error))
+    json_auto_t *summary = working->slim ? slim_summary_new() : NULL;
+    if (summary && !slim_step(working, change, below, draft, summary, error))
         return NULL;
-    slim_tally_merge(working->slimmed, tally);
+    slim_summary_merge(working->slimmed, summary);
 
     g_autoptr(Snapshot) snapshot =
         snapshot_commit(store, empty ? NULL : draft, change->title, error);
@@ -251,7 +251,7 @@ static Snapshot *run_step(WorkingImage *working, const Digest *key, const Change
     /* Variables may hold credentials, so they are recorded only where that is of use. */
     const json_t *env = config_get(working->config, "Env");
     json_auto_t *record = json_pack("{s:s, s:O*, s:O*, s:O*}", "tree", snapshot->id.text, "env",
-                                    json_equal(env, old_env) ? NULL : env, "slim", tally, "leaks",
+                                    json_equal(env, old_env) ? NULL : env, "slim", summary, "leaks",
                                     json_array_size(leaks) ? leaks : NULL);
     if (!working->forgoes_cache && !store_write_record(store, RECORDS_STEPS, key, record, error))
         return NULL;

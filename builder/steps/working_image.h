@@ -22,7 +22,7 @@ typedef struct {
     json_t *annotations;     /* for the manifest */
     GPtrArray *snapshots;    /* of Snapshot */
     const SlimOptions *slim; /* for the steps to come; NULL leaves their files alone */
-    json_t *slimmed;         /* the tally (slim/tally.h) so far */
+    json_t *slimmed;         /* the summary (slim/summary.h) so far */
     Suspects *suspects;      /* the whole build's; NULL until the base is ready */
     /* Set if the snapshots become layers. A step that wrote a credential then fails. */
     const CheckPolicy *leak_policy;

@@ -65,7 +65,7 @@ static bool scratch_remove(const Scratch *scratch)
     return path_remove(AT_FDCWD, scratch->path, NULL);
 }
 
-bool scratch_has_company(const Scratch *scratch)
+bool scratch_is_shared(const Scratch *scratch)
 {
     g_autofree char *parent = g_path_get_dirname(scratch->path);
     g_autoptr(GPtrArray) folders = list_folders(parent);

@@ -14,7 +14,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Scratch, scratch_free)
 
 /* Removes the folders whose processes are gone. */
 void scratch_remove_abandoned(const char *parent);
-bool scratch_has_company(const Scratch *scratch);
+bool scratch_is_shared(const Scratch *scratch);
 
 /*
  * A process that removes the folders if cukiln dies without doing so. They hold copies of secrets,

@@ -19,7 +19,7 @@ enum {
 struct Store {
     char *dir;
     char *trees_dir;
-    TempDir *stand_in; /* holds the scratch folder of a read-only store */
+    TempDir *temp_home; /* holds the scratch folder of a read-only store */
     Scratch *blob_scratch;
     Scratch *tree_scratch;
     Cleaner *cleaner;
@@ -117,8 +117,8 @@ static bool prepare_read_only(Store *store, const char *work_dir, GError **error
     g_autofree char *lock_path = g_build_filename(store->dir, "lock", NULL);
     if ((store->lock = file_open(AT_FDCWD, lock_path, O_RDONLY, NULL)) >= 0)
         (void)TEMP_FAILURE_RETRY(flock(store->lock, LOCK_SH));
-    if (!(store->stand_in = temp_dir_new(g_get_tmp_dir(), error)) ||
-        !(store->blob_scratch = scratch_new(store->stand_in, error)))
+    if (!(store->temp_home = temp_dir_new(g_get_tmp_dir(), error)) ||
+        !(store->blob_scratch = scratch_new(store->temp_home, error)))
         return error_hint(error, "it is read-only, so set TMPDIR to a folder that is not");
     if (g_str_equal(work_dir, store->dir))
         work_dir = store->blob_scratch->path;
@@ -187,7 +187,7 @@ void store_free(Store *store)
     scratch_free(store->blob_scratch);
     scratch_free(store->tree_scratch);
     cleaner_free(store->cleaner);
-    temp_dir_free(store->stand_in);
+    temp_dir_free(store->temp_home);
     fd_clear(&store->trees_lock);
     fd_clear(&store->lock);
     g_free(store->dir);
@@ -197,7 +197,7 @@ void store_free(Store *store)
 
 bool store_require_writable(const Store *store, GError **error)
 {
-    if (!store->stand_in)
+    if (!store->temp_home)
         return true;
     error_set(error, ERROR_DENIED, "the store '%s' is read-only", store->dir);
     return error_hint(error, "choose a folder that you can write to with --store");
@@ -209,9 +209,9 @@ void store_start_cleaner(Store *store)
         store->cleaner = cleaner_start(store->tree_scratch, store->blob_scratch);
 }
 
-bool store_has_company(const Store *store)
+bool store_is_shared(const Store *store)
 {
-    return scratch_has_company(store->tree_scratch) || scratch_has_company(store->blob_scratch);
+    return scratch_is_shared(store->tree_scratch) || scratch_is_shared(store->blob_scratch);
 }
 
 const char *store_get_temp_dir(const Store *store)
@@ -231,13 +231,13 @@ const char *store_get_dir(const Store *store)
 
 const char *store_get_write_dir(const Store *store)
 {
-    return store->stand_in ? store->blob_scratch->path : store->dir;
+    return store->temp_home ? store->blob_scratch->path : store->dir;
 }
 
 char *store_dup_path(const Store *store, const char *name)
 {
     g_autofree char *written = g_build_filename(store_get_write_dir(store), name, NULL);
-    return !store->stand_in || access(written, F_OK) == 0
+    return !store->temp_home || access(written, F_OK) == 0
                ? g_steal_pointer(&written)
                : g_build_filename(store->dir, name, NULL);
 }
@@ -278,8 +278,8 @@ bool store_renew_cache_dir(const Store *store, const char *name, GError **error)
     g_autofree char *aside = g_strconcat(path, "-", unique, NULL);
     if (rename(path, aside) < 0 && errno != ENOENT)
         return error_errno(error, "cannot empty '%s'", path);
-    /* Another build may have it mounted, so in company it is left to gc. */
-    return store_has_company(store) || path_remove(AT_FDCWD, aside, error);
+    /* Another build may have it mounted, so with others at work it is left to gc. */
+    return store_is_shared(store) || path_remove(AT_FDCWD, aside, error);
 }
 
 int store_lock_key(const Store *store, const Digest *key, GError **error)

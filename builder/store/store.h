@@ -42,7 +42,7 @@ bool store_require_writable(const Store *store, GError **error);
 /* Has the scratch folders removed even if this process is killed. Must come before any thread. */
 void store_start_cleaner(Store *store);
 /* Whether another process has the store or the trees' folder open. */
-bool store_has_company(const Store *store);
+bool store_is_shared(const Store *store);
 
 /* This process's scratch folder, on the same disk as the trees. Removed with the Store. */
 const char *store_get_temp_dir(const Store *store);

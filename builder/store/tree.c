@@ -4,16 +4,16 @@
 #include <stdio.h>
 #include <sys/xattr.h>
 
-#include "builder/store/census.h"
+#include "builder/store/tree_index.h"
 #include "builder/store/verify.h"
 #include "image/entry.h"
 #include "support/file.h"
 #include "support/idmap.h"
 #include "support/size.h"
 
-/* A tree's folder holds its files, their census, and the ID of the boot that wrote them. */
+/* A tree's folder holds its files, their index, and the ID of the boot that wrote them. */
 #define FILES_NAME "fs"
-#define CENSUS_NAME "census"
+#define INDEX_NAME "census"
 #define BOOT_NAME "boot"
 #define BOOT_ID_PATH "/proc/sys/kernel/random/boot_id"
 
@@ -47,8 +47,8 @@ bool tree_is_trusted(const char *folder)
     g_autofree char *boot_path = g_build_filename(folder, BOOT_NAME, NULL);
     g_autofree char *then = file_read_text(AT_FDCWD, boot_path, KIB, NULL);
     g_autofree char *now = dup_boot_mark();
-    g_autofree char *census_path = g_build_filename(folder, CENSUS_NAME, NULL);
-    return then && g_strcmp0(then, now) == 0 && access(census_path, F_OK) == 0;
+    g_autofree char *index_path = g_build_filename(folder, INDEX_NAME, NULL);
+    return then && g_strcmp0(then, now) == 0 && access(index_path, F_OK) == 0;
 }
 
 bool tree_remove(const char *folder, GError **error)
@@ -63,8 +63,8 @@ bool tree_confirm(const Tree *tree, GError **error)
     if (!*tree->id.text)
         return true;
     /* Not by its path, which another process may have given to a newer tree. */
-    g_autoptr(GBytes) census = file_read(tree->fd, "../" CENSUS_NAME, GIB, NULL);
-    if (census && census_holds(census, tree->fd))
+    g_autoptr(GBytes) index = file_read(tree->fd, "../" INDEX_NAME, GIB, NULL);
+    if (index && tree_index_holds(index, tree->fd))
         return true;
     (void)unlinkat(tree->fd, "../" BOOT_NAME, 0);
     error_set(error, ERROR_FAILED, "files have been removed from '%s'", tree->path);
@@ -147,14 +147,15 @@ bool tree_id_is_fresh(const Digest *id)
     return g_str_has_prefix(id->text, FRESH_ID_START);
 }
 
-/* A tree that is distrusted here may be in use on another node, so in company it is left to gc. */
+/* A tree that is distrusted here may be in use on another node, so with others at work it is left
+ * to gc. */
 static bool retire(const Store *store, const char *folder)
 {
     Digest unused = tree_fresh_id();
     g_autofree char *aside = tree_dup_folder(store, &unused);
     if (rename(folder, aside) < 0)
         return errno == ENOENT;
-    if (!store_has_company(store))
+    if (!store_is_shared(store))
         tree_remove(aside, NULL);
     return true;
 }
@@ -174,10 +175,10 @@ bool tree_commit(Tree *draft, const Store *store, const Digest *id, GError **err
     g_autofree char *boot_path = g_build_filename(draft->draft_folder, BOOT_NAME, NULL);
     /* gVisor has no boot ID, so there a tree serves only the process that made it. */
     g_autofree char *boot = dup_boot_mark() ?: g_strdup("");
-    g_autofree char *census_path = g_build_filename(draft->draft_folder, CENSUS_NAME, NULL);
-    g_autoptr(GBytes) census = census_take(draft->fd, error);
-    if (!census ||
-        !file_write(AT_FDCWD, census_path, g_bytes_get_data(census, NULL), g_bytes_get_size(census),
+    g_autofree char *index_path = g_build_filename(draft->draft_folder, INDEX_NAME, NULL);
+    g_autoptr(GBytes) index = tree_index_make(draft->fd, error);
+    if (!index ||
+        !file_write(AT_FDCWD, index_path, g_bytes_get_data(index, NULL), g_bytes_get_size(index),
                     0644, error) ||
         !file_write(AT_FDCWD, boot_path, boot, strlen(boot), 0644, error) ||
         !replace_folder(store, draft->draft_folder, folder, error))

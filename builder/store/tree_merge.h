@@ -15,7 +15,7 @@ Tree *tree_set_aside(Tree *draft, const Store *store, GError **error);
 bool tree_take_back(Tree *draft, const Rootfs *stack, const char *path, GError **error);
 
 /*
- * Makes `draft` alone what it was when stacked on `lower`. A committed tree lends its files as
+ * Makes `draft` alone what it was when stacked on `lower`. A committed tree gives its files as
  * hard links; a draft gives them up.
  */
 bool tree_merge_under(Tree *draft, Tree *lower, GError **error);

@@ -10,5 +10,5 @@
 #include "support/error.h"
 
 /* `root` is the descriptor of the tree's top folder. */
-GBytes *census_take(int root, GError **error);
-bool census_holds(GBytes *census, int root);
+GBytes *tree_index_make(int root, GError **error);
+bool tree_index_holds(GBytes *index, int root);

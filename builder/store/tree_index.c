@@ -1,4 +1,4 @@
-#include "builder/store/census.h"
+#include "builder/store/tree_index.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -9,7 +9,7 @@
 #include "support/root.h"
 #include "support/text.h"
 
-/* The folder's path follows, with its NUL. A census does not outlive the boot that wrote it. */
+/* The folder's path follows, with its NUL. An index does not outlive the boot that wrote it. */
 typedef struct {
     int64_t changed_ns;
     int64_t name_count;
@@ -54,9 +54,9 @@ static bool read_folder(int root, const char *path, Folder *folder, GPtrArray *c
     }
 }
 
-GBytes *census_take(int root, GError **error)
+GBytes *tree_index_make(int root, GError **error)
 {
-    g_autoptr(GByteArray) census = g_byte_array_new();
+    g_autoptr(GByteArray) index = g_byte_array_new();
     g_autoptr(GPtrArray) paths = text_array_new();
     g_ptr_array_add(paths, g_strdup(""));
     for (guint i = 0; i < paths->len; i++) {
@@ -66,10 +66,10 @@ GBytes *census_take(int root, GError **error)
             error_errno(error, "cannot read '/%s'", path);
             return NULL;
         }
-        g_byte_array_append(census, (const guint8 *)&folder, sizeof folder);
-        g_byte_array_append(census, (const guint8 *)path, (guint)strlen(path) + 1);
+        g_byte_array_append(index, (const guint8 *)&folder, sizeof folder);
+        g_byte_array_append(index, (const guint8 *)path, (guint)strlen(path) + 1);
     }
-    return g_byte_array_free_to_bytes(g_steal_pointer(&census));
+    return g_byte_array_free_to_bytes(g_steal_pointer(&index));
 }
 
 static bool folder_holds(int root, const char *path, const Folder *then)
@@ -82,10 +82,10 @@ static bool folder_holds(int root, const char *path, const Folder *then)
            (read_folder(root, path, &now, NULL) && now.name_count == then->name_count);
 }
 
-bool census_holds(GBytes *census, int root)
+bool tree_index_holds(GBytes *index, int root)
 {
     gsize size;
-    const char *data = g_bytes_get_data(census, &size);
+    const char *data = g_bytes_get_data(index, &size);
     for (gsize at = 0; at < size;) {
         Folder then;
         if (size - at <= sizeof then || data[size - 1])
