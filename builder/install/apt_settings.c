@@ -8,6 +8,7 @@
 #include "support/embed.h"
 #include "support/file.h"
 #include "support/progress.h"
+#include "support/spawn.h"
 #include "support/text.h"
 
 EMBED_FILE(apt_config, "builder/install/data/apt.conf");
@@ -27,10 +28,9 @@ static void append_host_proxies(GString *config)
 {
     const char *const *argv = STRINGS("apt-config", "dump", "--no-empty", "Acquire::http::Proxy",
                                       "Acquire::https::Proxy");
-    g_autofree char *settings = NULL;
-    if (g_spawn_sync(NULL, (GStrv)argv, NULL, G_SPAWN_SEARCH_PATH | G_SPAWN_STDERR_TO_DEV_NULL,
-                     NULL, NULL, &settings, NULL, NULL, NULL))
-        g_string_append(config, settings);
+    g_auto(SpawnResult) settings = { 0 };
+    if (spawn_try(&(Spawn){ argv }, &settings, NULL))
+        g_string_append(config, settings.output);
 }
 
 /* Unlike the other installers, apt ignores a machine over plain HTTP unless it is named so. */

@@ -3,15 +3,14 @@
 
 #include <archive.h>
 #include <archive_entry.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/prctl.h>
 
 #include "builder/install/index_auth.h"
 #include "builder/install/pip/index.h"
 #include "image/platform.h"
 #include "support/progress.h"
 #include "support/size.h"
+#include "support/spawn.h"
 #include "support/text.h"
 
 #define DOWNLOAD_FOLDER "download"
@@ -66,11 +65,6 @@ static bool download_in_image(const PipJob *job, const UvWheel *wheel, const cha
     return pip_job_run_python(&downloading, (const char *const *)arguments, NULL, error);
 }
 
-static void die_with_parent(G_GNUC_UNUSED void *unused)
-{
-    prctl(PR_SET_PDEATHSIG, SIGKILL);
-}
-
 static bool download_on_host(const PipJob *job, const UvWheel *wheel, const char *index,
                              GError **error)
 {
@@ -85,14 +79,14 @@ static bool download_on_host(const PipJob *job, const UvWheel *wheel, const char
     g_auto(GStrv) env = steer_pip(g_get_environ(), index);
     if (index)
         env = g_environ_setenv(env, "PIP_CERT", certificates, TRUE);
-    g_autofree char *messages = NULL;
-    int status;
-    if (!g_spawn_sync(job->private_dir, argv, env, G_SPAWN_SEARCH_PATH | G_SPAWN_STDOUT_TO_DEV_NULL,
-                      die_with_parent, NULL, NULL, &messages, &status, error))
+    g_auto(SpawnResult) pip = { 0 };
+    Spawn spawn = { (const char *const *)argv, (const char *const *)env, job->private_dir };
+    if (!spawn_try(&spawn, &pip, error))
         return false;
-    g_autofree char *redacted = index_auth_redact(&job->sandbox, g_strchomp(messages));
+    g_autofree char *redacted = index_auth_redact(&job->sandbox, g_strchomp(pip.errors));
     g_autofree char *shown = url_without_credentials(redacted);
-    return status == 0 || error_set(error, ERROR_FAILED, "the host's pip says:\n%s", shown);
+    return pip.wait_status == 0 ||
+           error_set(error, ERROR_FAILED, "the host's pip says:\n%s", shown);
 }
 
 /* From the step's index, by whichever pip there is; else as the host's pip would on its own. */
