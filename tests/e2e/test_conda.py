@@ -263,10 +263,15 @@ def test_a_token_is_found_nowhere(cukiln, debian, way):
     assert not [text for text in texts if TOKEN in text]
 
 
-def test_a_refusal_names_the_remedy(cukiln, debian):
+# micromamba 2.9 reads freed memory once an index is refused. With these, that always crashes it.
+POISONED_HEAP = {"MALLOC_PERTURB_": "165", "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0"}
+
+
+@pytest.mark.parametrize("env", [{}, POISONED_HEAP], ids=["usual", "crashing"])
+def test_a_refusal_names_the_remedy(cukiln, debian, env):
     with Lab(cukiln, debian, token=TOKEN) as lab:
         lab.add("private")
-        lab.recipe({"conda": ["private"]})
+        lab.recipe({"conda": ["private"], "env": env})
         error = lab.build(status=3)["error"]
     assert "--secret" in error["hint"]
 

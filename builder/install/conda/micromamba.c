@@ -162,8 +162,7 @@ bool micromamba_explain(const Sandbox *sandbox, const json_t *answer, const char
         { "SSL", "if the site has its own certificate authority, pass --ca-file" },
         { "Could ?n.t (resolve|connect)",
           "if this host has no access, set 'mirrors.conda' or a proxy" },
-        { "not loaded!|Multiple errors",
-          "check the channel's address; if it is private, give the step its token with --secret" },
+        { "not loaded!|Multiple errors", CHANNEL_REMEDY },
     };
     g_autoptr(GString) messages = g_string_new(output);
     append_logged(messages, answer);

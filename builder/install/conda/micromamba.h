@@ -18,6 +18,9 @@ bool micromamba_check_version(const char *output, GError **error);
  */
 char *micromamba_fetch(const Sandbox *sandbox, const char *platform, GError **error);
 
+#define CHANNEL_REMEDY                                                                             \
+    "check the channel's address; if it is private, give the step its token with --secret"
+
 /*
  * Turns what a failed command wrote, and its JSON `answer` (may be NULL), into an error without
  * secrets: ERROR_NOT_FOUND if there was no solution. `locked` says that a lock file chose the

@@ -1,5 +1,6 @@
 #include "builder/install/conda/session.h"
 
+#include <signal.h>
 #include <string.h>
 
 #include "builder/install/conda/condarc.h"
@@ -12,6 +13,11 @@
 #include "support/text.h"
 
 #define SETTINGS_FILE "condarc.yml"
+
+enum {
+    STATUS_CRASHED = 128 + SIGSEGV,
+    MOST_ATTEMPTS = 3,
+};
 
 bool conda_session_write(const CondaSession *session, const char *name, const char *text,
                          GError **error)
@@ -178,8 +184,19 @@ json_t *micromamba_ask(const CondaSession *session, const MicromambaCall *call, 
 
     g_autoptr(GString) output = g_string_new(NULL);
     g_auto(Outcome) outcome = { 0 };
-    if (!try_call(session, &sandbox, &question, output, &outcome, error))
+    /* After an index is refused or missing, 2.9 reads freed memory, and now and then dies of it. */
+    int attempts = 0;
+    do {
+        outcome_clear(&outcome);
+        g_string_truncate(output, 0);
+        if (!try_call(session, &sandbox, &question, output, &outcome, error))
+            return NULL;
+    } while (outcome.status == STATUS_CRASHED && ++attempts < MOST_ATTEMPTS);
+    if (outcome.status == STATUS_CRASHED) {
+        error_set(error, ERROR_FAILED, "micromamba crashed, as it may when a channel refuses it");
+        error_hint(error, CHANNEL_REMEDY);
         return NULL;
+    }
     json_auto_t *answer = json_parse(output->str, output->len, NULL);
     if (outcome.status == 0 && answer)
         return g_steal_pointer(&answer);
