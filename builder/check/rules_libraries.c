@@ -20,14 +20,10 @@ static const InventoryFile *find_anywhere(const Check *check, const char *soname
 /* Plug-ins for TensorRT, MPI, InfiniBand, GPUDirect Storage and codecs are tried, not required. */
 static bool is_optional_library(const char *soname)
 {
-    for (const char *const *prefix =
-             STRINGS("libnvinfer", "libnvonnxparser", "libnvparsers", "libmpi", "liboshmem",
-                     "libpmi", "libibverbs", "librdmacm", "libmlx5", "libuc", "libfabric",
-                     "libgdrapi", "libcufile", "libav", "libsw", "libsox", "libnvcuvid");
-         *prefix; prefix++)
-        if (g_str_has_prefix(soname, *prefix))
-            return true;
-    return false;
+    return name_has_prefix_in(
+        soname, STRINGS("libnvinfer", "libnvonnxparser", "libnvparsers", "libmpi", "liboshmem",
+                        "libpmi", "libibverbs", "librdmacm", "libmlx5", "libuc", "libfabric",
+                        "libgdrapi", "libcufile", "libav", "libsw", "libsox", "libnvcuvid"));
 }
 
 /* bitsandbytes and its kin ship one library for each CUDA version, and load the one that fits. */

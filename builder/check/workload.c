@@ -120,14 +120,6 @@ static bool is_below(const InventoryFile *file, const InventoryFile *folder)
     return file != NULL;
 }
 
-static bool has_any_prefix(const char *text, const char *const *prefixes)
-{
-    for (; *prefixes; prefixes++)
-        if (g_str_has_prefix(text, *prefixes))
-            return true;
-    return false;
-}
-
 bool file_is_python_module(const InventoryFile *file)
 {
     return strstr(file->name, ".cpython-") || g_str_has_suffix(file->name, ".abi3.so");
@@ -141,11 +133,11 @@ bool file_is_never_loaded(const InventoryFile *file)
 bool file_is_from_nvidia(const InventoryFile *file)
 {
     return library_is_from_toolkit(file->name) || library_comes_from_host(file->name) ||
-           has_any_prefix(file->name, STRINGS("libcuda.", "libnv", "libcufile")) ||
-           has_any_prefix(file->path, STRINGS("/usr/local/cuda", "/opt/nvidia/")) ||
+           name_has_prefix_in(file->name, STRINGS("libcuda.", "libnv", "libcufile")) ||
+           name_has_prefix_in(file->path, STRINGS("/usr/local/cuda", "/opt/nvidia/")) ||
            strstr(file->path, "-packages/nvidia/") ||
            (file->owner &&
-            has_any_prefix(file->owner->package->name, STRINGS("cuda-", "nvidia-", "nsight-")));
+            name_has_prefix_in(file->owner->package->name, STRINGS("cuda-", "nvidia-", "nsight-")));
 }
 
 static bool uses_gpu(const Binary *binary)
@@ -153,7 +145,7 @@ static bool uses_gpu(const Binary *binary)
     for (guint i = 0; i < binary->needed->len; i++) {
         const char *name = binary->needed->pdata[i];
         if (library_is_from_toolkit(name) ||
-            has_any_prefix(name, STRINGS("libcuda.so", "libtorch_cuda", "libc10_cuda")))
+            name_has_prefix_in(name, STRINGS("libcuda.so", "libtorch_cuda", "libc10_cuda")))
             return true;
     }
     return coverage_has_kernels(binary);

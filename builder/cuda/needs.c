@@ -1,4 +1,5 @@
-#include "builder/cuda/needs.h"
+/* What a base must suit, and whether one image does. */
+#include "builder/cuda/resolver.h"
 
 #include "builder/cuda/framework.h"
 #include "builder/cuda/require.h"

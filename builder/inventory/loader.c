@@ -83,16 +83,18 @@ const GPtrArray *loader_get_configured_folders(const Loader *loader)
     return loader->configured;
 }
 
+bool name_has_prefix_in(const char *name, const char *const *prefixes)
+{
+    for (; *prefixes; prefixes++)
+        if (g_str_has_prefix(name, *prefixes))
+            return true;
+    return false;
+}
+
 bool library_comes_from_host(const char *name)
 {
-    static const char *const prefixes[] = {
-        "libcuda.so.", "libcudadebugger.so.", "libnvidia-", "libnvcuvid.so.", "libnvoptix.so.",
-    };
-    for (size_t i = 0; i < G_N_ELEMENTS(prefixes); i++) {
-        if (g_str_has_prefix(name, prefixes[i]))
-            return true;
-    }
-    return false;
+    return name_has_prefix_in(name, STRINGS("libcuda.so.", "libcudadebugger.so.", "libnvidia-",
+                                            "libnvcuvid.so.", "libnvoptix.so."));
 }
 
 const char *route_get_name(Route route)

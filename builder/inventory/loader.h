@@ -19,6 +19,7 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Loader, loader_free)
 
 /* Whether the file is built for the image's platform. */
 bool loader_accepts(const Loader *loader, const Binary *binary);
+bool name_has_prefix_in(const char *name, const char *const *prefixes);
 /* Whether the host supplies a library of this name, as it does libcuda.so.1. */
 bool library_comes_from_host(const char *name);
 

@@ -1,16 +1,45 @@
 /* Mounts the driver into an image and runs ldconfig there, as NVIDIA's container runtime does. */
 #include "builder/smoke/host_gpu.h"
 
-#include "builder/smoke/image_loader.h"
+#include <sys/stat.h>
+
+#include "builder/inventory/binary.h"
 #include "support/file.h"
 #include "support/text.h"
 
-#define LENT_LDCONFIG SANDBOX_LENT_DIR "/ldconfig"
-#define LENT_LOADER_CONFIG SANDBOX_LENT_DIR "/ld.so.conf"
+#define MOUNTED_LDCONFIG SANDBOX_LENT_DIR "/ldconfig"
+#define MOUNTED_LOADER_CONFIG SANDBOX_LENT_DIR "/ld.so.conf"
 
 /* The program itself, which is static, before Ubuntu's script around it. */
 static const char *const *const ldconfig_paths =
     STRINGS("/sbin/ldconfig.real", "/sbin/ldconfig", "/usr/sbin/ldconfig");
+
+const char *const *const system_library_dirs = STRINGS(
+    "/usr/lib/" GLIBC_TRIPLET, "/lib/" GLIBC_TRIPLET, "/usr/lib64", "/lib64", "/usr/lib", "/lib");
+
+static const char *image_get_library_dir(const Rootfs *rootfs)
+{
+    for (const char *const *folder = system_library_dirs; *folder; folder++) {
+        g_autofree char *libc = g_build_filename(*folder, "libc.so.6", NULL);
+        if (rootfs_exists(rootfs, libc))
+            return *folder;
+    }
+    return "/usr/lib";
+}
+
+bool image_prefers_compat(const Rootfs *rootfs, const HostGpu *gpu)
+{
+    g_autoptr(GPtrArray) libraries = rootfs_glob(rootfs, COMPAT_LIBRARY_PATTERN);
+    if (!gpu->enable_compat || libraries->len != 1)
+        return false;
+    const char *library = libraries->pdata[0];
+    auto_fd int fd = rootfs_open(rootfs, library, NULL);
+    struct stat status;
+    g_autoptr(Binary) binary =
+        fd >= 0 && fstat(fd, &status) == 0 ? binary_read(fd, (uint64_t)status.st_size) : NULL;
+    const char *note = binary ? binary->compat_note : NULL;
+    return compat_library_is_turned_on(driver_library_version(library), note, gpu->version);
+}
 
 void driver_injection_free(DriverInjection *injection)
 {
@@ -69,8 +98,8 @@ static const char *choose_ldconfig(const Rootfs *rootfs, GArray *mounts, GError 
     }
     for (const char *const *path = ldconfig_paths; *path; path++) {
         if (g_file_test(*path, G_FILE_TEST_IS_EXECUTABLE)) {
-            g_array_append_vals(mounts, &(Mount){ *path, LENT_LDCONFIG }, 1);
-            return LENT_LDCONFIG;
+            g_array_append_vals(mounts, &(Mount){ *path, MOUNTED_LDCONFIG }, 1);
+            return MOUNTED_LDCONFIG;
         }
     }
     error_set(error, ERROR_FAILED, "neither the image nor this host has ldconfig");
@@ -90,9 +119,9 @@ static bool run_ldconfig(const HostGpu *gpu, const Sandbox *sandbox, GArray *dri
 
     g_autoptr(GArray) mounts = g_array_new(TRUE, FALSE, sizeof(Mount));
     g_array_append_vals(mounts, driver_mounts->data, driver_mounts->len);
-    g_array_append_vals(mounts, &(Mount){ config_path, LENT_LOADER_CONFIG }, 1);
+    g_array_append_vals(mounts, &(Mount){ config_path, MOUNTED_LOADER_CONFIG }, 1);
     const char *ldconfig = choose_ldconfig(sandbox->rootfs, mounts, error);
-    Command command = { .argv = STRINGS(ldconfig, "-f", LENT_LOADER_CONFIG),
+    Command command = { .argv = STRINGS(ldconfig, "-f", MOUNTED_LOADER_CONFIG),
                         .mounts = (Mount *)mounts->data,
                         .output = OUTPUT_QUIET };
     return ldconfig && sandbox_run(sandbox, &command, error);

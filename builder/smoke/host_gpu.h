@@ -7,7 +7,9 @@
  */
 #pragma once
 
-#include "builder/cuda/version.h"
+#include <elf.h>
+
+#include "builder/cuda/compat.h"
 #include "builder/host/host.h"
 #include "builder/sandbox/sandbox.h"
 
@@ -61,6 +63,22 @@ bool cdi_read_driver(HostGpu *gpu, GError **error);
  * `nvml_link` is the same for libnvidia-ml, and may be NULL.
  */
 void driver_search_files(HostGpu *gpu, const char *libcuda_link, const char *nvml_link);
+
+#if defined(__aarch64__)
+#define GLIBC_LOADER "/lib/ld-linux-aarch64.so.1"
+#define GLIBC_MACHINE EM_AARCH64
+#define GLIBC_TRIPLET "aarch64-linux-gnu"
+#else
+#define GLIBC_LOADER "/lib64/ld-linux-x86-64.so.2"
+#define GLIBC_MACHINE EM_X86_64
+#define GLIBC_TRIPLET "x86_64-linux-gnu"
+#endif
+
+/* The folders that the loader of one distribution or another searches unasked. */
+extern const char *const *const system_library_dirs;
+
+/* Whether the driver library in CUDA_COMPAT_DIR is to replace the host's. */
+bool image_prefers_compat(const Rootfs *rootfs, const HostGpu *gpu);
 
 typedef struct {
     Rootfs *rootfs; /* the image's, under the links and the loader cache that name the driver */

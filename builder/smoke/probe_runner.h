@@ -31,10 +31,13 @@ char *probe_runner_dup_file_path(const ProbeRunner *runner, const char *name);
 json_t *probe_runner_collect(const ProbeRunner *runner, Command command, Outcome *outcome,
                              GError **error);
 
-/* These two fill in `result`, and fail only if the sandbox does. */
+/* These fill in `result`, and fail only if the sandbox does. */
 
 /* Through the CUDA Runtime at `result->path`, or the driver API alone if that is NULL. */
 bool probe_runner_launch_kernel(const ProbeRunner *runner, ProbeResult *result, GError **error);
+/* The same without a sandbox. */
+bool unconfined_launch_kernel(const Store *store, const Rootfs *rootfs, const json_t *config,
+                              const HostGpu *gpu, ProbeResult *result, GError **error);
 /* Runs `result->name` with the image's shell. */
 bool probe_runner_run_command(const ProbeRunner *runner, const Network *network,
                               ProbeResult *result, GError **error);

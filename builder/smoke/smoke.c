@@ -3,8 +3,6 @@
 
 #include "builder/cuda/slim_label.h"
 #include "builder/pull/unpack.h"
-#include "builder/smoke/image_loader.h"
-#include "builder/smoke/unconfined.h"
 #include "image/config.h"
 #include "support/text.h"
 

@@ -1,8 +1,14 @@
-#include "builder/smoke/unconfined.h"
+/*
+ * The kernel launch for hosts that allow no sandbox, not even a chroot with /proc.
+ *
+ * The probe runs on the host, but through the image's own loader, over links to the image's own
+ * libraries. The image's LD_LIBRARY_PATH still comes before the driver. Its ld.so.conf and its user
+ * do not apply, and nothing confines its libraries.
+ */
+#include "builder/smoke/probe_runner.h"
 
 #include <errno.h>
 
-#include "builder/smoke/image_loader.h"
 #include "builder/smoke/probe_files.h"
 #include "builder/smoke/probe_output.h"
 #include "image/config.h"
