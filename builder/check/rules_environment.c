@@ -1,10 +1,10 @@
 /* Does the container start with what CUDA software expects: variables, compilers and access? */
-#include "builder/check/remedy.h"
+#include <sys/stat.h>
 
+#include "builder/check/remedy.h"
 #include "builder/inventory/uid_access.h"
 #include "image/config.h"
 #include "support/text.h"
-#include <sys/stat.h>
 
 #define GKE_DRIVER_FOLDER "/usr/local/nvidia/lib64"
 
