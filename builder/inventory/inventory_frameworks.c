@@ -64,6 +64,8 @@ static void ask_package(Framework *framework, const InventoryFile *file)
     fill_in(&framework->cuda, capture_cuda_tag(tags));
     fill_in(&framework->cuda, version_cut(find_requirement(file, "nvidia-cuda-runtime"), 2));
     fill_in(&framework->cuda, version_cut(find_requirement(file, "cuda-version"), 1));
+    g_autofree char *requirements = text_array_join(package->requirements, "\n");
+    fill_in(&framework->cuda, capture_version("^nvidia-cuda-runtime-cu(\\d+)$", requirements));
     /* Older jaxlib has the version 0.4.13+cuda11.cudnn86. */
     Version cudnn = capture_version("cudnn(\\d\\d)\\b", tags);
     if (cudnn.count)
