@@ -30,16 +30,19 @@ class Site(Lab):
         self.add("python", "3.99.0", files={"bin/python": "#!/bin/sh\n"})
         self.add("pip", "0.1")  # the real one rules that Python out
 
-    def add_module(self, name, version="1.0", depends=(), module=None):
+    def add_module(self, name, version="1.0", depends=(), module=None, requires=""):
         module = module or name
         info = f"site-packages/{module}-{version}.dist-info"
         files = {
             f"site-packages/{module}/__init__.py": f"VERSION = '{version}'\n",
             f"site-packages/{module}/from_conda.py": "",
-            f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {module}\nVersion: {version}\n",
+            f"{info}/METADATA": f"Metadata-Version: 2.1\nName: {module}\nVersion: {version}\n"
+            + (requires and f"Requires-Dist: {requires}\n"),
+            f"{info}/INSTALLER": "conda\n",
         }
         files[f"{info}/RECORD"] = f"{module}/__init__.py,,\n" + "".join(
-            f"{module}-{version}.dist-info/{name},,\n" for name in ("METADATA", "RECORD")
+            f"{module}-{version}.dist-info/{name},,\n"
+            for name in ("INSTALLER", "METADATA", "RECORD")
         )
         self.add(name, version, "py_0", files, noarch="python", depends=["python", *depends])
 
@@ -201,6 +204,28 @@ def test_conda_s_pins_hold_against_pip(site):
     site.build()
     assert site.shell(f"cd {SITE}; echo lib-* lib/*.py") == "lib-2.0.dist-info lib/__init__.py\n"
     assert "lib-1.0-py_0" not in site.installed()
+
+
+def test_pip_keeps_what_conda_s_packages_need(site):
+    site.add_pythons()
+    site.add_module("lib", "1.0")
+    site.add_module("tool", depends=["lib"], requires="lib (<2)")
+    site.index.add("lib", "2.0")
+    site.index.add("app", "1.0", ["lib"])
+    site.index.add("app", "2.0", ["lib>=2"])
+    conda = {"conda": [f"python={PYTHON}", "tool"]}
+
+    site.recipe(conda, {"pip": ["app"]})
+    site.build()
+    assert site.versions("app", "lib") == ["1.0", "1.0"]
+    site.recipe(conda, {"pip": ["app==2.0"]})
+    assert "would break conda's tool, which needs lib<2" in site.refusal(status=2)
+
+    site.index.add("tool", "2.0", ["lib"])
+    for packages, tool in ((["app==2.0", "tool"], "2.0"), (["--no-deps", "lib==2.0"], "1.0")):
+        site.recipe(conda, {"pip": packages})
+        site.build()
+        assert site.versions("lib", "tool") == ["2.0", tool]
 
 
 def test_later_steps_and_the_image_are_activated_once(site):

@@ -97,6 +97,43 @@ void pip_explain_conda_specs(const PipJob *job, GError **error)
     }
 }
 
+char *pip_list_broken_needs(const PipJob *job, const json_t *pins, const char **victim)
+{
+    g_autoptr(GPtrArray) broken = text_array_new();
+    const char *owner, *name;
+    json_t *package, *need;
+    json_object_foreach (job->asked->no_deps ? NULL : job->present, owner, package) {
+        json_t *needs =
+            pins_find(pins, owner).name ? NULL : json_object_get(package, "conda_needs");
+        json_object_foreach (needs, name, need) {
+            const char *old = pip_job_get_present_version(job, name);
+            const char *new = pins_find(pins, name).version, *versions = json_string_value(need);
+            /* conda's recipes often relax a package's own bounds, which then never held. */
+            if (!old || !version_scan(new).count || !python_version_meets(old, versions) ||
+                python_version_meets(new, versions))
+                continue;
+            g_ptr_array_add(broken, g_strconcat(name, versions, NULL));
+            if (victim && broken->len == 1)
+                *victim = owner;
+        }
+    }
+    return broken->len ? text_array_join(broken, "\n") : NULL;
+}
+
+static bool check_needs(const PipJob *job, const json_t *pins, GError **error)
+{
+    const char *victim = NULL;
+    g_autofree char *need = pip_list_broken_needs(job, pins, &victim);
+    if (!need)
+        return true;
+    need[strcspn(need, "\n")] = '\0';
+    error_set(error, ERROR_USAGE, "the step would break conda's %s, which needs %s", victim, need);
+    return error_hint(error,
+                      "add '%s' to this step, or add %s so that it moves too, and renew any lock "
+                      "file; to break it all the same, pass --no-deps in a step of its own",
+                      need, victim);
+}
+
 bool pip_check_conda_specs(const PipJob *job, const json_t *pins, GError **error)
 {
     json_auto_t *specs = pip_read_conda_specs(job);
@@ -115,5 +152,5 @@ bool pip_check_conda_specs(const PipJob *job, const json_t *pins, GError **error
                           "conda step",
                           name, json_string_value(versions));
     }
-    return true;
+    return check_needs(job, pins, error);
 }

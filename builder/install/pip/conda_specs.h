@@ -1,4 +1,5 @@
-/* The versions that conda steps asked for, which a pip step must keep to. */
+/* The versions that conda steps asked for, or that conda's packages need, which a pip step must
+ * keep to. */
 #pragma once
 
 #include "builder/install/pip/job.h"
@@ -12,5 +13,12 @@ json_t *pip_read_conda_specs(const PipJob *job);
 
 /* If a failure to resolve names one of those packages, says where its version came from. */
 void pip_explain_conda_specs(const PipJob *job, GError **error);
-/* Fails if a pin, as from a lock file, goes against them. */
+
+/*
+ * The needs of conda's packages that these pins would break, as lines of a constraints file. Fills
+ * in `victim`, if given, with one such package. NULL if there are none, or under --no-deps.
+ */
+char *pip_list_broken_needs(const PipJob *job, const json_t *pins, const char **victim);
+
+/* Fails if a pin, as from a lock file, goes against either. */
 bool pip_check_conda_specs(const PipJob *job, const json_t *pins, GError **error);

@@ -22,8 +22,9 @@ typedef struct {
     TempDir *private_dir;
     char *dir; /* the lent folder, on the host */
     /*
-     * What is installed or planned: name -> {version, planned, label, wheel}. Each has a wheel of
-     * metadata alone in PIP_DIR/present, whose version is `label`.
+     * What is installed or planned: name -> {version, planned, label, wheel, conda_needs}. Each has
+     * a wheel of metadata alone in PIP_DIR/present, whose version is `label`. For one that conda
+     * installed, `conda_needs` maps the packages that it requires to their versions.
      */
     json_t *present;
     json_t *identities; /* as in PackageOrder, while the step installs */

@@ -123,14 +123,26 @@ static char *join_lines(const char *before, const char *more)
     return g_strconcat(before ?: "", more, "\n", NULL);
 }
 
+/* Prefers versions with which conda's packages go on working. If there are none, pip.c says so. */
+static json_t *compile_beside_conda(PipJob *job, PipChoice choice, GError **error)
+{
+    json_auto_t *pins = (job->asked->prefer_binary ? compile(job, &choice, true, NULL) : NULL)
+                            ?: compile(job, &choice, false, error);
+    g_autofree char *needs = pip_list_broken_needs(job, pins, NULL);
+    if (!needs || strstr(choice.constraints, needs))
+        return json_incref(pins);
+    g_autofree char *constraints = join_lines(choice.constraints, needs);
+    choice.constraints = constraints;
+    return compile_beside_conda(job, choice, NULL) ?: json_incref(pins);
+}
+
 json_t *pip_solution_try(const PipSolution *solution, const PipChoice *more, GError **error)
 {
     PipJob *job = solution->job;
     g_autofree char *requirements = join_lines(solution->requirements, more->requirements);
     g_autofree char *constraints = join_lines(solution->constraints, more->constraints);
     PipChoice all = { requirements, constraints, more->torch_index ?: solution->torch_index };
-    return (job->asked->prefer_binary ? compile(job, &all, true, NULL) : NULL)
-               ?: compile(job, &all, false, error);
+    return compile_beside_conda(job, all, error);
 }
 
 void pip_solution_accept(PipSolution *solution, const PipChoice *more, json_t *pins)

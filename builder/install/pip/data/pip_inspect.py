@@ -43,8 +43,8 @@ def egg_requirements(text: str) -> Iterator[str]:
             yield f"{line} ; {' and '.join(markers)}" if markers else line
 
 
-def installed_packages() -> Iterator[Tuple[str, str, List[str]]]:
-    """Name, version and requirements, in the order in which imports find them."""
+def installed_packages() -> Iterator[Tuple[str, str, List[str], str]]:
+    """Name, version, requirements and installer, in the order in which imports find them."""
     for folder in map(glob.escape, sys.path):
         for info in sorted(glob.glob(folder + "/*.*-info") + glob.glob(folder + "/EGG-INFO")):
             text = read(info + "/METADATA") or read(info + "/PKG-INFO") or read(info)
@@ -53,7 +53,22 @@ def installed_packages() -> Iterator[Tuple[str, str, List[str]]]:
                 read(info + "/requires.txt")
             )
             if fields["Name"] and fields["Version"]:
-                yield fields["Name"], fields["Version"], list(needs)
+                yield (
+                    fields["Name"],
+                    fields["Version"],
+                    list(needs),
+                    read(info + "/INSTALLER").strip(),
+                )
+
+
+def normalise(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def unconditional_versions(needs: List[str]) -> Dict[str, str]:
+    form = r"([\w.-]+)\s*(?:\[.*\])?\s*\(?([<>=!~][^;()]*)\)?"
+    matches = filter(None, (re.fullmatch(form, need.strip()) for need in needs))
+    return {normalise(match[1]): match[2].replace(" ", "") for match in matches}
 
 
 def write_stub(folder: str, name: str, version: str, needs: List[str]) -> Dict[str, Any]:
@@ -79,12 +94,15 @@ def present_packages(folder: str, planned: Dict[str, str]) -> Dict[str, Dict[str
     os.mkdir(folder)
     present: Dict[str, Dict[str, Any]] = {}
     seen = set()
-    coming: List[Tuple[str, str, List[str]]] = [(*pair, []) for pair in planned.items()]
-    for position, (name, version, needs) in enumerate([*coming, *installed_packages()]):
-        name = re.sub(r"[-_.]+", "-", name).lower()
+    coming: List[Tuple[str, str, List[str], str]] = [(*pair, [], "") for pair in planned.items()]
+    for position, (name, version, needs, installer) in enumerate([*coming, *installed_packages()]):
+        name = normalise(name)
         if name not in seen and re.match(r"\d", version):
             present[name] = write_stub(folder, name, version, needs)
             present[name]["planned"] = position < len(coming)
+            present[name]["conda_needs"] = unconditional_versions(
+                needs if installer == "conda" else []
+            )
         seen.add(name)
     return present
 
