@@ -302,9 +302,9 @@ static bool require_keyed_cells(const Schema *schema, const char *row, GError **
     return true;
 }
 
-static bool read_rows(const Schema *schema, const char *path, const char *text, GPtrArray *rows,
-                      GError **error)
+bool table_parse(TableId table, const char *path, const char *text, GPtrArray *rows, GError **error)
 {
+    const Schema *schema = &schemas[table];
     g_autoptr(GRegex) gap = g_regex_new("[ \t]{2,}|\t", G_REGEX_RAW, 0, NULL);
     g_auto(GStrv) lines = text_split_lines(text);
     char *row = NULL;
@@ -337,7 +337,7 @@ static GPtrArray *get_table(TableId table)
         g_autoptr(GError) error = NULL;
         GPtrArray *rows = g_ptr_array_new();
         g_ptr_array_add(rows, NULL);
-        if (!read_rows(&schemas[table], schemas[table].file, schemas[table].text, rows, &error))
+        if (!table_parse(table, schemas[table].file, schemas[table].text, rows, &error))
             g_error("%s", error->message);
         g_once_init_leave(&tables[table], rows);
     }
@@ -369,7 +369,7 @@ bool tables_extend(const char *path, const char *text, GError **error)
     g_autoptr(GPtrArray) files = g_ptr_array_new();
     for (TableId table = 0; table < TABLE_COUNT; table++) {
         if (g_str_equal(file, schemas[table].file))
-            return read_rows(&schemas[table], path, text, get_table(table), error);
+            return table_parse(table, path, text, get_table(table), error);
         g_ptr_array_add(files, (char *)schemas[table].file);
     }
     g_autofree char *known = text_array_join(files, ", ");

@@ -121,6 +121,10 @@ const LibraryRow *library_find(const char *soname);
 /* Whether that is cuBLAS, cuDNN or another library that goes with the toolkit. */
 bool library_is_from_toolkit(const char *soname);
 
+/* Puts the text's rows before those in `rows`, also if it fails. `path` serves error messages. */
+bool table_parse(TableId table, const char *path, const char *text, GPtrArray *rows,
+                 GError **error);
+
 /*
  * Adds a site's rows, from a file that is named and laid out as one in data/. Must come before any
  * thread starts. Fails with ERROR_USAGE, after which the tables must not be used.

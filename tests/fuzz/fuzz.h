@@ -14,7 +14,7 @@ FuzzFunction fuzz_binary, fuzz_credential, fuzz_dockerfile, fuzz_inventory, fuzz
     fuzz_nvidia_smi, fuzz_recipe, fuzz_reference, fuzz_requirement;
 
 /* Parts of fuzz_requirement(). */
-FuzzFunction fuzz_nvidia_require, fuzz_range;
+FuzzFunction fuzz_nvidia_require, fuzz_range, fuzz_workloads;
 
 /* NULL if there is none of that name. */
 FuzzFunction *fuzz_find(const char *name);

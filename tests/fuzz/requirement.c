@@ -95,7 +95,7 @@ void fuzz_requirement(const char *data, size_t size)
 {
     static FuzzFunction *const languages[] = {
         fuzz_nvidia_require,    fuzz_range,           fuzz_pip_file,     fuzz_conda_list,
-        fuzz_conda_environment, fuzz_conda_arguments, fuzz_pip_settings,
+        fuzz_conda_environment, fuzz_conda_arguments, fuzz_pip_settings, fuzz_workloads,
     };
     size_t chosen = (size_t)(*data - '0');
     if (chosen < G_N_ELEMENTS(languages))

@@ -1,7 +1,8 @@
-/* The part of the `requirement` target that reads NVIDIA_REQUIRE_*, version ranges and sizes. */
+/* The part of the `requirement` target that reads NVIDIA_REQUIRE_*, ranges, sizes and tables. */
 #include "tests/fuzz/fuzz.h"
 
 #include "builder/cuda/require.h"
+#include "builder/cuda/tables.h"
 #include "support/size.h"
 #include "support/text.h"
 
@@ -23,6 +24,38 @@ void fuzz_nvidia_require(const char *text, G_GNUC_UNUSED size_t size)
     /* An alternative that holds settles it, and one that does not changes nothing. */
     PROPERTY(judge("driver>=535 ", text).met);
     PROPERTY(!text[strspn(text, " ,")] || judge("driver<535 ", text).malformed == result.malformed);
+}
+
+/* The program never frees a row. */
+static void free_workload(void *item)
+{
+    WorkloadRow *row = item;
+    GStrv lists[] = { row->folders,  row->markers,  row->gpu_files, row->after,
+                      row->searches, row->preloads, row->modules,   row->plugins,
+                      row->opens,    row->may_open, row->kernels,   row->compilers };
+    for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
+        g_strfreev(lists[i]);
+    Clue *clues[] = { row->version, row->cuda, row->cudnn, row->gpu_if, row->cpu_if };
+    for (size_t i = 0; i < G_N_ELEMENTS(clues); i++) {
+        while (clues[i]) {
+            g_autofree Clue *clue = clues[i];
+            g_clear_pointer(&clue->regex, g_regex_unref);
+            clues[i] = clue->next;
+        }
+    }
+    g_free(row);
+}
+
+void fuzz_workloads(const char *text, G_GNUC_UNUSED size_t size)
+{
+    g_autoptr(GError) error = NULL;
+    g_autoptr(GPtrArray) rows = g_ptr_array_new_with_free_func(free_workload);
+    if (!ACCEPTS(table_parse(TABLE_WORKLOADS, "workloads.txt", text, rows, &error)))
+        return;
+    for (guint i = 0; i < rows->len; i++) {
+        const WorkloadRow *row = rows->pdata[i];
+        PROPERTY(*row->name && *row->title && *row->folders && *row->markers);
+    }
 }
 
 void fuzz_range(const char *text, G_GNUC_UNUSED size_t size)
