@@ -2,7 +2,7 @@
 
 #include "builder/inventory/inventory.h"
 #include "builder/inventory/layer_scans.h"
-#include "builder/layers/layer_cache.h"
+#include "builder/layers/layer.h"
 #include "builder/layers/split.h"
 #include "builder/pull/unpack.h"
 #include "builder/store/disk.h"

@@ -1,5 +1,6 @@
 #include "builder/layers/layer.h"
 
+#include "builder/store/fingerprint.h"
 #include "image/layer_write.h"
 #include "support/file.h"
 #include "support/source.h"
@@ -56,7 +57,8 @@ static bool write_padded(const void *blob_path, Sink *tar, GError **error)
     return source_copy(plain, tar, error) && sink_write(tar, zeros, sizeof zeros, error);
 }
 
-Layer *layer_pad(const Store *store, const Layer *original, Compressor *compressor, GError **error)
+static Layer *layer_pad(const Store *store, const Layer *original, Compressor *compressor,
+                        GError **error)
 {
     if (!store_fetch_blob(store, NULL, original->blob, NULL, error))
         return NULL;
@@ -86,5 +88,86 @@ Layer *layer_recall(const Store *store, const json_t *record)
     if (!layer->blob || !store_can_get_blob(store, layer->blob) ||
         !digest_parse(json_get_text(record, "diff_id"), &layer->diff_id, NULL))
         return NULL;
+    return g_steal_pointer(&layer);
+}
+
+static Digest digest_shape(const GPtrArray *entries, const Compressor *compressor)
+{
+    g_autofree char *compression = compression_to_key(compressor_get_compression(compressor));
+    g_autoptr(Hasher) hasher = hasher_new();
+    hasher_add(hasher, compression, strlen(compression) + 1);
+    for (guint i = 0; i < entries->len; i++)
+        fingerprint_add_metadata(hasher, entries->pdata[i]);
+    return hasher_finish(hasher);
+}
+
+static Digest digest_inodes(const Tree *tree, const GPtrArray *entries)
+{
+    g_autoptr(Hasher) hasher = hasher_new();
+    for (guint i = 0; i < entries->len; i++) {
+        const Entry *entry = entries->pdata[i];
+        if (entry->kind == ENTRY_FILE && !fingerprint_add_inode(hasher, tree, entry->path))
+            return tree->id;
+    }
+    return hasher_finish(hasher);
+}
+
+static bool tar_has_digest(const Tree *tree, const GPtrArray *entries, const Digest *expected)
+{
+    Digest actual;
+    g_autoptr(Sink) hash = sink_sha256_new(NULL, &actual, NULL);
+    return layer_write(entries, tree->fd, hash, NULL) && sink_finish(hash, NULL) &&
+           digest_equal(&actual, expected);
+}
+
+/* Where a record waits while another layer of the same shape has its place. */
+static Digest name_displaced(const Digest *shape, const char *inodes)
+{
+    json_auto_t *name = json_pack("[s, s?]", shape->text, inodes);
+    return digest_of_json(name);
+}
+
+Layer *layer_reuse_or_pack(const Store *store, const Tree *tree, const GPtrArray *entries,
+                           Compressor *compressor, Meter *meter, GError **error)
+{
+    Digest shape = digest_shape(entries, compressor), inodes = digest_inodes(tree, entries);
+    json_auto_t *earlier = store_read_record(store, RECORDS_PARTS, &shape);
+    g_autoptr(Layer) candidate = layer_recall(store, earlier);
+    const char *its_inodes = json_get_text(earlier, "inodes");
+    if (candidate && g_strcmp0(its_inodes, inodes.text) == 0)
+        return g_steal_pointer(&candidate);
+
+    /* A package has one shape, whichever GPUs it was slimmed for. */
+    Digest ours = name_displaced(&shape, inodes.text), theirs = name_displaced(&shape, its_inodes);
+    json_auto_t *displaced = store_read_record(store, RECORDS_PARTS, &ours);
+    g_autoptr(Layer) layer = layer_recall(store, displaced);
+    if (!layer && candidate && tar_has_digest(tree, entries, &candidate->diff_id))
+        layer = g_steal_pointer(&candidate);
+    if (!layer && !(layer = layer_pack(store, tree, entries, compressor, meter, error)))
+        return NULL;
+    if (candidate && its_inodes &&
+        !store_write_record(store, RECORDS_PARTS, &theirs, earlier, error))
+        return NULL;
+    json_auto_t *record = layer_to_json(layer);
+    json_object_set_new(record, "inodes", json_string(inodes.text));
+    return store_write_record(store, RECORDS_PARTS, &shape, record, error) ? g_steal_pointer(&layer)
+                                                                           : NULL;
+}
+
+Layer *layer_reuse_or_pad(const Store *store, const Layer *original, Compressor *compressor,
+                          GError **error)
+{
+    g_autofree char *compression = compression_to_key(compressor_get_compression(compressor));
+    json_auto_t *name = json_pack("[s, s, s]", "padded", original->diff_id.text, compression);
+    Digest key = digest_of_json(name);
+    json_auto_t *earlier = store_read_record(store, RECORDS_PARTS, &key);
+    g_autoptr(Layer) layer = layer_recall(store, earlier);
+    if (!layer) {
+        layer = layer_pad(store, original, compressor, error);
+        json_auto_t *record = layer ? layer_to_json(layer) : NULL;
+        if (!record || !store_write_record(store, RECORDS_PARTS, &key, record, error))
+            return NULL;
+    }
+    layer->blob->annotations = json_incref(original->blob->annotations);
     return g_steal_pointer(&layer);
 }
