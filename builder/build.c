@@ -10,7 +10,6 @@
 #include "builder/steps/configure.h"
 #include "builder/store/remote.h"
 #include "builder/store/tags.h"
-#include "builder/store/tree_normalise.h"
 #include "builder/store/verify.h"
 #include "image/config.h"
 #include "support/text.h"

@@ -290,11 +290,9 @@ static json_t *describe_layers(const Image *image)
     json_t *layers = json_array();
     for (guint i = 0; i < image->layers->len; i++) {
         const Descriptor *layer = image->layers->pdata[i];
-        g_auto(GStrv) packages =
-            g_strsplit(json_get_text(layer->annotations, PACKAGES_ANNOTATION) ?: "", ",", -1);
         json_array_append_new(layers, json_pack("{s:s, s:I, s:o}", "digest", layer->digest.text,
                                                 "size", (json_int_t)layer->size, "packages",
-                                                json_from_strv((const char *const *)packages)));
+                                                layer_list_packages(layer)));
     }
     return layers;
 }
@@ -367,7 +365,7 @@ static bool build_and_report(Cli *cli, const BuildRequest *request, const BuildF
     json_object_set_new(cli->result, "sbom",
                         json_text(result.sbom ? digest_of_bytes(result.sbom).text : NULL));
     summarise(request, &result, cli->result, g_timer_elapsed(timer, NULL));
-    if (!cli->json)
+    if (cli_prints_text(cli))
         puts(pinned);
     return write_digest_file(flags->digest_file, pinned, error) &&
            write_digest_file(flags->id_file, result.image->manifest->digest.text, error);

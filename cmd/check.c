@@ -120,9 +120,8 @@ bool cmd_check(Cli *cli, GError **error)
         return false;
 
     cli->result = report_to_json(report);
-    if (!cli->json) {
+    if (cli_prints_text(cli)) {
         g_autofree char *text = format_report(cli->result, options.format ?: "text", policy);
-        progress_clear();
         fputs(text, stdout);
     }
     return check_enforce(report, policy, error);

@@ -160,6 +160,12 @@ bool cli_open_network(Cli *cli, GError **error)
     return host_open_network(&cli->host, &cli->settings, error);
 }
 
+bool cli_prints_text(const Cli *cli)
+{
+    progress_clear();
+    return !cli->json;
+}
+
 bool cli_prints_colour(void)
 {
     return isatty(STDOUT_FILENO) && !g_getenv("NO_COLOR") &&

@@ -62,5 +62,7 @@ bool cli_open_host(Cli *cli, HostUse use, GError **error);
 /* Fills in only cli->host.network. */
 bool cli_open_network(Cli *cli, GError **error);
 
+/* Whether to print the result as text. Makes room for it on a terminal. */
+bool cli_prints_text(const Cli *cli);
 /* Whether standard output is a terminal that wants colours. */
 bool cli_prints_colour(void);

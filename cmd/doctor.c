@@ -47,8 +47,7 @@ bool cmd_doctor(Cli *cli, GError **error)
         return error_take(error, &closed);
     cli->result =
         doctor_examine(is_open ? &cli->host : NULL, closed, (const char *const *)registries);
-    progress_clear();
-    if (!cli->json)
+    if (cli_prints_text(cli))
         print_checks(json_object_get(cli->result, "checks"));
     return !g_str_equal(json_get_text(cli->result, "verdict"), "fail") ||
            error_set(error, ERROR_VERDICT, "this host cannot run steps");

@@ -58,8 +58,7 @@ bool cmd_emit(Cli *cli, GError **error)
         !(cli->result = emit(&cli->host, &request, error)))
         return false;
 
-    progress_clear();
-    if (!cli->json)
+    if (cli_prints_text(cli))
         fputs(json_get_text(cli->result, "text"), stdout);
     return true;
 }

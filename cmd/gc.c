@@ -78,7 +78,7 @@ bool cmd_gc(Cli *cli, GError **error)
         return false;
 
     cli->result = describe_collection(&result, limits.dry_run);
-    if (!cli->json)
+    if (cli_prints_text(cli))
         print_collection(&result, limits.dry_run);
     if (limits.max_size && result.size > limits.max_size)
         progress_warn("tagged images alone take %s; 'cukiln rm' lets an image go",

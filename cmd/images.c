@@ -6,9 +6,7 @@
 
 static json_t *summarize_stored(const Store *store, const char *name, GError **error)
 {
-    Digest manifest;
-    g_autoptr(Image) image =
-        tag_read(store, name, &manifest, error) ? store_load_image(store, &manifest, error) : NULL;
+    g_autoptr(Image) image = tag_load_image(store, name, error);
     return image ? image_summary_new(name, image) : NULL;
 }
 
@@ -47,7 +45,7 @@ bool cmd_images(Cli *cli, GError **error)
         else
             progress_warn("cannot read '%s': %s", (char *)names->pdata[i], damage->message);
     }
-    if (!cli->json)
+    if (cli_prints_text(cli))
         print_images(images);
     return true;
 }

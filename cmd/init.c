@@ -5,7 +5,6 @@
 #include "builder/recipe/plan.h"
 #include "cmd/commands.h"
 #include "cmd/flags/target.h"
-#include "support/progress.h"
 
 /* `build` prefers cukiln.yaml, which must not come to hide the other spelling. */
 static char *choose_path(const char *folder)
@@ -64,8 +63,7 @@ bool cmd_init(Cli *cli, GError **error)
         return false;
 
     cli->result = json_pack("{s:o, s:o}", "file", json_text(path), "text", json_text(text));
-    progress_clear();
-    if (cli->json)
+    if (!cli_prints_text(cli))
         return true;
     if (only_prints)
         fputs(text, stdout);

@@ -40,13 +40,12 @@ static json_t *inspect_flags_describe(const InspectFlags *flags, const Host *hos
 static void inspect_flags_print(const InspectFlags *flags, const Cli *cli,
                                 char *(*lay_out)(const json_t *result, PageStyle style))
 {
-    if (cli->json)
+    if (!cli_prints_text(cli))
         return;
     PageStyle style = g_strcmp0(flags->format, "markdown") == 0 ? PAGE_MARKDOWN
                       : cli_prints_colour()                     ? PAGE_COLOUR
                                                                 : PAGE_PLAIN;
     g_autofree char *text = lay_out(cli->result, style);
-    progress_clear();
     fputs(text, stdout);
 }
 
@@ -56,8 +55,7 @@ static bool print_sbom(Cli *cli, const Address *address, const Image *image, GEr
     g_autoptr(GBytes) sbom = sbom_find_or_make(&cli->host, address, image, error);
     if (!sbom || !(cli->result = json_parse_bytes(sbom, error)))
         return false;
-    progress_clear();
-    if (!cli->json)
+    if (cli_prints_text(cli))
         fwrite(g_bytes_get_data(sbom, NULL), 1, g_bytes_get_size(sbom), stdout);
     return true;
 }

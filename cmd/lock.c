@@ -92,8 +92,7 @@ bool cmd_lock(Cli *cli, GError **error)
         return false;
     cli->result =
         json_pack("{s:o, s:o}", "file", json_text(pinning->policy.path), "changed", changes);
-    progress_clear();
-    if (!cli->json)
+    if (cli_prints_text(cli))
         print_changes(changes, pinning->policy.path);
     return true;
 }

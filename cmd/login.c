@@ -145,7 +145,7 @@ static void report_login(Cli *cli, const char *host, const char *user, const cha
         progress_warn("%s did not ask for credentials, so they are untried", host);
     cli->result = json_pack("{s:s, s:o, s:o, s:b}", "registry", host, "username", json_text(user),
                             "saved_in", json_text(keeper), "verified", was_asked);
-    if (!cli->json)
+    if (cli_prints_text(cli))
         printf("logged in to %s\n", host);
 }
 
@@ -218,7 +218,7 @@ bool cmd_logout(Cli *cli, GError **error)
         progress_warn("%s has a login for %s too, which cukiln leaves alone and will use",
                       left->source, host);
     cli->result = json_pack("{s:s, s:b}", "registry", host, "removed", was_saved);
-    if (!cli->json)
+    if (cli_prints_text(cli))
         printf(was_saved ? "logged out of %s\n" : "no login for %s was saved\n", host);
     return true;
 }

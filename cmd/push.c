@@ -6,7 +6,6 @@
 #include "cmd/commands.h"
 #include "cmd/transfer.h"
 #include "image/manifest.h"
-#include "support/text.h"
 
 typedef struct {
     char *platform;

@@ -68,8 +68,7 @@ static bool resolve_and_print(Cli *cli, const BaseNeeds *needs, GError **error)
         return false;
     cli->result = resolved_base_to_json(&base);
     json_object_set_new(cli->result, "target", target_to_json(needs->target));
-    progress_clear();
-    if (!cli->json)
+    if (cli_prints_text(cli))
         print_base(&base, needs->target);
     return suits;
 }

@@ -14,8 +14,7 @@ static GStrv find_names(const Cli *cli, GError **error)
         if (!reference)
             return NULL;
         g_autofree char *name = reference_to_text(reference);
-        Digest manifest;
-        if (!tag_read(cli->host.store, name, &manifest, error))
+        if (!tag_load(cli->host.store, name, &(Tag){ 0 }, error))
             return NULL;
         if (!g_strv_contains((const char *const *)names, name))
             strv_append(&names, name);
@@ -37,7 +36,7 @@ bool cmd_rm(Cli *cli, GError **error)
         if (!tag_remove(cli->host.store, *name, error))
             return false;
         json_array_append_new(removed, json_text(*name));
-        if (!cli->json)
+        if (cli_prints_text(cli))
             puts(*name);
     }
     progress_note("the layers stay as cache; 'cukiln gc --older-than 0' frees all cache now");

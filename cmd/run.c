@@ -3,7 +3,6 @@
 #include "builder/smoke/host_gpu.h"
 #include "cmd/commands.h"
 #include "image/config.h"
-#include "support/file.h"
 #include "support/text.h"
 
 typedef struct {

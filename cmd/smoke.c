@@ -44,8 +44,7 @@ bool cmd_smoke(Cli *cli, GError **error)
     if (!succeeded && !report.reason && !report.probes)
         return false;
     cli->result = smoke_report_to_json(&report);
-    progress_clear();
-    if (!cli->json)
+    if (cli_prints_text(cli))
         smoke_report_print(&report, "smoke test", stdout);
     return succeeded;
 }

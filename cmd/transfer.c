@@ -50,7 +50,7 @@ void report_transfer(Cli *cli, const char *name, const Image *image, const Refer
     g_autofree char *pinned = reference ? g_strconcat(repository, "@", digest->text, NULL) : NULL;
     cli->result = image_summary_new(name, image);
     json_object_set_new(cli->result, "reference", json_text(pinned));
-    if (!cli->json)
+    if (cli_prints_text(cli))
         puts(pinned ?: name);
 }
 

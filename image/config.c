@@ -57,16 +57,6 @@ void config_set_env(json_t *config, const char *name, const char *value)
     config_take(config, "Env", json_from_strv((const char *const *)env));
 }
 
-void config_prepend_path(json_t *config, const char *directory)
-{
-    const char *path = config_get_env(config, "PATH") ?: DEFAULT_PATH;
-    g_auto(GStrv) directories = g_strsplit(path, ":", -1);
-    if (g_strv_contains((const char *const *)directories, directory))
-        return;
-    g_autofree char *longer = g_strconcat(directory, ":", path, NULL);
-    config_set_env(config, "PATH", longer);
-}
-
 const char *config_get_label(const json_t *config, const char *name)
 {
     return json_get_text(config_get(config, "Labels"), name);

@@ -22,8 +22,6 @@ const char *config_get_env(const json_t *config, const char *name);
 /* NAME=VALUE strings, for g_environ_setenv() and its kin. */
 GStrv config_dup_env(const json_t *config);
 void config_set_env(json_t *config, const char *name, const char *value);
-/* Puts `directory` first on PATH, unless it is there already. */
-void config_prepend_path(json_t *config, const char *directory);
 
 const char *config_get_label(const json_t *config, const char *name);
 void config_set_label(json_t *config, const char *name, const char *value);

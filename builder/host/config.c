@@ -9,9 +9,8 @@
 
 bool host_config_allow_plain_http(HostConfig *config, const char *host, GError **error)
 {
-    g_autoptr(GRegex) url_parts = g_regex_new("^https?://|/$", G_REGEX_RAW, 0, NULL);
     g_autofree char *lower = g_ascii_strdown(host, -1);
-    g_autofree char *bare = g_regex_replace_literal(url_parts, lower, -1, 0, "", 0, NULL);
+    g_autofree char *bare = text_replace(lower, "^https?://|/$", "");
     if (!reference_is_host(bare))
         return error_set(error, ERROR_USAGE, "an insecure registry is HOST or HOST:PORT");
     strv_append(&config->network->insecure_hosts, bare);

@@ -47,13 +47,6 @@ static json_t *name_packages_in(const Inventory *inventory, guint layer)
     return names;
 }
 
-static json_t *name_annotated_packages(const Descriptor *layer)
-{
-    g_auto(GStrv) names =
-        g_strsplit(json_get_text(layer->annotations, PACKAGES_ANNOTATION) ?: "", ",", -1);
-    return json_from_strv((const char *const *)names);
-}
-
 /* The history's entries, one for each layer; none if they cannot be paired. */
 static json_t *list_layer_events(const Image *image)
 {
@@ -84,7 +77,7 @@ static json_t *describe_layers(const Image *image, const Inventory *inventory)
                           : NULL,
                       "created_by",
                       json_text(json_get_text(json_array_get(events, i), "created_by")), "packages",
-                      inventory ? name_packages_in(inventory, i) : name_annotated_packages(blob)));
+                      inventory ? name_packages_in(inventory, i) : layer_list_packages(blob)));
     }
     return layers;
 }

@@ -7,6 +7,13 @@
 
 #define TAR_BLOCK_SIZE 512
 
+json_t *layer_list_packages(const Descriptor *blob)
+{
+    g_auto(GStrv) names =
+        g_strsplit(json_get_text(blob->annotations, PACKAGES_ANNOTATION) ?: "", ",", -1);
+    return json_from_strv((const char *const *)names);
+}
+
 typedef bool (*TarWriter)(const void *context, Sink *tar, GError **error);
 
 static Layer *store_tar(const Store *store, TarWriter write_tar, const void *context,

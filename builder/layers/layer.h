@@ -6,6 +6,8 @@
 
 /* The annotation that names the packages in a layer, with commas between. */
 #define PACKAGES_ANNOTATION "io.cukiln.packages"
+/* The names in that annotation, as an array. */
+json_t *layer_list_packages(const Descriptor *blob);
 
 typedef struct {
     Descriptor *blob;

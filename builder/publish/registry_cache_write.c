@@ -5,7 +5,6 @@
 #include "image/entry.h"
 #include "support/credential.h"
 #include "support/file.h"
-#include "support/text.h"
 
 /* A record this large is a layer of its own, which travels again only when it changes. */
 #define LARGE_RECORD (128 * KIB)

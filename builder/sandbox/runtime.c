@@ -3,7 +3,6 @@
 #include "builder/sandbox/host_probe.h"
 #include "support/file.h"
 #include "support/idmap.h"
-#include "support/text.h"
 
 static const char *const isolations[] = { "auto", "userns", "chroot", NULL };
 static const char *const snapshotters[] = { "auto", "overlay", "copy", NULL };

@@ -2,7 +2,6 @@
 
 #include "builder/cuda/slim_label.h"
 #include "support/progress.h"
-#include "support/size.h"
 #include "support/text.h"
 
 json_t *slim_summary_new(void)

@@ -4,7 +4,6 @@
 #include "builder/recipe/variables.h"
 #include "builder/store/fingerprint.h"
 #include "support/root.h"
-#include "support/text.h"
 
 static void item_free(CopyItem *item)
 {

@@ -2,7 +2,6 @@
 
 #include "support/file.h"
 #include "support/size.h"
-#include "support/text.h"
 
 #define FORMS "write id=NAME,src=FILE or id=NAME,env=VARIABLE"
 

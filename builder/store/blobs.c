@@ -227,7 +227,7 @@ static bool download_layers(const Store *store, const Image *image, GArray *want
            parallel_for(wanted->len, STORE_PARALLEL_DOWNLOADS, download_layer, &download, error);
 }
 
-bool store_add_layers(const Store *store, const Image *image, GError **error)
+static bool add_missing_layers(const Store *store, const Image *image, GError **error)
 {
     g_autoptr(GArray) wanted = g_array_new(FALSE, FALSE, sizeof(guint));
     for (guint i = 0; i < image->layers->len; i++) {
@@ -271,7 +271,7 @@ bool store_keep_layers(const Store *store, const Image *image, const char *const
 
 bool store_add_image(const Store *store, const Image *image, GError **error)
 {
-    if (!store_require_writable(store, error) || !store_add_layers(store, image, error) ||
+    if (!store_require_writable(store, error) || !add_missing_layers(store, image, error) ||
         !store_add_bytes(store, image->config_bytes, error) ||
         !store_add_bytes(store, image->manifest_bytes, error))
         return false;

@@ -6,7 +6,6 @@
 #include "builder/store/tree.h"
 #include "support/file.h"
 #include "support/file_draft.h"
-#include "support/text.h"
 
 /* Something that is kept or removed as a whole. */
 typedef struct {
@@ -216,11 +215,8 @@ static bool protect_tagged_images(const Collection *gc, GError **error)
     g_autoptr(GPtrArray) names = tag_list(gc->store, error);
     for (guint i = 0; names && i < names->len; i++) {
         const char *name = names->pdata[i];
-        Digest manifest;
         g_autoptr(GError) damage = NULL;
-        g_autoptr(Image) image = tag_read(gc->store, name, &manifest, &damage)
-                                     ? store_load_image(gc->store, &manifest, &damage)
-                                     : NULL;
+        g_autoptr(Image) image = tag_load_image(gc->store, name, &damage);
         if (!image) {
             error_set(error, ERROR_FAILED, "cannot tell which blobs '%s' needs: %s", name,
                       damage->message);

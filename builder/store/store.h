@@ -133,13 +133,11 @@ json_t *store_peek_at_record(const char *path);
 bool store_write_record(const Store *store, RecordKind kind, const Digest *key,
                         const json_t *record, GError **error);
 
-/* Copies in the missing layers, several at a time. */
-bool store_add_layers(const Store *store, const Image *image, GError **error);
-/* The same, and then the config and the manifest. */
+/* Copies in the missing layers, several at a time, and then the config and the manifest. */
 bool store_add_image(const Store *store, const Image *image, GError **error);
 /*
- * As store_add_layers(), but of a layer that a registry has, it only notes the origins. These come
- * to include `pushed_to`, the repositories ("host/path") that the layers are on their way to.
+ * The same for the layers alone, but of one that a registry has, it only notes the origins. These
+ * come to include `pushed_to`, the repositories ("host/path") that the layers are on their way to.
  */
 bool store_keep_layers(const Store *store, const Image *image, const char *const *pushed_to,
                        GError **error);

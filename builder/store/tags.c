@@ -54,13 +54,11 @@ bool tag_load(const Store *store, const char *name, Tag *tag, GError **error)
            error_wrap(error, "cannot read the tag '%s' from '%s'", name, path);
 }
 
-bool tag_read(const Store *store, const char *name, Digest *manifest, GError **error)
+Image *tag_load_image(const Store *store, const char *name, GError **error)
 {
     Tag tag;
-    if (!tag_load(store, name, &tag, error))
-        return false;
-    *manifest = tag.manifest;
-    return true;
+    return tag_load(store, name, &tag, error) ? store_load_image(store, &tag.manifest, error)
+                                              : NULL;
 }
 
 bool tag_remove(const Store *store, const char *name, GError **error)

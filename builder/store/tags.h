@@ -20,7 +20,8 @@ typedef struct {
 bool tag_write(const Store *store, const char *name, const Tag *tag, GError **error);
 /* These three fail with ERROR_NOT_FOUND for an unknown name. */
 bool tag_load(const Store *store, const char *name, Tag *tag, GError **error);
-bool tag_read(const Store *store, const char *name, Digest *manifest, GError **error);
+/* The same, and then the image that it names. */
+Image *tag_load_image(const Store *store, const char *name, GError **error);
 bool tag_remove(const Store *store, const char *name, GError **error);
 /* Every name, sorted. */
 GPtrArray *tag_list(const Store *store, GError **error);

@@ -15,13 +15,20 @@ static bool remove_special_file(const char *path, const struct stat *status, voi
     return true;
 }
 
-static Digest digest_directory(const Entry *entry)
+/* Leaves out a folder's time, which its contents decide. */
+static Digest digest_metadata(Entry entry)
 {
-    Entry timeless = *entry;
-    timeless.mtime = 0;
+    entry.mtime = entry.kind == ENTRY_DIRECTORY ? 0 : entry.mtime;
     g_autoptr(Hasher) hasher = hasher_new();
-    fingerprint_add_metadata(hasher, &timeless);
+    fingerprint_add_metadata(hasher, &entry);
     return hasher_finish(hasher);
+}
+
+/* `entry` may be NULL. */
+static bool has_same_metadata(const Tree *tree, const Entry *entry)
+{
+    g_autoptr(Entry) other = entry ? tree_read_entry(tree, entry->path, NULL) : NULL;
+    return other && g_str_equal(digest_metadata(*entry).text, digest_metadata(*other).text);
 }
 
 static bool is_beneath_opaque(const Tree *draft, const char *path)
@@ -35,11 +42,8 @@ static bool drop_idle_directory(Tree *draft, const Rootfs *below, const Entry *e
 {
     struct stat status;
     const Tree *lower = rootfs_find(below, entry->path, &status);
-    g_autoptr(Entry) before = lower ? tree_read_entry(lower, entry->path, NULL) : NULL;
-    if (!before || is_beneath_opaque(draft, entry->path))
-        return false;
-    Digest was = digest_directory(before), is = digest_directory(entry);
-    return digest_equal(&was, &is) && unlinkat(draft->fd, entry->path, AT_REMOVEDIR) == 0;
+    return lower && has_same_metadata(lower, entry) && !is_beneath_opaque(draft, entry->path) &&
+           unlinkat(draft->fd, entry->path, AT_REMOVEDIR) == 0;
 }
 
 static bool drop_idle_deletion(Tree *draft, const Rootfs *below, const Entry *entry)
@@ -143,23 +147,11 @@ bool tree_normalise(Tree *draft, const Rootfs *below, bool *empty, GError **erro
     return true;
 }
 
-static bool have_same_metadata(const Tree *a, const Tree *b, const char *path)
+static bool are_same_file(const Tree *a, const Tree *b, const char *path)
 {
-    const Tree *trees[] = { a, b };
-    Digest sums[2];
-    for (int i = 0; i < 2; i++) {
-        g_autoptr(Entry) entry = tree_read_entry(trees[i], path, NULL);
-        if (!entry)
-            return false;
-        g_autoptr(Hasher) hasher = hasher_new();
-        fingerprint_add_metadata(hasher, entry);
-        sums[i] = hasher_finish(hasher);
-    }
-    return digest_equal(&sums[0], &sums[1]);
-}
-
-static bool have_same_content(const Tree *a, const Tree *b, const char *path)
-{
+    g_autoptr(Entry) entry = tree_read_entry(a, path, NULL);
+    if (!has_same_metadata(b, entry))
+        return false;
     auto_fd int first = file_open(a->fd, path, O_RDONLY | O_NOFOLLOW, NULL);
     auto_fd int second = file_open(b->fd, path, O_RDONLY | O_NOFOLLOW, NULL);
     if (first < 0 || second < 0)
@@ -197,8 +189,7 @@ static bool prune(Tree *draft, const GPtrArray *lower, const char *directory, nl
             !prune(draft, trees, path, own_links, error))
             return false;
         if (ours.st_nlink == own_links && look_alike(&ours, &theirs) &&
-            have_same_metadata(draft, trees->pdata[0], path) &&
-            have_same_content(draft, trees->pdata[0], path) && !path_remove(draft->fd, path, error))
+            are_same_file(draft, trees->pdata[0], path) && !path_remove(draft->fd, path, error))
             return false;
     }
     return names != NULL;

@@ -104,7 +104,7 @@ bool plan_print(const Plan *plan, Cli *cli, GError **error)
     }
     cli->result = json_pack("{s:o, s:o, s:o}", "file", json_text(plan->file), "stages", stages,
                             "skipped", skipped);
-    if (!cli->json)
+    if (cli_prints_text(cli))
         print_plan(cli->result);
     return true;
 }
