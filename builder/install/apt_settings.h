@@ -4,7 +4,7 @@
 #include "builder/sandbox/sandbox.h"
 
 /* Where the folder must be mounted, writable. */
-#define APT_LENT_DIR SANDBOX_LENT_DIR "/apt"
+#define APT_LENT_DIR SANDBOX_MOUNT_DIR "/apt"
 /* For apt-get's --config-file, which is read after the image's own settings. */
 #define APT_LENT_CONFIG APT_LENT_DIR "/apt.conf"
 #define APT_LENT_PREFERENCES APT_LENT_DIR "/preferences"

@@ -14,7 +14,7 @@
 
 EMBED_FILE(r_script, "builder/install/data/install.R");
 
-#define R_LENT_DIR SANDBOX_LENT_DIR "/r"
+#define R_LENT_DIR SANDBOX_MOUNT_DIR "/r"
 
 bool r_package_parse(const char *text, RPackage *package, GError **error)
 {

@@ -147,7 +147,7 @@ static bool place_mount(const Translation *translation, RunMount *mount, GError 
     if (mount->kind == MOUNT_SSH) {
         mount->id = mount->id ?: g_strdup("default");
         mount->target =
-            mount->target ?: g_build_path("/", SANDBOX_LENT_DIR, "ssh", mount->id, NULL);
+            mount->target ?: g_build_path("/", SANDBOX_MOUNT_DIR, "ssh", mount->id, NULL);
     }
     if (!mount->target)
         return mount->variable || error_set(error, ERROR_USAGE, "a mount needs a target");

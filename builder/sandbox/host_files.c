@@ -81,7 +81,7 @@ static bool mount_secrets(const GPtrArray *secrets, Launch *launch, GError **err
 
 bool host_files_mount(const Sandbox *sandbox, Launch *launch, GError **error)
 {
-    launch_add_mount(launch, NULL, SANDBOX_LENT_DIR, true);
+    launch_add_mount(launch, NULL, SANDBOX_MOUNT_DIR, true);
     if (!mount_resolver(launch, error))
         return false;
     if (sandbox->network) {

@@ -11,9 +11,9 @@
 #include "support/network.h"
 
 /* Inside the sandbox, the folder for what cukiln mounts. Any user may enter it. */
-#define SANDBOX_LENT_DIR "/.cukiln"
+#define SANDBOX_MOUNT_DIR "/.cukiln"
 /* Where a sandbox with a `network` finds the host's certificates and those of --ca-file. */
-#define SANDBOX_CA_BUNDLE SANDBOX_LENT_DIR "/ca-bundle.pem"
+#define SANDBOX_CA_BUNDLE SANDBOX_MOUNT_DIR "/ca-bundle.pem"
 #define SANDBOX_SECRETS_DIR "/run/secrets"
 
 typedef struct {

@@ -7,8 +7,8 @@
 #include "support/file.h"
 #include "support/text.h"
 
-#define MOUNTED_LDCONFIG SANDBOX_LENT_DIR "/ldconfig"
-#define MOUNTED_LOADER_CONFIG SANDBOX_LENT_DIR "/ld.so.conf"
+#define MOUNTED_LDCONFIG SANDBOX_MOUNT_DIR "/ldconfig"
+#define MOUNTED_LOADER_CONFIG SANDBOX_MOUNT_DIR "/ld.so.conf"
 
 /* The program itself, which is static, before Ubuntu's script around it. */
 static const char *const *const ldconfig_paths =

@@ -5,7 +5,7 @@
 #include "support/file.h"
 
 /* Where a sandbox should mount them. */
-#define PROBE_FILES_DIR SANDBOX_LENT_DIR "/smoke"
+#define PROBE_FILES_DIR SANDBOX_MOUNT_DIR "/smoke"
 
 #define PROBE_PROGRAM "probe"
 #define PROBE_PYTHON_SCRIPT "frameworks.py"

@@ -3,6 +3,7 @@
 #include <signal.h>
 #include <string.h>
 
+#include "support/spawn.h"
 #include "support/text.h"
 
 #define MARKER "@cukiln"
@@ -100,15 +101,13 @@ const char *probe_output_get(const json_t *output, const char *key)
 json_t *probe_output_collect_on_host(const char *const *argv, const char *const *env,
                                      const char *directory, Outcome *outcome, GError **error)
 {
-    g_autofree char *captured = NULL;
-    int status;
-    /* Ours close on exec anyway, and gVisor refuses the call with which GLib would close them. */
-    GSpawnFlags flags = G_SPAWN_LEAVE_DESCRIPTORS_OPEN;
-    if (!g_spawn_sync(directory, (GStrv)argv, (GStrv)env, flags, NULL, NULL, &captured,
-                      &outcome->tail, &status, error))
+    g_auto(SpawnResult) result = { 0 };
+    /* gVisor refuses the call with which GLib would close descriptors. */
+    if (!spawn_try(&(Spawn){ argv, env, directory, .keeps_descriptors = true }, &result, error))
         return NULL;
-    outcome->status = outcome_status_of(status);
-    return probe_output_parse(captured);
+    outcome->status = outcome_status_of(result.wait_status);
+    outcome->tail = g_steal_pointer(&result.errors);
+    return probe_output_parse(result.output);
 }
 
 static char *with_tail(const char *text, const Outcome *outcome)

@@ -147,8 +147,7 @@ bool tree_id_is_fresh(const Digest *id)
     return g_str_has_prefix(id->text, FRESH_ID_START);
 }
 
-/* A tree that is distrusted here may be in use on another node, so with others at work it is left
- * to gc. */
+/* A tree that is distrusted here may be in use on another node, so a shared store keeps it. */
 static bool retire(const Store *store, const char *folder)
 {
     Digest unused = tree_fresh_id();

@@ -7,7 +7,7 @@
 #include "support/file.h"
 
 /* The session's folder on the host, as commands see it. It also keeps the channels' indexes. */
-#define CONDA_LENT_DIR SANDBOX_LENT_DIR "/conda"
+#define CONDA_LENT_DIR SANDBOX_MOUNT_DIR "/conda"
 /* A prefix in it that holds records only, for the solver to look at. */
 #define CONDA_SCRATCH_PREFIX CONDA_LENT_DIR "/scratch"
 

@@ -11,7 +11,7 @@
 #include "support/file.h"
 
 /* The lent folder, as the sandbox sees it, and its copy of what is needed from the context. */
-#define PIP_DIR SANDBOX_LENT_DIR "/pip"
+#define PIP_DIR SANDBOX_MOUNT_DIR "/pip"
 #define PIP_CONTEXT_DIR PIP_DIR "/context"
 
 typedef struct {

@@ -6,7 +6,7 @@
 #include "builder/install/pip/index.h"
 #include "support/text.h"
 
-#define UV_PROGRAM SANDBOX_LENT_DIR "/uv"
+#define UV_PROGRAM SANDBOX_MOUNT_DIR "/uv"
 
 const char pip_requirements_file[] = PIP_DIR "/requirements.txt";
 
