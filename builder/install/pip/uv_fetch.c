@@ -42,7 +42,7 @@ static GStrv dup_download_arguments(const UvWheel *wheel, const char *folder)
 }
 
 /* Consumes `env`. */
-static GStrv steer_pip(GStrv env, const char *index)
+static GStrv set_pip_index(GStrv env, const char *index)
 {
     env = g_environ_setenv(env, "PIP_CONSTRAINT", "/dev/null", TRUE);
     if (!index)
@@ -59,7 +59,7 @@ static bool download_in_image(const PipJob *job, const UvWheel *wheel, const cha
                               GError **error)
 {
     g_auto(GStrv) arguments = dup_download_arguments(wheel, PIP_DIR);
-    g_auto(GStrv) env = steer_pip(g_strdupv(job->env), index);
+    g_auto(GStrv) env = set_pip_index(g_strdupv(job->env), index);
     PipJob downloading = *job;
     downloading.env = env;
     return pip_job_run_python(&downloading, (const char *const *)arguments, NULL, error);
@@ -76,7 +76,7 @@ static bool download_on_host(const PipJob *job, const UvWheel *wheel, const char
     g_auto(GStrv) argv = NULL, arguments = dup_download_arguments(wheel, job->dir);
     strv_append(&argv, "python3");
     strv_extend(&argv, (const char *const *)arguments);
-    g_auto(GStrv) env = steer_pip(g_get_environ(), index);
+    g_auto(GStrv) env = set_pip_index(g_get_environ(), index);
     if (index)
         env = g_environ_setenv(env, "PIP_CERT", certificates, TRUE);
     g_auto(SpawnResult) pip = { 0 };
