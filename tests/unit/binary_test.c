@@ -210,15 +210,6 @@ TEST(random_damage_is_survived)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_library_tells_its_needs_and_its_code),
-        cmocka_unit_test(programs_are_read_and_object_files_are_not),
-        cmocka_unit_test(a_stub_never_calls_the_kernel),
-        cmocka_unit_test(a_library_cut_at_any_byte_has_a_defect),
-        cmocka_unit_test(the_sieve_keeps_what_is_read_however_the_stream_is_cut),
-        cmocka_unit_test(a_fatbin_whose_sizes_are_wrong_has_a_defect),
-        cmocka_unit_test(random_damage_is_survived),
-    };
     g_autoptr(TempDir) scratch = folder = temp_dir_new(g_get_tmp_dir(), NULL);
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return testing_run();
 }

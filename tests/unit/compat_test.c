@@ -151,16 +151,3 @@ TEST(a_sites_row_replaces_a_built_in_build)
     assert_int_equal(builds->len, 1);
     assert_string_equal(version_format(((FrameworkBuild *)builds->pdata[0])->cuda).text, "9.1");
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(cuda_fits_natively_by_minor_version_forward_or_not_at_all),
-        cmocka_unit_test(the_newest_cuda_depends_on_every_node_and_the_mode),
-        cmocka_unit_test(code_runs_within_its_family_unless_it_is_plain_ptx),
-        cmocka_unit_test(requirements_are_evaluated_as_the_runtime_does),
-        cmocka_unit_test(a_framework_build_must_suit_driver_and_gpus),
-        cmocka_unit_test(a_sites_row_replaces_a_built_in_build),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

@@ -240,21 +240,3 @@ TEST(channels_keep_their_names_behind_a_mirror)
         assert_owned_text(conda_channels_dup_home(channels, cases[i][1]), cases[i][3]);
     }
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(command_lines_are_read_as_conda_reads_them),
-        cmocka_unit_test(bad_command_lines_are_explained),
-        cmocka_unit_test(environment_files_are_read_as_users_write_them),
-        cmocka_unit_test(explicit_lists_become_pins),
-        cmocka_unit_test(mistakes_in_files_name_their_place),
-        cmocka_unit_test(pins_cannot_name_other_folders),
-        cmocka_unit_test(packages_follow_what_they_need_even_in_cycles),
-        cmocka_unit_test(targets_bound_the_cuda_version),
-        cmocka_unit_test(only_versions_and_builds_choose_cuda),
-        cmocka_unit_test(secrets_are_expanded_and_taken_out_again),
-        cmocka_unit_test(channels_keep_their_names_behind_a_mirror),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

@@ -145,15 +145,3 @@ TEST(the_suggested_line_ignores_that_file_alone)
         assert_false(ignore_list_excludes(list, "a.env"));
     }
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_usual_files_give_up_their_credentials),
-        cmocka_unit_test(templates_defaults_and_test_keys_are_no_credentials),
-        cmocka_unit_test(a_published_command_has_no_credential),
-        cmocka_unit_test(a_message_keeps_what_helps),
-        cmocka_unit_test(the_suggested_line_ignores_that_file_alone),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

@@ -72,13 +72,3 @@ TEST(a_file_cut_off_anywhere_is_planned_or_refused)
     }
     assert_int_equal(count_needed_stages(text, NULL), 4);
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(words_expand_as_in_buildkit),
-        cmocka_unit_test(modes_change_as_with_chmod),
-        cmocka_unit_test(a_file_cut_off_anywhere_is_planned_or_refused),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

@@ -30,11 +30,3 @@ TEST(every_property_holds_for_every_seed)
     for (guint i = 0; i < names->len; i++)
         replay(names->pdata[i]);
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_property_holds_for_every_seed),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

@@ -98,14 +98,3 @@ TEST(assembling_relabels_dockers_layers_and_keeps_their_digests)
     assert_true(json_equal(image->annotations, annotations));
     assert_true(json_equal(image->config, config));
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_manifest_may_omit_its_type_and_layers),
-        cmocka_unit_test(malformed_manifests_are_refused_with_the_cause),
-        cmocka_unit_test(a_config_that_is_not_as_described_counts_as_damaged),
-        cmocka_unit_test(assembling_relabels_dockers_layers_and_keeps_their_digests),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

@@ -315,25 +315,3 @@ TEST(a_record_that_contradicts_itself_is_ignored)
         assert_int_equal(recalled == NULL, fault > 0);
     }
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(later_layers_delete_and_replace),
-        cmocka_unit_test(links_resolve_inside_the_image),
-        cmocka_unit_test(a_hardlinked_file_counts_once_and_for_its_package),
-        cmocka_unit_test(each_file_has_its_installer),
-        cmocka_unit_test(the_later_of_two_wheels_owns_a_shared_file),
-        cmocka_unit_test(a_librarys_version_comes_from_the_best_evidence),
-        cmocka_unit_test(a_framework_tells_how_it_was_built),
-        cmocka_unit_test(the_scanner_keeps_every_file_that_a_row_reads),
-        cmocka_unit_test(a_site_can_add_a_package_by_a_row),
-        cmocka_unit_test(caches_sources_and_namesakes_hold_no_software),
-        cmocka_unit_test(a_framework_has_the_interpreter_of_its_prefix),
-        cmocka_unit_test(a_damaged_or_outdated_record_is_not_used),
-        cmocka_unit_test(a_scan_that_could_lead_an_outline_astray_is_not_used),
-        cmocka_unit_test(a_record_that_contradicts_itself_is_ignored),
-        cmocka_unit_test(a_bad_row_of_keys_is_refused_with_its_place),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

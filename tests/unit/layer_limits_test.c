@@ -53,11 +53,3 @@ TEST(a_layer_is_read_up_to_each_limit_and_no_further)
             assert_error(error, ERROR_FAILED, cases[i].cause, NULL);
     }
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_layer_is_read_up_to_each_limit_and_no_further),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

@@ -252,11 +252,7 @@ TEST(split_layers_equal_one_layer)
 
 int main(void)
 {
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(packing_then_unpacking_gives_the_same_tree),
-        cmocka_unit_test(split_layers_equal_one_layer),
-    };
     g_autoptr(TempDir) folder = temp_dir_new(g_get_tmp_dir(), NULL);
     g_autoptr(Store) opened = store = store_open(folder, NULL, NULL, STORE_SHARED, NULL);
-    return store ? cmocka_run_group_tests(tests, NULL, NULL) : 1;
+    return store ? testing_run() : 1;
 }

@@ -155,18 +155,3 @@ TEST(configured_folders_follow_includes_in_order)
     assert_string_equal(found[0]->source->name, "00-compat.conf");
     assert_string_equal(found[2]->folder, "/last");
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(an_older_library_on_the_path_beats_the_wheel_and_lacks_a_symbol),
-        cmocka_unit_test(torch_falls_back_on_the_wheels_and_extensions_share_what_it_loaded),
-        cmocka_unit_test(what_python_loaded_first_beats_the_systems_copy),
-        cmocka_unit_test(the_hosts_driver_loses_only_to_the_search_paths),
-        cmocka_unit_test(tensorflow_and_cudnn_open_libraries_that_no_header_names),
-        cmocka_unit_test(newer_jax_and_cupy_prefer_the_wheels_to_the_path),
-        cmocka_unit_test(a_folder_that_ldconfig_never_saw_serves_on_a_gpu_node),
-        cmocka_unit_test(configured_folders_follow_includes_in_order),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

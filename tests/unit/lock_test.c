@@ -279,18 +279,3 @@ TEST(locking_runs_only_the_steps_whose_files_a_solver_needs)
         }
     }
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(edits_that_no_solver_can_see_leave_the_lock_fresh),
-        cmocka_unit_test(other_edits_are_named_and_keep_the_pins_that_they_can),
-        cmocka_unit_test(a_stale_lock_only_earns_a_plain_build_a_warning),
-        cmocka_unit_test(a_requirements_file_counts_by_what_it_says),
-        cmocka_unit_test(another_target_or_base_image_is_stale),
-        cmocka_unit_test(update_lets_go_of_the_pins_that_it_names),
-        cmocka_unit_test(a_changed_read_makes_its_step_and_the_later_ones_stale),
-        cmocka_unit_test(locking_runs_only_the_steps_whose_files_a_solver_needs),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

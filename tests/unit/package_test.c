@@ -107,13 +107,3 @@ TEST(a_python_package_from_conda_is_not_pips)
         package_owners_find(owners, "env/lib/__pycache__/six.cpython-312.opt-1.pyc")->name, "six");
     assert_null(package_owners_find(owners, "env/lib/__pycache__/b.cpython-312.pyc"));
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_installers_record_is_read),
-        cmocka_unit_test(a_record_cut_anywhere_gives_the_same_installers_packages_or_none),
-        cmocka_unit_test(a_python_package_from_conda_is_not_pips),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

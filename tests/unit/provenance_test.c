@@ -64,12 +64,3 @@ TEST(each_package_has_a_canonical_purl_that_names_no_site)
         assert_string_equal(purl, packages[i][1]);
     }
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(a_remote_has_one_public_spelling_or_none),
-        cmocka_unit_test(each_package_has_a_canonical_purl_that_names_no_site),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

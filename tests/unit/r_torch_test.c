@@ -47,12 +47,3 @@ TEST(a_misfit_names_a_release_that_fits)
     assert_null(choose("0.17.0", "CUDA_VERSION=13.0.2", "580", "H100", &error));
     assert_error(error, ERROR_VERDICT, "R torch 0.17.0 has no CUDA build that fits", "CUDA: cpu");
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_build_suits_release_base_and_target),
-        cmocka_unit_test(a_misfit_names_a_release_that_fits),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

@@ -296,18 +296,3 @@ TEST(the_recipe_is_found_in_the_context)
     assert_null(plan_load(plan->file, NULL, &error));
     assert_error(error, ERROR_USAGE, "is a file, not a folder", "-f ");
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(env_comes_before_the_steps_and_other_settings_after),
-        cmocka_unit_test(target_limits_and_the_rest_reach_the_plan),
-        cmocka_unit_test(each_form_of_base_has_its_kind),
-        cmocka_unit_test(packages_come_as_a_list_a_text_or_a_map),
-        cmocka_unit_test(copy_reads_its_mode_in_octal),
-        cmocka_unit_test(titles_are_one_line_without_credentials),
-        cmocka_unit_test(mistakes_get_a_place_and_a_remedy),
-        cmocka_unit_test(the_recipe_is_found_in_the_context),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

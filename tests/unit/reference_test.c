@@ -138,16 +138,3 @@ TEST(platforms_have_one_spelling)
     assert_false(platform_parse("linux/arm46", &platform, &error));
     assert_error(error, ERROR_USAGE, "arm46", "'linux/arm64'");
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(references_have_one_spelling),
-        cmocka_unit_test(bad_addresses_name_the_cause_and_the_nearest_spelling),
-        cmocka_unit_test(long_references_are_refused),
-        cmocka_unit_test(a_password_in_a_reference_is_not_repeated),
-        cmocka_unit_test(local_addresses_split_at_the_first_colon),
-        cmocka_unit_test(platforms_have_one_spelling),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

@@ -190,16 +190,5 @@ int main(void)
     g_unsetenv("REGISTRY_AUTH_FILE");
     g_unsetenv("DOCKER_AUTH_CONFIG");
 
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(challenges_are_read_as_servers_write_them),
-        cmocka_unit_test(origins_differ_by_scheme_host_and_port),
-        cmocka_unit_test(loopback_is_known_without_a_lookup),
-        cmocka_unit_test(upload_locations_keep_their_query),
-        cmocka_unit_test(credentials_are_found_under_each_spelling_of_their_host),
-        cmocka_unit_test(a_broken_config_is_located_but_not_quoted),
-        cmocka_unit_test(servers_are_read_as_people_write_them),
-        cmocka_unit_test(the_hubs_login_is_saved_under_dockers_key),
-        cmocka_unit_test(layer_limits_are_known_by_host_and_yield_to_settings),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return testing_run();
 }

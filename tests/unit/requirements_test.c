@@ -23,6 +23,8 @@ static int remove_context(G_GNUC_UNUSED void **state)
     return 0;
 }
 
+#define TEST_IN_CONTEXT(name) TEST_BETWEEN(make_context, remove_context, name)
+
 static void put(const char *name, const char *text)
 {
     g_autofree char *path = g_build_filename(context_dir, name, NULL);
@@ -98,7 +100,7 @@ TEST(every_form_of_requirement_is_taken_apart)
     }
 }
 
-TEST(a_file_reads_the_same_however_it_was_saved)
+TEST_IN_CONTEXT(a_file_reads_the_same_however_it_was_saved)
 {
     for (const char *const *text =
              STRINGS("a==1 --hash=sha256:" HASH "\nb\n",
@@ -114,7 +116,7 @@ TEST(a_file_reads_the_same_however_it_was_saved)
     }
 }
 
-TEST(includes_and_paths_are_followed_and_listed)
+TEST_IN_CONTEXT(includes_and_paths_are_followed_and_listed)
 {
     put("deps/base.txt", "-c ../pins.txt\n-f wheels\n-e .\nbase\n");
     put("deps/wheels/x.whl", "");
@@ -132,7 +134,7 @@ TEST(includes_and_paths_are_followed_and_listed)
     assert_string_equal(paths, "deps/wheels .");
 }
 
-TEST(short_options_may_be_joined)
+TEST_IN_CONTEXT(short_options_may_be_joined)
 {
     put("more.txt", "b\n");
     g_autoptr(GError) error = NULL;
@@ -142,7 +144,7 @@ TEST(short_options_may_be_joined)
     assert_lines(read->wanted, "b|a");
 }
 
-TEST(options_come_as_lines_or_as_words)
+TEST_IN_CONTEXT(options_come_as_lines_or_as_words)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(Requirements) read = NULL;
@@ -159,7 +161,7 @@ TEST(options_come_as_lines_or_as_words)
     assert_lines(read->wanted, "z");
 }
 
-TEST(variables_are_expanded_and_secrets_are_not)
+TEST_IN_CONTEXT(variables_are_expanded_and_secrets_are_not)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(Requirements) read = NULL;
@@ -168,7 +170,7 @@ TEST(variables_are_expanded_and_secrets_are_not)
     assert_lines(read->wanted, "a==2.1");
 }
 
-TEST(mistakes_name_their_place_and_remedy)
+TEST_IN_CONTEXT(mistakes_name_their_place_and_remedy)
 {
     put("../outside.txt", "a");
     g_autofree char *link = g_build_filename(context_dir, "link.txt", NULL);
@@ -209,7 +211,7 @@ static Digest digest_of_context(void)
     return digest;
 }
 
-TEST(a_project_changes_with_its_files_and_not_with_its_by_products)
+TEST_IN_CONTEXT(a_project_changes_with_its_files_and_not_with_its_by_products)
 {
     put("cukiln.yaml", "");
     put("src/a.py", "1");
@@ -220,21 +222,4 @@ TEST(a_project_changes_with_its_files_and_not_with_its_by_products)
     assert_string_equal(digest_of_context().text, first.text);
     put("src/a.py", "2");
     assert_string_not_equal(digest_of_context().text, first.text);
-}
-
-#define IN_CONTEXT(test) cmocka_unit_test_setup_teardown(test, make_context, remove_context)
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(every_form_of_requirement_is_taken_apart),
-        IN_CONTEXT(a_file_reads_the_same_however_it_was_saved),
-        IN_CONTEXT(includes_and_paths_are_followed_and_listed),
-        IN_CONTEXT(short_options_may_be_joined),
-        IN_CONTEXT(options_come_as_lines_or_as_words),
-        IN_CONTEXT(variables_are_expanded_and_secrets_are_not),
-        IN_CONTEXT(mistakes_name_their_place_and_remedy),
-        IN_CONTEXT(a_project_changes_with_its_files_and_not_with_its_by_products),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -150,15 +150,3 @@ TEST(when_nothing_suits_the_hint_names_a_driver_or_a_tag)
         assert_null(tags.choice.tag);
     }
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(the_best_tag_that_suits_wins_and_each_loser_has_its_reason),
-        cmocka_unit_test(tags_that_tell_their_cuda_cost_one_config),
-        cmocka_unit_test(a_long_run_of_tags_that_are_too_new_is_halved),
-        cmocka_unit_test(a_tag_that_is_gone_loses_but_another_failure_ends_the_search),
-        cmocka_unit_test(when_nothing_suits_the_hint_names_a_driver_or_a_tag),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

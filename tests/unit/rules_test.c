@@ -252,12 +252,3 @@ TEST(each_rule_has_a_case_that_breaks_it_and_one_that_does_not)
             testing_fail(__FILE__, __LINE__, "%s lacks a case", rule_get_name(rule));
     }
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(each_image_draws_its_finding_and_no_other),
-        cmocka_unit_test(each_rule_has_a_case_that_breaks_it_and_one_that_does_not),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

@@ -201,15 +201,3 @@ TEST(blocks_of_zeros_become_holes)
     assert_memory_equal(g_bytes_get_data(content, NULL), bytes->data, bytes->len);
     assert_true(lseek(fd, 0, SEEK_HOLE) <= MAX(4 * 4096, sysconf(_SC_PAGESIZE)));
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(what_the_gpus_can_load_moves_to_the_front_and_the_rest_goes),
-        cmocka_unit_test(a_container_that_the_library_points_into_stays_whole),
-        cmocka_unit_test(a_library_with_a_malformed_fatbin_stays_whole),
-        cmocka_unit_test(random_damage_is_survived),
-        cmocka_unit_test(blocks_of_zeros_become_holes),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

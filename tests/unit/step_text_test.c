@@ -62,13 +62,3 @@ TEST(secrets_are_masked_across_reads_and_in_urls)
     g_autofree char *tail = transcript_finish(transcript);
     assert_string_equal(tail, "sent ***\nme:***@");
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(variables_expand_as_in_a_dockerfile),
-        cmocka_unit_test(ignore_patterns_match_as_in_docker),
-        cmocka_unit_test(secrets_are_masked_across_reads_and_in_urls),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

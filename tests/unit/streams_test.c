@@ -104,14 +104,3 @@ TEST(a_full_sink_stops_the_compressor)
     assert_false(sink_write(sink, sample->data, sample->len, &error));
     assert_error(error, ERROR_FAILED, "larger than the limit", NULL);
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(output_is_the_same_for_any_thread_count_and_reads_back),
-        cmocka_unit_test(gzip_chunks_start_with_a_lead_and_hold_any_length),
-        cmocka_unit_test(truncated_input_is_an_error),
-        cmocka_unit_test(a_full_sink_stops_the_compressor),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

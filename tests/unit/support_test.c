@@ -144,20 +144,3 @@ TEST(keys_tell_apart_bytes_that_are_not_utf8)
     json_auto_t *valid = json_text("x\u00e9\ufffd");
     assert_string_equal(json_string_value(valid), "x\u00e9\ufffd");
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(hint_and_code_survive_wrapping),
-        cmocka_unit_test(glib_errors_take_hints),
-        cmocka_unit_test(sizes_are_read_as_people_write_them),
-        cmocka_unit_test(sizes_print_with_three_digits),
-        cmocka_unit_test(nearest_spelling_is_offered_only_when_close),
-        cmocka_unit_test(lines_split_on_every_line_end),
-        cmocka_unit_test(text_is_decoded_by_its_byte_order_mark),
-        cmocka_unit_test(keys_tell_apart_bytes_that_are_not_utf8),
-        cmocka_unit_test(verification_rejects_other_short_and_long_content),
-        cmocka_unit_test(first_failed_job_cancels_the_rest),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

@@ -268,21 +268,3 @@ TEST(a_paste_that_says_nothing_or_two_things_is_refused)
         nvidia_smi_read("name, index, driver_version\nT4, 535.10\n", "paste", target, &error));
     assert_error(error, ERROR_USAGE, "line 2: the row has fewer cells", NULL);
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(versions_compare_by_number_and_print_as_written),
-        cmocka_unit_test(a_short_bound_stands_for_all_its_versions),
-        cmocka_unit_test(gpus_are_read_as_people_and_tools_name_them),
-        cmocka_unit_test(a_gpu_that_cannot_be_told_gets_suggestions),
-        cmocka_unit_test(every_table_loads_and_every_instance_has_a_known_gpu),
-        cmocka_unit_test(a_branch_means_its_oldest_driver),
-        cmocka_unit_test(grace_gpus_imply_arm64),
-        cmocka_unit_test(an_image_records_its_target),
-        cmocka_unit_test(compilers_are_asked_only_for_what_the_toolkit_knows),
-        cmocka_unit_test(nvidia_smi_is_read_in_every_form),
-        cmocka_unit_test(a_paste_that_says_nothing_or_two_things_is_refused),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}

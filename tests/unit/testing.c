@@ -4,6 +4,25 @@
 
 #include "support/text.h"
 
+static GArray *tests;
+
+void testing_add(struct CMUnitTest test)
+{
+    tests = tests ?: g_array_new(FALSE, FALSE, sizeof test);
+    g_array_append_val(tests, test);
+}
+
+int testing_run(void)
+{
+    return _cmocka_run_group_tests("tests", (struct CMUnitTest *)tests->data, tests->len, NULL,
+                                   NULL);
+}
+
+__attribute__((weak)) int main(void)
+{
+    return testing_run();
+}
+
 void testing_fail(const char *file, int line, const char *format, ...)
 {
     char *message = TEXT_FROM_VARARGS(format);

@@ -10,8 +10,19 @@
 
 #include "support/error.h"
 
-/* cmocka hands every test a state that few need. */
-#define TEST(name) static void name(G_GNUC_UNUSED void **state)
+/* A test enlists itself, so none can be forgotten. cmocka hands it a state that few need. */
+#define TEST(name) TEST_BETWEEN(NULL, NULL, name)
+#define TEST_BETWEEN(set_up, tear_down, name)                                                      \
+    static void name(void **state);                                                                \
+    __attribute__((constructor)) static void add_##name(void)                                      \
+    {                                                                                              \
+        testing_add((struct CMUnitTest){ #name, name, set_up, tear_down });                        \
+    }                                                                                              \
+    static void name(G_GNUC_UNUSED void **state)
+
+void testing_add(struct CMUnitTest test);
+/* Runs them all. A file needs a main() only to prepare something first. */
+int testing_run(void);
 
 /* Runs `call`, which uses a GError *error in scope, and shows the message if it fails. */
 #define assert_ok(call)                                                                            \

@@ -36,6 +36,8 @@ static int tear_down(void **state)
     return 0;
 }
 
+#define TEST_WITH_STORE(name) TEST_BETWEEN(set_up, tear_down, name)
+
 /* Each line is a letter for the kind, a path, and a file's content or a link's target. */
 static Tree *stack(Fixture *fixture, const char *const *lines)
 {
@@ -79,7 +81,7 @@ static struct stat status_of(const Fixture *fixture, const char *path)
     return status;
 }
 
-TEST(deletions_hide_only_the_layers_below)
+TEST_WITH_STORE(deletions_hide_only_the_layers_below)
 {
     stack(*state, STRINGS("f a/1", "f a/2", "f b/1", "f c/1", "f d/1", "f e/1"));
     stack(*state, STRINGS("w a/1", "f b/2", "o b", "w c", "f c/2", "f d/2", "w d", "f e"));
@@ -90,7 +92,7 @@ TEST(deletions_hide_only_the_layers_below)
     assert_matches(*state, "/*", "/only");
 }
 
-TEST(links_resolve_inside_the_image)
+TEST_WITH_STORE(links_resolve_inside_the_image)
 {
     const Fixture *fixture = *state;
     stack(*state, STRINGS("f usr/lib/x inside", "s lib /usr/lib", "s up ../../..", "s loop loop"));
@@ -102,7 +104,7 @@ TEST(links_resolve_inside_the_image)
     assert_error(error, ERROR_FAILED, "loop of symbolic links", NULL);
 }
 
-TEST(writing_through_a_link_stays_in_the_tree)
+TEST_WITH_STORE(writing_through_a_link_stays_in_the_tree)
 {
     const Fixture *fixture = *state;
     g_autofree char *outside = g_build_filename(fixture->folder, "x", NULL);
@@ -112,7 +114,7 @@ TEST(writing_through_a_link_stays_in_the_tree)
     assert_text(fixture, outside, "kept");
 }
 
-TEST(missing_parents_and_link_targets_come_from_below)
+TEST_WITH_STORE(missing_parents_and_link_targets_come_from_below)
 {
     stack(*state, STRINGS("d parent", "f lower text"));
     stack(*state, STRINGS("f parent/new/file", "h link lower"));
@@ -139,7 +141,7 @@ static bool write_then_read(const GPtrArray *entries, int root, const Digest *di
            layer_read(source, diff_id, describe_entry, text, error);
 }
 
-TEST(a_layer_reads_back_as_the_tree_it_was_packed_from)
+TEST_WITH_STORE(a_layer_reads_back_as_the_tree_it_was_packed_from)
 {
     g_autoptr(GError) error = NULL;
     Tree *tree = stack(*state, STRINGS("f a/x abc", "h a/y a/x", "o a", "w b", "s c a/x", "p d"));
@@ -185,7 +187,7 @@ static uint32_t normalise_bytecode(Fixture *fixture, const char *source, uint32_
     return ((const uint32_t *)g_bytes_get_data(after, NULL))[2];
 }
 
-TEST(bytecode_stays_valid_exactly_while_its_source_is_unchanged)
+TEST_WITH_STORE(bytecode_stays_valid_exactly_while_its_source_is_unchanged)
 {
     uint32_t first = normalise_bytecode(*state, "f p/m.py 1", 77);
     assert_int_equal(first, status_of(*state, "/p/m.py").st_mtime);
@@ -193,7 +195,7 @@ TEST(bytecode_stays_valid_exactly_while_its_source_is_unchanged)
     assert_int_not_equal(first, status_of(*state, "/p/m.py").st_mtime);
 }
 
-TEST(users_resolve_as_in_docker)
+TEST_WITH_STORE(users_resolve_as_in_docker)
 {
     static const char *const cases[][2] = {
         { "", "0:0 0 /root" },           { "app", "7:8 1 /home" }, { "7", "7:8 1 /home" },
@@ -211,21 +213,4 @@ TEST(users_resolve_as_in_docker)
     }
     assert_null(account_lookup(fixture->rootfs, "app:wheel", &error));
     assert_error(error, ERROR_FAILED, "no group 'wheel'", "groupadd");
-}
-
-#define WITH_STORE(test) cmocka_unit_test_setup_teardown(test, set_up, tear_down)
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        WITH_STORE(deletions_hide_only_the_layers_below),
-        WITH_STORE(links_resolve_inside_the_image),
-        WITH_STORE(writing_through_a_link_stays_in_the_tree),
-        WITH_STORE(missing_parents_and_link_targets_come_from_below),
-        WITH_STORE(a_layer_reads_back_as_the_tree_it_was_packed_from),
-        cmocka_unit_test(names_that_leave_the_root_are_refused),
-        WITH_STORE(bytecode_stays_valid_exactly_while_its_source_is_unchanged),
-        WITH_STORE(users_resolve_as_in_docker),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -106,16 +106,3 @@ TEST(quoted_text_reads_back_unchanged)
         assert_int_equal(g_str_equal(quoted, *text), g_str_equal(*text, "numpy"));
     }
 }
-
-int main(void)
-{
-    const struct CMUnitTest tests[] = {
-        cmocka_unit_test(scalars_stay_text_and_know_their_place),
-        cmocka_unit_test(own_keys_win_over_merged_ones_and_earlier_over_later),
-        cmocka_unit_test(files_read_the_same_however_they_were_saved),
-        cmocka_unit_test(mistakes_are_placed_and_hinted),
-        cmocka_unit_test(depth_and_alias_expansion_are_limited),
-        cmocka_unit_test(quoted_text_reads_back_unchanged),
-    };
-    return cmocka_run_group_tests(tests, NULL, NULL);
-}
