@@ -128,6 +128,7 @@ static bool run_probe(const Smoke *smoke, ProbeRunner *runner, const FrameworkPr
         key = import_cache_key(&runner->sandbox, probe->interpreter, result->path);
         output = working->no_cache ? NULL : import_cache_read(&runner->sandbox, &key);
         result->cached = output != NULL;
+        working_image_note_record(working, RECORDS_IMPORTS, &key);
         /* Until something is to run, an outline serves as the files. */
         if (!output && !(runner->sandbox.rootfs = working_image_get_rootfs(working, error)))
             return false;

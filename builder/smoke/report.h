@@ -3,7 +3,6 @@
 
 #include <stdio.h>
 
-#include "support/digest.h"
 #include "support/json.h"
 
 typedef enum {
@@ -29,8 +28,7 @@ typedef struct {
     char *driver;  /* the libcuda that was loaded */
     GStrv devices; /* the GPUs that gave the right result */
     bool cached;
-    Digest record; /* the key of the import, if the store has it; else empty */
-    bool unfound;  /* skipped, because the interpreter does not import the framework at `path` */
+    bool unfound; /* skipped, because the interpreter does not import the framework at `path` */
 } ProbeResult;
 
 ProbeResult *probe_result_new(const char *kind, const char *name, const char *path);
