@@ -65,8 +65,9 @@ class Watch:
         def look(sort, place, data):
             if data.startswith(b"\x1f\x8b") and "/blobs/" in place:
                 data = gzip.decompress(data)
-            for secret in re.findall(MARK.encode() + rb"\w*", data):
-                found.setdefault(sort, {}).setdefault(secret.decode(), place)
+            for match in re.finditer(MARK.encode() + rb"\w*", data):
+                found.setdefault(sort, {}).setdefault(match[0].decode(), place)
+                print(place, data[max(match.start() - 200, 0) : match.end() + 50])
             for login in filter(data.__contains__, encoded):
                 found.setdefault(sort, {}).setdefault(login.decode(), place)
 

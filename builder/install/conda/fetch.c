@@ -1,11 +1,14 @@
 #include "builder/install/conda/fetch.h"
 
+#include <sched.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "builder/install/conda/records.h"
 #include "builder/install/conda/spec.h"
+#include "builder/install/index_auth.h"
 #include "builder/store/disk.h"
+#include "support/redact.h"
 #include "support/size.h"
 #include "support/text.h"
 
@@ -94,6 +97,36 @@ static void *watch_downloads(void *context)
     return NULL;
 }
 
+static bool has_token_in_path(const CondaSession *session, const char *const *channels)
+{
+    for (; *channels; channels++) {
+        g_autofree char *bare = url_without_credentials(*channels);
+        g_autofree char *redacted = index_auth_redact(&session->sandbox, bare);
+        g_autofree char *tokenless = redact_path_tokens(redacted);
+        if (!g_str_equal(bare, tokenless))
+            return true;
+    }
+    return false;
+}
+
+/*
+ * Given two cores, micromamba extracts each archive in a process whose arguments, which every user
+ * can read, hold the channel's path. Version 2.9 does so whatever `extract_threads` says.
+ */
+static bool run_download(const CondaSession *session, const MicromambaCall *call, GError **error)
+{
+    cpu_set_t all, one;
+    if (!has_token_in_path(session, call->channels))
+        return micromamba_run(session, call, error);
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    if (sched_getaffinity(0, sizeof all, &all) < 0 || sched_setaffinity(0, sizeof one, &one) < 0)
+        return error_errno(error, "cannot keep micromamba to one core, which hides its token");
+    bool ok = micromamba_run(session, call, error);
+    sched_setaffinity(0, sizeof all, &all);
+    return ok;
+}
+
 static bool download(const CondaSession *session, const json_t *pins, const json_t *by_id,
                      GError **error)
 {
@@ -116,7 +149,7 @@ static bool download(const CondaSession *session, const json_t *pins, const json
         (const char *const *)channels,
         .cache = CONDA_CACHE_DIR,
     };
-    bool ok = micromamba_run(session, &call, error);
+    bool ok = run_download(session, &call, error);
     g_async_queue_push(stop, &watch);
     g_thread_join(watcher);
     return ok;

@@ -283,7 +283,9 @@ static bool install_packages(const Rootfs *below, const json_t *pins, void *data
     bool ok = true;
     for (size_t i = 0; ok && i < json_array_size(pins); i++)
         ok = tidy_record(session, pins_get(pins, i), uncompiled, error);
-    ok = ok && compile_bytecode(session, uncompiled, change->python_version, error);
+    /* The package cache keeps this tree, and micromamba's history has tokens in its addresses. */
+    ok = ok && compile_bytecode(session, uncompiled, change->python_version, error) &&
+         write_history(session, change->history, change->unlinked, pins, error);
     g_thread_join(discarding);
     return ok;
 }

@@ -39,7 +39,7 @@ class Package:
         path = f"{self.info}/direct_url.json"
         if path not in self.record or self.pin.get("editable"):
             return
-        if "${" in self.pin.get("url", "${"):
+        if re.search(r"\$\{|\*\*\*", self.pin.get("url", "${")):
             self.remove("direct_url.json")
             return
         with open(f"{self.site}/{path}", "r+b") as file:
