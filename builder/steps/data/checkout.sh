@@ -6,7 +6,8 @@ unset GIT_DIR GIT_WORK_TREE GIT_INDEX_FILE
 cd "$1"
 git -c init.defaultBranch=main init -q --template=
 git remote add origin -- "$2"
-git fetch -q --depth 1 origin -- "$3"
+# A server of plain files cannot cut the history short.
+git fetch -q --depth 1 origin -- "$3" 2>/dev/null || git fetch -q origin -- "$3"
 git -c core.autocrlf=false checkout -q FETCH_HEAD
 git -c protocol.file.allow=never submodule -q update --init --recursive --depth 1
 git rev-parse HEAD
