@@ -163,9 +163,9 @@ RUFF ?= $(BUILD)/tools/bin/ruff
 MYPY ?= $(BUILD)/tools/bin/mypy
 
 lint: tidy
-	clang-format --dry-run -Werror $(C_FILES)
+	@clang-format --dry-run -Werror $(C_FILES)
 	scripts/check-includes
-	printf '#include "%s"\n' $(HEADERS) | $(CC) $(PROJECT_CFLAGS) -Werror -fsyntax-only -xc -
+	@printf '#include "%s"\n' $(HEADERS) | $(CC) $(PROJECT_CFLAGS) -Werror -fsyntax-only -xc -
 	scripts/check-inputs
 	shellcheck $$(grep -rlE '^#(!.*(/|env )| shellcheck shell=)(ba)?sh$$' --exclude-dir=seeds \
 		.ci scripts $(SOURCE_FOLDERS))

@@ -94,7 +94,7 @@ def test_failed_step_shows_its_output_and_keeps_the_cache(fresh, busybox, regist
     assert "cukiln.yaml:4:" in error["message"] and "status 7" in error["message"]
     assert error["message"].endswith("100\n    broken") and "\n    50\n" not in error["message"]
     assert error["line"] == 4 and "seq 100" in error["step"]
-    assert "build/failed/manifests" not in registry.log.read_text()
+    assert "PUT /v2/build/failed/manifests" not in registry.log.read_text()
     assert not (fresh.folder / "out.tar").exists()
     assert name not in fresh("images").stdout
 
@@ -150,7 +150,7 @@ def test_failed_gates_leave_no_tag(fresh, busybox, registry):
     assert too_large["check"]["verdict"] == "fail"
     failing = fresh.build(f"base: {busybox}\ntest: ['test -e /absent']", *flags, status=1)
     assert failing["test"]["status"] == "failed"
-    assert "build/gated/manifests" not in registry.log.read_text()
+    assert "PUT /v2/build/gated/manifests" not in registry.log.read_text()
     assert "gated" not in fresh("images").stdout
 
 

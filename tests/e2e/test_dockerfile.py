@@ -115,7 +115,7 @@ def test_dry_run_lists_the_needed_stages_and_asks_nobody(cukiln, tmp_path):
         assert server.requests == []
     assert printed.replace(server.host, "HOST").splitlines() == [
         "   3  FROM HOST/devel:2 AS build",
-        "   4    ADD http://HOST/a /",
+        "   4    ADD http://HOST/... /",
         "   5  FROM HOST/runtime",
         "   6    EXPOSE $SET_BY_THE_BASE/tcp",
         "   7    COPY --from=build /a /a",

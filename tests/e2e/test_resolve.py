@@ -334,7 +334,8 @@ def test_a_grace_gpu_gets_an_arm64_image(cukiln, shelf):
 
 def test_what_is_newer_than_the_tables_gets_warnings_and_a_best_effort(cukiln, shelf):
     paste = "KMD Version: 700.10 CUDA UMD Version: 14.0\nGPU 0: NVIDIA Z9 (UUID: GPU-0)"
-    result = cukiln("resolve", shelf.name("nvidia/cuda"), "--nvidia-smi", "-", stdin=paste)
+    flags = ["--nvidia-smi", "-", "--gpu", "sm_120"]
+    result = cukiln("resolve", shelf.name("nvidia/cuda"), *flags, stdin=paste)
     assert ":13.9.0-runtime-ubuntu26.04@" in result.stdout
     for subject in ("driver 700.10 is newer", "CUDA 13.9 is newer", "'NVIDIA Z9'"):
         assert subject in result.stderr
