@@ -9,7 +9,8 @@ export PATH := $(abspath $(BUILD))/tools/cuda/bin:$(PATH):$(abspath $(BUILD))/to
 AS_ROOT := $(if $(filter 0,$(shell id -u)),,sudo -E) env "PATH=$(PATH):/usr/sbin:/sbin"
 TEST_ENV := CUKILN_BUILD=$(abspath $(BUILD)) PYTHONPATH=$(abspath tests/e2e/lib)
 
-LIBRARIES := glib-2.0 libarchive libcrypto libcurl jansson libzstd libisal yaml-0.1 libelf libseccomp
+LIBRARIES := glib-2.0 libarchive libcrypto libcurl jansson libzstd libisal zlib yaml-0.1 libelf \
+	libseccomp
 WARNINGS := -Wall -Wextra -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wformat=2 \
 	-Wno-format-nonliteral -Wno-missing-field-initializers $(if $(WERROR),-Werror)
 LIBRARY_CFLAGS := $(patsubst -I%,-isystem %,$(shell pkg-config --cflags $(LIBRARIES) 2>/dev/null))

@@ -1,8 +1,8 @@
 #include "support/compress.h"
 
-#include <isa-l/crc.h>
 #include <isa-l/igzip_lib.h>
 #include <string.h>
+#include <zlib.h>
 #include <zstd.h>
 
 #include "support/size.h"
@@ -29,6 +29,7 @@ typedef struct {
     size_t input_length;
     uint8_t *output;
     size_t output_length; /* 0 if compression failed */
+    uint32_t crc;         /* of the input, for gzip */
     ZSTD_CCtx *zstd;
     uint8_t *gzip_tables;
     bool done;
@@ -94,7 +95,7 @@ static size_t compress_gzip(const Compressor *compressor, Chunk *chunk)
     stream.level = (uint32_t)level;
     stream.level_buf = chunk->gzip_tables;
     stream.level_buf_size = tables_size;
-    stream.gzip_flag = IGZIP_DEFLATE;
+    stream.gzip_flag = IGZIP_GZIP_NO_HDR; /* which sums the input while that is in the cache */
     stream.next_in = chunk->input;
     stream.next_out = chunk->output;
     stream.avail_out = (uint32_t)compressor->output_size;
@@ -112,6 +113,7 @@ static size_t compress_gzip(const Compressor *compressor, Chunk *chunk)
     stream.avail_in += (uint32_t)chunk->input_length - lead;
     if (stream.avail_in && isal_deflate(&stream) != COMP_OK)
         return 0;
+    chunk->crc = stream.internal_state.crc;
     bool whole = !stream.avail_in && stream.internal_state.state == ZSTATE_NEW_HDR;
     return whole ? stream.total_out : 0;
 }
@@ -237,6 +239,7 @@ static bool emit_oldest(CompressSink *self, GError **error)
     bool written = chunk->output_length
                        ? sink_write(self->sink.next, chunk->output, chunk->output_length, error)
                        : error_set(error, ERROR_FAILED, "cannot compress: out of memory");
+    self->crc = (uint32_t)crc32_combine(self->crc, chunk->crc, (z_off_t)chunk->input_length);
     chunk_return(self->compressor, chunk);
     return written;
 }
@@ -253,8 +256,6 @@ static bool compress_sink_write(Sink *sink, const void *data, size_t length, GEr
     size_t chunk_size = self->compressor->chunk_size;
     if (!emit_gzip_header(self, error))
         return false;
-    if (is_gzip(self))
-        self->crc = crc32_gzip_refl(self->crc, data, length);
     self->length += (uint32_t)length;
     for (size_t done = 0; done < length;) {
         while (!self->filling) {
