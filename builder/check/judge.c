@@ -47,6 +47,7 @@ void check_begin(Check *check)
 {
     check->report = report_new();
     check->loader = check->inventory ? loader_new(check->inventory, check->config) : NULL;
+    check->purpose = check->inventory ? purpose_find(check->inventory, check->config) : NULL;
     check->interpreter_maps =
         g_hash_table_new_full(NULL, NULL, NULL, (GDestroyNotify)link_map_free);
     check->slimming = slim_label_read(check->config);
@@ -61,6 +62,7 @@ void check_clear(Check *check)
     g_hash_table_unref(check->interpreter_maps);
     target_free(check->single_gpu_nodes);
     json_decref(check->slimming);
+    purpose_free(check->purpose);
     loader_free(check->loader);
     report_free(check->report);
 }
@@ -84,7 +86,9 @@ void check_add(Check *check, const Fault *fault, const char *format, ...)
     int capability = fault->node && fault->node->gpu ? fault->node->gpu->capability : 0;
     Finding finding = {
         .rule = fault->rule,
-        .level = fault->fails ? VERDICT_FAIL : VERDICT_WARN,
+        .level = fault->fails     ? VERDICT_FAIL
+                 : fault->is_note ? VERDICT_NOTE
+                                  : VERDICT_WARN,
         .path = fault->path,
         .node = fault->node ? fault->node->name : NULL,
         .message = message,

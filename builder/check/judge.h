@@ -3,12 +3,13 @@
  *
  * Each rules_*.c file has the rules of one subject, and tells check_add() what it finds. A rule
  * says `fail` only if the image will not run. Doubt, or a part that may never be used, is `warn`.
+ * What a healthy image may well have is a `note`.
  */
 #pragma once
 
 #include "builder/check/report.h"
 #include "builder/cuda/compat.h"
-#include "builder/inventory/loader.h"
+#include "builder/inventory/purpose.h"
 
 /* One GPU on one driver. An empty target has a single one, with neither. */
 typedef struct {
@@ -35,16 +36,19 @@ typedef struct {
     const Framework *framework; /* may be NULL */
     const InventoryFile *file;  /* what stands for it; NULL if only the config tells of it */
     bool is_main;               /* the image is of no use without it */
-    Version cuda;               /* MAJOR.MINOR or MAJOR; may be unknown */
-    const char *cuda_source;    /* the file or variable that shows `cuda` */
-    LinkMap *map;               /* what it loads, beyond its framework if any; may be NULL */
-    GPtrArray *kernels;         /* of InventoryFile, the one with most GPU code first */
-    Support *support;           /* one for each node */
+    bool is_extension; /* a GPU that it lacks code for loses only some of a framework's work */
+    Version cuda;      /* MAJOR.MINOR or MAJOR; may be unknown */
+    const char *cuda_source; /* the file or variable that shows `cuda` */
+    LinkMap *map;            /* what it loads, beyond its framework if any; may be NULL */
+    GPtrArray *kernels;      /* of InventoryFile, the one with most GPU code first */
+    Support *support;        /* one for each node */
 } Workload;
 
 typedef struct {
-    const Inventory *inventory; /* NULL if only the config is judged, and then so is `loader` */
+    const Inventory
+        *inventory; /* NULL if only the config is judged, and then so are the next two */
     Loader *loader;
+    Purpose *purpose;
     const json_t *config;
     const json_t *base_config; /* may be NULL */
     const Target *target;
@@ -68,6 +72,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Check, check_clear)
 typedef struct {
     Rule rule;
     bool fails;
+    bool is_note;   /* unless it fails */
     bool by_choice; /* it breaks only what the user asked for, and would still run */
     const char *path;
     const CheckedNode *node;  /* NULL for all */

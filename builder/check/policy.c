@@ -34,6 +34,7 @@ static const char *const names[] = {
     [RULE_MAX_LAYER_SIZE] = "max-layer-size",
     [RULE_MAX_GROWTH] = "max-growth",
     [RULE_CREDENTIAL] = "credential",
+    [RULE_BROKEN_IMPORT] = "broken-import",
     NULL,
 };
 

@@ -40,8 +40,9 @@ typedef enum {
     RULE_MAX_LAYER_SIZE,
     RULE_MAX_GROWTH,
     RULE_COUNT, /* of those that `check` applies */
-    /* A build applies this one itself, since only it knows where a file came from. */
+    /* A build applies these itself, since only it knows where a file came from, and runs things. */
     RULE_CREDENTIAL = RULE_COUNT,
+    RULE_BROKEN_IMPORT,
 } Rule;
 
 const char *rule_get_name(Rule rule);

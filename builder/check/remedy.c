@@ -268,6 +268,14 @@ static char *advise_on_build(const Target *target, const Workload *workload, con
         return g_strdup_printf("install a build that suits %s:\n%s", whom, command);
     if (!cuda.count || workload->framework)
         return NULL;
+    if (get_installer(workload) == ORIGIN_PIP && workload->cuda.field[0] > cuda.field[0]) {
+        const Package *package = workload->file->owner->package;
+        g_autofree char *advice = g_strdup_printf(
+            "install a release that was built for CUDA %u, which may be an earlier one",
+            cuda.field[0]);
+        g_autofree char *spec = g_strconcat(package->name, "<", package->version, NULL);
+        return remedy_command(advice, "pip install", spec);
+    }
     command = resolve_base_for(target);
     return g_strdup_printf("build on a base that suits %s, which this names:\n%s", whom, command);
 }

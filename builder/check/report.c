@@ -15,7 +15,7 @@ typedef struct {
     bool shown;
 } FindingGroup;
 
-static const char *const verdict_names[] = { "pass", "warn", "fail" };
+static const char *const verdict_names[] = { "pass", "note", "warn", "fail" };
 
 static void finding_group_free(void *item)
 {
@@ -53,7 +53,7 @@ static bool belongs_to(const Finding *finding, const FindingGroup *group)
            (!finding->waiver || g_strcmp0(group->reason, finding->waiver->reason) == 0);
 }
 
-/* Failures, warnings, then what is waived; within each, the order of the rules. */
+/* Failures, warnings, notes, then what is waived; within each, the order of the rules. */
 static int compare_groups(const void *a, const void *b)
 {
     const FindingGroup *first = *(FindingGroup *const *)a, *second = *(FindingGroup *const *)b;
@@ -99,7 +99,7 @@ void report_add(Report *report, const Finding *finding)
 Verdict report_get_verdict(const Report *report)
 {
     const FindingGroup *worst = report->findings->len ? report->findings->pdata[0] : NULL;
-    return worst && !worst->waived ? worst->level : VERDICT_PASS;
+    return worst && !worst->waived && worst->level > VERDICT_NOTE ? worst->level : VERDICT_PASS;
 }
 
 char *report_list_rules(const Report *report, Verdict level)

@@ -12,6 +12,7 @@
 
 typedef enum {
     VERDICT_PASS,
+    VERDICT_NOTE, /* of a finding only: a healthy image may have it */
     VERDICT_WARN, /* it may not run, or not all of it */
     VERDICT_FAIL, /* it will not run, or breaks a limit */
 } Verdict;
@@ -40,7 +41,7 @@ typedef struct {
 /* Findings that differ only in path, node or fix become one, which keeps all of those. */
 void report_add(Report *report, const Finding *finding);
 
-/* The worst level among the findings that are not waived. */
+/* The worst level among the findings that are not waived. Notes leave it at pass. */
 Verdict report_get_verdict(const Report *report);
 /* The rules with a finding at `level` or above that is not waived, joined by commas. */
 char *report_list_rules(const Report *report, Verdict level);

@@ -8,9 +8,9 @@ static bool is_waived(const json_t *finding)
     return json_is_true(json_object_get(finding, "waived"));
 }
 
-static bool is_failure(const json_t *finding)
+static bool has_level(const json_t *finding, const char *level)
 {
-    return g_str_equal(json_get_text(finding, "level"), "fail");
+    return g_str_equal(json_get_text(finding, "level"), level);
 }
 
 /* A raw newline would end the command, and let the image's text start another. */
@@ -35,9 +35,9 @@ char *report_to_github(const json_t *report)
     const json_t *finding;
     json_array_foreach (json_object_get(report, "findings"), i, finding) {
         g_autofree char *text = finding_describe(finding);
-        const char *command = is_waived(finding)    ? "notice"
-                              : is_failure(finding) ? "error"
-                                                    : "warning";
+        const char *command = is_waived(finding) || has_level(finding, "note") ? "notice"
+                              : has_level(finding, "fail")                     ? "error"
+                                                                               : "warning";
         append_command(out, command, json_get_text(finding, "rule"), text);
     }
     return g_string_free(out, FALSE);
@@ -81,7 +81,8 @@ static void append_case(JunitSuite *suite, const char *rule, const json_t *findi
     if (worst) {
         g_autofree char *message = escape_xml(json_get_text(worst, "message"));
         g_autofree char *body = escape_xml(details->str);
-        bool failed = !is_waived(worst) && (is_failure(worst) || suite->fail_on_warning);
+        bool failed = !is_waived(worst) && (has_level(worst, "fail") ||
+                                            (suite->fail_on_warning && has_level(worst, "warn")));
         const char *element = failed ? "failure" : "skipped";
         suite->failures += failed;
         suite->skipped += is_waived(worst);

@@ -19,15 +19,11 @@ typedef struct {
 static const Wording *find_wording(const char *value)
 {
     static const Wording wordings[] = {
-        { "pass", "PASS", TONE_GOOD },
-        { "warn", "WARN", TONE_DOUBTFUL },
-        { "fail", "FAIL", TONE_BAD },
-        { "native", "native code", TONE_GOOD },
-        { "jit", "JIT from PTX", TONE_DOUBTFUL },
-        { "cpu", "CPU only", TONE_DOUBTFUL },
-        { "waived", "failure waived", TONE_DOUBTFUL },
-        { "none", "will not run", TONE_BAD },
-        { "unknown", "no obstacle found", TONE_NORMAL },
+        { "pass", "PASS", TONE_GOOD },          { "note", "NOTE", TONE_FAINT },
+        { "warn", "WARN", TONE_DOUBTFUL },      { "fail", "FAIL", TONE_BAD },
+        { "native", "native code", TONE_GOOD }, { "jit", "JIT from PTX", TONE_DOUBTFUL },
+        { "cpu", "CPU only", TONE_DOUBTFUL },   { "waived", "failure waived", TONE_DOUBTFUL },
+        { "none", "will not run", TONE_BAD },   { "unknown", "no obstacle found", TONE_NORMAL },
     };
     const Wording *wording = wordings;
     while (!g_str_equal(wording->value, value))
@@ -48,19 +44,22 @@ static void add_count(GPtrArray *parts, size_t count, const char *one, const cha
 
 static void add_tally(Page *page, const json_t *findings)
 {
-    size_t failures = 0, warnings = 0, waived = 0, i;
+    size_t failures = 0, warnings = 0, notes = 0, waived = 0, i;
     const json_t *finding;
     json_array_foreach (findings, i, finding) {
         if (json_is_true(json_object_get(finding, "waived")))
             waived++;
         else if (g_str_equal(json_get_text(finding, "level"), "fail"))
             failures++;
+        else if (g_str_equal(json_get_text(finding, "level"), "note"))
+            notes++;
         else
             warnings++;
     }
     g_autoptr(GPtrArray) parts = text_array_new();
     add_count(parts, failures, "failure", "failures");
     add_count(parts, warnings, "warning", "warnings");
+    add_count(parts, notes, "note", "notes");
     add_count(parts, waived, "waived", "waived");
     g_autofree char *tally = text_array_join(parts, ", ");
     if (*tally)

@@ -34,7 +34,8 @@ static void judge_nvidia_variables(Check *check)
         g_autofree char *fix =
             remedy_set_variable(check, "set it", "NVIDIA_VISIBLE_DEVICES", "all");
         check_add(check,
-                  &(Fault){ RULE_NVIDIA_VARIABLES, .path = "NVIDIA_VISIBLE_DEVICES", .fix = fix },
+                  &(Fault){ RULE_NVIDIA_VARIABLES, .is_note = !devices,
+                            .path = "NVIDIA_VISIBLE_DEVICES", .fix = fix },
                   "NVIDIA_VISIBLE_DEVICES %s, so the container gets a GPU only if whoever starts "
                   "it asks for one",
                   devices ? "names no GPU" : "is not set");
@@ -52,6 +53,37 @@ static void judge_nvidia_variables(Check *check)
               "NVIDIA_DRIVER_CAPABILITIES is '%s', without compute, so the host mounts no CUDA "
               "driver (unless it uses CDI)",
               wanted);
+}
+
+static const char *find_video_library(const Binary *binary)
+{
+    const GPtrArray *lists[] = { binary->needed, binary->opened };
+    for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
+        for (guint j = 0; j < lists[i]->len; j++)
+            if (name_has_prefix_in(lists[i]->pdata[j], STRINGS("libnvidia-encode.", "libnvcuvid.")))
+                return lists[i]->pdata[j];
+    return NULL;
+}
+
+static void judge_video(Check *check)
+{
+    const char *wanted = get_variable(check, "NVIDIA_DRIVER_CAPABILITIES") ?: "compute,utility";
+    if (list_has(wanted, ",", "video") || list_has(wanted, ",", "all"))
+        return;
+    g_autofree char *value = g_strconcat(wanted, ",video", NULL);
+    g_autofree char *fix =
+        remedy_set_variable(check, "add it", "NVIDIA_DRIVER_CAPABILITIES", value);
+    for (guint i = 0; i < check->workloads->len; i++) {
+        const Workload *workload = check->workloads->pdata[i];
+        const Binary *binary = workload->is_main && workload->file ? workload->file->binary : NULL;
+        const char *library = binary ? find_video_library(binary) : NULL;
+        if (library)
+            check_add(check,
+                      &(Fault){ RULE_NVIDIA_VARIABLES, .path = workload->file->path, .fix = fix },
+                      "%s uses %s, which the host mounts only if NVIDIA_DRIVER_CAPABILITIES has "
+                      "video (or if it uses CDI)",
+                      workload->title, library);
+    }
 }
 
 static bool once_searched_gke_folder(const Check *check)
@@ -104,6 +136,16 @@ static bool has_file_named(const Check *check, const char *pattern)
     return false;
 }
 
+/* The first package that was asked for and needs this compiler, or NULL. */
+static const CompilerRow *find_asked_user(const Check *check, const char *compiler)
+{
+    TABLE_FOREACH (CompilerRow, row, TABLE_COMPILERS)
+        if (g_str_equal(row->compiler, compiler) &&
+            purpose_find_package(check->purpose, row->package))
+            return row;
+    return NULL;
+}
+
 static void judge_triton(Check *check, const Workload *torch)
 {
     const InventoryFile *triton =
@@ -119,9 +161,13 @@ static void judge_triton(Check *check, const Workload *torch)
     g_autofree char *fix =
         g_strconcat("install what it needs:\napt-get install -y", compiler ? "" : " gcc libc6-dev",
                     headers ? "" : " python3-dev", NULL);
-    check_add(check, &(Fault){ RULE_MISSING_COMPILER, .path = triton->path, .fix = fix },
-              "Triton, and so torch.compile, builds its launchers at run time, and the image has "
-              "no %s",
+    /* Triton comes with every PyTorch. Whoever installed half of what it needs meant to use it. */
+    const CompilerRow *user = find_asked_user(check, "cc");
+    Fault fault = { RULE_MISSING_COMPILER, .fails = user && user->always,
+                    .is_note = !user && !compiler, .path = triton->path, .fix = fix };
+    check_add(check, &fault,
+              "Triton, and so %s, builds its launchers at run time, and the image has no %s",
+              fault.fails ? user->package : "torch.compile",
               compiler  ? "Python.h"
               : headers ? "C compiler"
                         : "C compiler and no Python.h");
@@ -178,6 +224,16 @@ static void judge_nvcc(Check *check, const Workload *torch)
     const InventoryFile *nvcc = find_nvcc(check);
     Version version = nvcc ? find_nvcc_version(check, nvcc) : (Version){ 0 };
     Version wanted = version_cut(torch->framework->cuda, 2);
+    const CompilerRow *user = nvcc ? NULL : find_asked_user(check, "nvcc");
+    if (user) {
+        g_autofree char *spec = g_strdup_printf("cuda-nvcc=%s", version_format(wanted).text);
+        g_autofree char *remedy = remedy_command(
+            "start from a devel base, or install it with conda", "conda install", spec);
+        check_add(check,
+                  &(Fault){ RULE_MISSING_COMPILER, .fails = user->always, .path = "CUDA_HOME",
+                            .fix = remedy },
+                  "%s runs nvcc once it sees a GPU, and the image has none", user->package);
+    }
     if (!version.count || !wanted.count || version.field[0] == wanted.field[0])
         return;
     g_autofree char *fix = g_strdup_printf(
@@ -220,6 +276,7 @@ void judge_environment(Check *check)
 {
     if (check_has_cuda(check)) {
         judge_nvidia_variables(check);
+        judge_video(check);
         judge_gke_folder(check);
         judge_compilers(check);
     }

@@ -28,7 +28,7 @@ static void judge_kernels(Check *check, Workload *workload, const InventoryFile 
 
     g_autofree char *fix = workload->framework ? remedy_reinstall(check, workload, node)
                                                : remedy_recompile(check, file);
-    Fault fault = { .fails = workload->is_main && decisive,
+    Fault fault = { .fails = workload->is_main && !workload->is_extension && decisive,
                     .path = file->path,
                     .node = node,
                     .workload = workload,

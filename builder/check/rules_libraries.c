@@ -26,12 +26,6 @@ static bool is_optional_library(const char *soname)
                         "libgdrapi", "libcufile", "libav", "libsw", "libsox", "libnvcuvid"));
 }
 
-/* bitsandbytes and its kin ship one library for each CUDA version, and load the one that fits. */
-static bool is_one_of_many_builds(const InventoryFile *file)
-{
-    return g_regex_match_simple("[_-]cu(da)?1[0-9]", file->name, 0, 0);
-}
-
 static bool main_workload_loads(const Check *check, const char *soname)
 {
     for (guint i = 0; i < check->workloads->len; i++) {
@@ -50,17 +44,21 @@ static Verdict weigh_missing(const Check *check, const Workload *workload, const
     if (g_str_has_prefix(missing->name, "ld-linux"))
         return VERDICT_PASS;
     const InventoryFile *file = workload->file;
+    /* A program may import another framework first, and then finds what that has loaded. */
+    if (workload->framework && workload->framework->row->optional &&
+        main_workload_loads(check, missing->name))
+        return VERDICT_PASS;
     if (workload->framework && !workload->is_main)
-        return main_workload_loads(check, missing->name) ? VERDICT_PASS : VERDICT_WARN;
+        return VERDICT_WARN;
     if (workload->framework || file == check->entrypoint)
         return missing->need == LOAD_REQUIRED ? VERDICT_FAIL : VERDICT_WARN;
     /* Whoever opens a library may well load first what it needs, from wherever that is. */
     bool is_program = file->binary->interpreter && !file->binary->soname;
-    if (!is_program && (is_optional_library(missing->name) || is_one_of_many_builds(file) ||
+    if (!is_program && (is_optional_library(missing->name) || file_is_one_of_many_builds(file) ||
                         find_anywhere(check, missing->name)))
         return VERDICT_PASS;
     bool certain = library_is_from_toolkit(missing->name) && missing->need == LOAD_REQUIRED &&
-                   !check_has_cuda_framework(check) && (!is_program || workload->is_main);
+                   (workload->is_main || (!is_program && !check_has_cuda_framework(check)));
     return certain ? VERDICT_FAIL : VERDICT_WARN;
 }
 
@@ -117,7 +115,7 @@ static const char *find_doubt(const Check *check, const Workload *workload)
         return " unless the program preloads it";
     if (workload->file != check->entrypoint &&
         startup_may_set_variables(check->inventory, check->config))
-        return " unless the entrypoint sets LD_LIBRARY_PATH";
+        return " unless the entrypoint or the command sets LD_LIBRARY_PATH";
     return "";
 }
 
@@ -276,10 +274,31 @@ static void judge_version(Check *check, const Workload *workload, const Loaded *
     }
 }
 
+/* Whether it can do without one shows only when it runs, and it may search for it in any way. */
+static void judge_opened(Check *check, const Workload *workload)
+{
+    const GPtrArray *opened = workload->file->binary->opened;
+    g_autoptr(GPtrArray) absent = text_array_new();
+    for (guint i = 0; i < opened->len; i++) {
+        const char *name = opened->pdata[i];
+        if (name_has_prefix_in(name, STRINGS("libcublas", "libcudnn", "libcufft", "libcusolver")) &&
+            !find_anywhere(check, name))
+            text_array_add_once(absent, name);
+    }
+    if (!absent->len)
+        return;
+    g_autofree char *fix = remedy_install_libraries(check, workload, absent);
+    g_autofree char *list = text_array_join(absent, ", ");
+    check_add(check, &(Fault){ RULE_MISSING_LIBRARY, .path = workload->file->path, .fix = fix },
+              "%s opens %s by name, which the image lacks", workload->title, list);
+}
+
 static void judge_workload(Check *check, const Workload *workload)
 {
     judge_missing(check, workload, VERDICT_FAIL);
     judge_missing(check, workload, VERDICT_WARN);
+    if (workload->is_main && !workload->framework)
+        judge_opened(check, workload);
     /* Nobody installs a GPU extension that they do not mean to import. */
     judge_unmet(check, workload,
                 workload->is_main || workload->file == check->entrypoint ||

@@ -35,15 +35,23 @@ static void judge_cpu_build(Check *check, Workload *workload)
     /* Beside a CUDA framework it may be only a dependency, as TensorFlow is for TensorBoard. */
     bool gpu_is_meant = !target_is_empty(check->target) || check_has_cuda(check);
     bool incomplete = workload->framework->flavour == FRAMEWORK_INCOMPLETE;
-    bool fails = incomplete || (gpu_is_meant && !check_has_cuda_framework(check));
+    const InventoryFile *marker = workload->framework->marker;
+    bool overwrote = workload->framework->row->optional;
+    bool is_allowed =
+        purpose_allows_cpu_build(check->purpose, check->inventory, workload->framework);
+    bool fails = incomplete || (overwrote && purpose_includes(check->purpose, marker->rival)) ||
+                 (gpu_is_meant && !check_has_cuda_framework(check) && !is_allowed);
     workload->is_main = fails;
     for (guint i = 0; i < check->nodes->len; i++)
         workload->support[i] = SUPPORT_CPU;
 
     g_autofree char *fix = remedy_reinstall(check, workload, NULL);
-    bool overwrote = workload->framework->row->optional;
-    Fault fault = { RULE_CPU_BUILD, .fails = fails, .path = workload->file->path,
-                    .workload = workload, .fix = fix };
+    Fault fault = { RULE_CPU_BUILD,
+                    .fails = fails,
+                    .is_note = is_allowed && !overwrote,
+                    .path = workload->file->path,
+                    .workload = workload,
+                    .fix = fix };
     check_add(check, &fault, "%s %s", workload->title,
               incomplete ? "lacks its native libraries, so it cannot run at all"
               : overwrote

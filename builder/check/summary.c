@@ -50,7 +50,7 @@ static json_t *describe_gpus_served(const Check *check)
             slim_label_serves(check->slimming, gpu->capability) ? SUPPORT_UNKNOWN : SUPPORT_NONE;
         for (guint j = 0; j < check->workloads->len; j++) {
             const Workload *workload = check->workloads->pdata[j];
-            if (workload->is_main && workload_is_for_cuda(workload))
+            if (workload->is_main && !workload->is_extension && workload_is_for_cuda(workload))
                 worst = MAX(worst, workload_get_support(workload, gpu->capability));
         }
         json_array_append_new(served,

@@ -97,7 +97,8 @@ static void add_framework(Check *check, const Framework *framework)
     workload->framework = framework;
     if (!workload_is_for_cuda(workload))
         return;
-    workload->is_main = !framework->row->optional;
+    workload->is_main =
+        !framework->row->optional || purpose_includes(check->purpose, framework->marker->owner);
     workload->map = link_map_of_framework(check->loader, framework);
     set_cuda(workload, framework->cuda, workload->file->path);
     use_loaded_runtime(check, workload);
@@ -118,6 +119,11 @@ static bool is_below(const InventoryFile *file, const InventoryFile *folder)
     while (file && file != folder)
         file = file->parent;
     return file != NULL;
+}
+
+bool file_is_one_of_many_builds(const InventoryFile *file)
+{
+    return g_regex_match_simple("[_-]cu(da)?1[0-9]", file->name, 0, 0);
 }
 
 bool file_is_python_module(const InventoryFile *file)
@@ -211,6 +217,14 @@ static FrameworkRelation find_relation(const Check *check, const InventoryFile *
     return relation;
 }
 
+static bool links_runtime(const Binary *binary)
+{
+    for (guint i = 0; i < binary->needed->len; i++)
+        if (g_str_has_prefix(binary->needed->pdata[i], "libcudart"))
+            return true;
+    return false;
+}
+
 static void add_binary(Check *check, const InventoryFile *file, FrameworkRelation relation)
 {
     Workload *workload = add_workload(check, file->owner ? file->owner->package->name : file->name,
@@ -221,7 +235,14 @@ static void add_binary(Check *check, const InventoryFile *file, FrameworkRelatio
         return;
     if (coverage_has_kernels(file->binary))
         g_ptr_array_add(workload->kernels, (void *)file);
-    if (workload->map)
+    workload->is_extension =
+        binary_extends_framework(file->binary) && check_has_cuda_framework(check);
+    if (!workload->map)
+        return;
+    /* nvcc links the runtime in by default, and then only the kernels date the toolkit. */
+    if (workload->kernels->len && !links_runtime(file->binary) && !file_is_one_of_many_builds(file))
+        set_cuda(workload, coverage_get_toolkit(file->binary), file->path);
+    if (!workload->cuda.count)
         use_loaded_runtime(check, workload);
 }
 
@@ -290,23 +311,52 @@ static void drop_small_candidates(GPtrArray *candidates)
             g_ptr_array_set_size(candidates, (gint)i);
 }
 
-static Workload *choose_main_binary(const Check *check)
+static bool choose_among(const Check *check, GPtrArray *candidates)
+{
+    drop_small_candidates(candidates);
+    return choose_main(check, candidates) != NULL;
+}
+
+static bool choose_started_binary(const Check *check)
 {
     const InventoryFile *entrypoint = check->entrypoint;
     g_autoptr(LinkMap) started = entrypoint ? link_map_of_file(check->loader, entrypoint) : NULL;
-    g_autoptr(GPtrArray) all = g_ptr_array_new();
     g_autoptr(GPtrArray) loaded = g_ptr_array_new();
     for (guint i = 0; i < check->workloads->len; i++) {
         Workload *workload = check->workloads->pdata[i];
-        if (workload->kernels->len || (workload->framework && workload_is_for_cuda(workload)))
-            g_ptr_array_add(all, workload);
         if ((workload->kernels->len || workload->cuda.count) &&
             link_map_find_file(started, workload->file))
             g_ptr_array_add(loaded, workload);
     }
-    GPtrArray *candidates = loaded->len ? loaded : all;
-    drop_small_candidates(candidates);
-    return choose_main(check, candidates);
+    return choose_among(check, loaded);
+}
+
+static bool choose_binary_of(const Check *check, const InventoryPackage *package)
+{
+    g_autoptr(GPtrArray) own = g_ptr_array_new();
+    for (guint i = 0; i < check->workloads->len; i++) {
+        Workload *workload = check->workloads->pdata[i];
+        if (!workload->framework && workload->file->owner == package && workload->map &&
+            workload->kernels->len && !file_is_one_of_many_builds(workload->file))
+            g_ptr_array_add(own, workload);
+    }
+    return choose_among(check, own);
+}
+
+static void choose_main_binaries(const Check *check)
+{
+    bool any = choose_started_binary(check);
+    for (guint i = 0; i < check->purpose->packages->len; i++)
+        any |= choose_binary_of(check, check->purpose->packages->pdata[i]);
+    if (any || check_has_cuda_framework(check))
+        return;
+    g_autoptr(GPtrArray) all = g_ptr_array_new();
+    for (guint i = 0; i < check->workloads->len; i++) {
+        Workload *workload = check->workloads->pdata[i];
+        if (workload->kernels->len || (workload->framework && workload_is_for_cuda(workload)))
+            g_ptr_array_add(all, workload);
+    }
+    choose_among(check, all);
 }
 
 /* What the user installed, with pip or conda or over the base, outranks the base's toolkit. */
@@ -385,14 +435,9 @@ void workloads_find(Check *check)
         add_framework(check, check->inventory->frameworks->pdata[i]);
     add_binaries(check);
 
-    Workload *binary = check_has_cuda_framework(check) ? NULL : choose_main_binary(check);
+    choose_main_binaries(check);
     /* cuBLAS has the runtime linked in, and the major version of its toolkit. */
-    if (check_get_cuda(check).count || add_libraries(check, list_runtimes(check), 2) ||
-        add_declared_cuda(check) ||
-        add_libraries(check, inventory_list_libraries(check->inventory, "cublas"), 1) || !binary ||
-        !binary->kernels->len)
-        return;
-    /* nvcc links the runtime statically by default, and then only the PTX dates the toolkit. */
-    const InventoryFile *kernels = binary->kernels->pdata[0];
-    set_cuda(binary, cuda_oldest_for_ptx(coverage_newest_ptx(kernels->binary)), kernels->path);
+    if (!check_get_cuda(check).count && !add_libraries(check, list_runtimes(check), 2) &&
+        !add_declared_cuda(check))
+        add_libraries(check, inventory_list_libraries(check->inventory, "cublas"), 1);
 }

@@ -1,10 +1,10 @@
 /*
  * Finds what in an image uses the GPU, and which of it the image is for.
  *
- * Frameworks that are not optional are the main workloads, and all else with GPU code extends them.
- * An image without one is for its entrypoint, else for its own kernels, else for its CUDA Runtime.
- * Where several could
- * be meant, the one that suits the target best gets the benefit of the doubt.
+ * The main workloads are the frameworks that are not optional, and the GPU code of what the steps
+ * asked for or the command starts. An image with none is for its own kernels, else for its CUDA
+ * Runtime. Where several files could be meant, the one that suits the target best gets the benefit
+ * of the doubt.
  */
 #pragma once
 
@@ -26,6 +26,8 @@ LinkMap *link_map_in_context(const Check *check, const InventoryFile *file);
 /* NULL unless `map`, which may be NULL, holds the file. */
 const Loaded *link_map_find_file(const LinkMap *map, const InventoryFile *file);
 
+/* bitsandbytes and its kin ship one library for each CUDA version, and load the one that fits. */
+bool file_is_one_of_many_builds(const InventoryFile *file);
 bool file_is_python_module(const InventoryFile *file);
 /* NVIDIA's libraries and tools serve every GPU that their toolkit does, in ways not all visible. */
 bool file_is_from_nvidia(const InventoryFile *file);

@@ -13,6 +13,7 @@ EMBED_FILE(frameworks_txt, "builder/cuda/data/frameworks.txt");
 EMBED_FILE(families_txt, "builder/cuda/data/families.txt");
 EMBED_FILE(releases_txt, "builder/cuda/data/releases.txt");
 EMBED_FILE(libraries_txt, "builder/cuda/data/libraries.txt");
+EMBED_FILE(compilers_txt, "builder/cuda/data/compilers.txt");
 EMBED_FILE(workloads_txt, "builder/cuda/data/workloads.txt");
 
 /* Each of these reads one cell into a field. "-" reaches only those that make a list. */
@@ -223,6 +224,11 @@ static const Schema schemas[TABLE_COUNT] = {
         { "sonames", read_words, offsetof(LibraryRow, sonames), true },
         { "wheel", read_text, offsetof(LibraryRow, wheel), true },
         { "conda", read_text, offsetof(LibraryRow, conda), true },
+    } },
+    [TABLE_COMPILERS] = { "compilers.txt", compilers_txt, sizeof(CompilerRow), {
+        { "package", read_text, offsetof(CompilerRow, package) },
+        { "compiler", read_text, offsetof(CompilerRow, compiler) },
+        { "always", read_flag, offsetof(CompilerRow, always) },
     } },
     [TABLE_WORKLOADS] = { "workloads.txt", workloads_txt, sizeof(WorkloadRow), {
         { "name", read_text, offsetof(WorkloadRow, name) },

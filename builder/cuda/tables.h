@@ -94,6 +94,11 @@ typedef struct {
     const char *conda, *wheel, *reinstall, *builds;
 } WorkloadRow;
 
+typedef struct {
+    const char *package, *compiler;
+    bool always;
+} CompilerRow;
+
 typedef enum {
     TABLE_TOOLKITS,
     TABLE_CAPABILITIES,
@@ -104,6 +109,7 @@ typedef enum {
     TABLE_RELEASES,
     TABLE_LIBRARIES,
     TABLE_WORKLOADS,
+    TABLE_COMPILERS,
     TABLE_COUNT,
 } TableId;
 

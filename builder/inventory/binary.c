@@ -35,6 +35,7 @@ Binary *binary_new(void)
 {
     Binary *binary = g_new0(Binary, 1);
     binary->needed = text_array_new();
+    binary->opened = text_array_new();
     binary->needed_versions = g_ptr_array_new_with_free_func(import_free);
     binary->defined_versions = text_array_new();
     binary->needed_symbols = g_ptr_array_new_with_free_func(import_free);
@@ -53,6 +54,7 @@ void binary_free(Binary *binary)
     g_free(binary->rpath);
     g_free(binary->runpath);
     g_ptr_array_unref(binary->needed);
+    g_ptr_array_unref(binary->opened);
     g_ptr_array_unref(binary->needed_versions);
     g_ptr_array_unref(binary->defined_versions);
     g_ptr_array_unref(binary->needed_symbols);
@@ -88,10 +90,12 @@ void fatbin_codes_add(GArray *codes, const FatbinCode *form)
     while (place < codes->len &&
            (order = compare_codes(form, &g_array_index(codes, FatbinCode, place))) > 0)
         place++;
-    if (order != 0)
+    if (order != 0) {
         g_array_insert_vals(codes, place, form, 1);
-    else
-        g_array_index(codes, FatbinCode, place).size += form->size;
+        return;
+    }
+    g_array_index(codes, FatbinCode, place).size += form->size;
+    g_array_index(codes, FatbinCode, place).needs_cuda_13 |= form->needs_cuda_13;
 }
 
 bool fatbin_codes_equal(const GArray *a, const GArray *b)

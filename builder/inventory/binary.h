@@ -9,8 +9,9 @@
 /* One form of a container's kernels. IR for link-time optimisation cannot run, and is left out. */
 typedef struct {
     GpuCode code;
-    Version ptx_isa; /* unknown for SASS */
-    uint64_t size;   /* of the entries of this form, in containers that are understood */
+    Version ptx_isa;    /* unknown for SASS */
+    bool needs_cuda_13; /* its header shows that no earlier toolkit wrote it */
+    uint64_t size;      /* of the entries of this form, in containers that are understood */
 } FatbinCode;
 
 /* "sm_90a" or "compute_90". */
@@ -40,7 +41,9 @@ typedef struct {
     char *soname;
     char *rpath;
     char *runpath;
-    GPtrArray *needed;           /* of strings, in order */
+    GPtrArray *needed; /* of strings, in order */
+    GPtrArray
+        *opened; /* of strings: NVIDIA's libraries that a file with kernels names in its data */
     GPtrArray *needed_versions;  /* of Import, such as GLIBC_2.32 from libc.so.6; none is weak */
     GPtrArray *defined_versions; /* of strings */
     /*

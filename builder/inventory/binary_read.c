@@ -4,13 +4,17 @@
  */
 #include <elf.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "builder/cuda/compat.h"
 #include "builder/inventory/fatbin.h"
+#include "support/size.h"
 #include "support/text.h"
 
 #define MACHINE_CUDA 190
 #define VERSION_INDEX_MASK 0x7fff
+#define MOST_CONSTANTS (16 * MIB)
+#define MOST_OPENED 64
 
 typedef struct {
     Window window;
@@ -20,6 +24,7 @@ typedef struct {
     Extent dynamic;
     BinaryLayout layout;
     Extent strings;
+    Extent constants;
     Extent symbols;
     Extent symbol_versions;
     GHashTable *nvidia_versions; /* a version's index -> the library that it is needed from */
@@ -217,6 +222,8 @@ static void read_sections(ElfFile *elf)
             elf->layout.fatbin = (Section){ extent, section.sh_addr };
         else if (g_strcmp0(name, "__nv_relfatbin") == 0)
             elf->layout.relocatable_fatbin = (Section){ extent, section.sh_addr };
+        else if (g_strcmp0(name, ".rodata") == 0)
+            elf->constants = extent;
         else if (g_strcmp0(name, ".rela.dyn") == 0)
             elf->layout.relocations = (Section){ extent, section.sh_addr };
         else if (g_strcmp0(name, COMPAT_NOTE_SECTION) == 0)
@@ -311,6 +318,27 @@ static void read_fatbins(ElfFile *elf)
     g_free(window.defect);
 }
 
+/* What a file passes to dlopen() lies among its constants. NVIDIA's own have too many to read. */
+static void read_opened_names(ElfFile *elf)
+{
+    Binary *binary = elf->binary;
+    size_t size = elf->constants.size;
+    if (!binary->fatbins->len || is_nvidia_library(binary) || size > MOST_CONSTANTS ||
+        size > elf->window.size)
+        return;
+    g_autofree char *data = g_malloc0(size + 1);
+    if (pread(elf->window.fd, data, size, (off_t)elf->constants.offset) < 0)
+        return;
+    for (const char *at = data; binary->opened->len < MOST_OPENED &&
+                                (at = memmem(at, size - (size_t)(at - data), "\0lib", 4));
+         at++) {
+        const char *name = at + 1;
+        if (is_nvidia_version(name) &&
+            g_regex_match_simple("^[\\w-]{1,64}\\.so(\\.\\d{1,4}){1,2}\\z", name, G_REGEX_RAW, 0))
+            text_array_add_once(binary->opened, name);
+    }
+}
+
 /* False if no loader takes this kind of file. */
 static bool read_elf(ElfFile *elf)
 {
@@ -328,6 +356,7 @@ static bool read_elf(ElfFile *elf)
         read_sections(elf);
         read_symbols(elf);
         read_fatbins(elf);
+        read_opened_names(elf);
     }
     return true;
 }

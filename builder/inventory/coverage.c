@@ -1,5 +1,6 @@
 #include "builder/inventory/coverage.h"
 
+#include "builder/cuda/compat.h"
 #include "support/text.h"
 
 /* A fair share is one container in this many. */
@@ -136,4 +137,15 @@ Version coverage_newest_ptx(const Binary *binary)
         if (version_compare(g_array_index(forms, FatbinCode, i).ptx_isa, newest) > 0)
             newest = g_array_index(forms, FatbinCode, i).ptx_isa;
     return newest;
+}
+
+Version coverage_get_toolkit(const Binary *binary)
+{
+    Version ptx = coverage_newest_ptx(binary), toolkit = cuda_oldest_for_ptx(ptx);
+    /* PTX 9 is CUDA 13's, also where it is newer than the tables. */
+    bool is_13 = ptx.field[0] == 9;
+    g_autoptr(GArray) forms = binary_list_codes(binary);
+    for (guint i = 0; i < forms->len; i++)
+        is_13 |= g_array_index(forms, FatbinCode, i).needs_cuda_13;
+    return is_13 && toolkit.field[0] < 13 ? version_cut(VERSION_OF(13, 0), 1) : toolkit;
 }

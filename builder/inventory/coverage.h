@@ -33,5 +33,7 @@ bool coverage_has_kernels(const Binary *binary);
 /* The forms that a fair share of the containers have: "sm_70, sm_80, compute_80". */
 char *coverage_describe(const Binary *binary);
 uint64_t coverage_sum_sizes(const Binary *binary);
+/* The CUDA version that compiled the kernels, as far as they show it: 12.4, 13 or unknown. */
+Version coverage_get_toolkit(const Binary *binary);
 /* Of any container; unknown if there is no PTX. */
 Version coverage_newest_ptx(const Binary *binary);

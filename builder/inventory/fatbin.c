@@ -18,6 +18,8 @@ enum {
     /* 64-bit, debug, Linux, LZ4, zstd, and one that plain cubins have from sm_100 on. */
     HARMLESS_FLAGS = 0x1 | 0x2 | 0x10 | 0x2000 | 0x8000 | 0x1000000,
     FIRST_WITH_SUFFIX = 90,
+    /* CUDA 12 writes cubins of format 1.8 only from this capability on, and CUDA 13 for all. */
+    FIRST_WITH_FORMAT_8 = 100,
     /* Far beyond real files. They bound the work on one that is not. */
     HIGHEST_CAPABILITY = 9999,
     MOST_FORMS = 128,
@@ -73,6 +75,8 @@ static FatbinEntry describe_entry(const EntryHeader *header, uint64_t offset)
         entry.form.code.suffix = header->flags & FLAG_SUFFIX_A ? 'a' : 'f';
     if (entry.form.code.ptx)
         entry.form.ptx_isa = VERSION_OF(header->major, header->minor);
+    entry.form.needs_cuda_13 = header->kind == KIND_CUBIN && header->major == 1 &&
+                               header->minor >= 8 && header->capability < FIRST_WITH_FORMAT_8;
     return entry;
 }
 

@@ -181,6 +181,11 @@ bool startup_may_set_variables(const Inventory *inventory, const json_t *config)
     for (char **word = words; *word; word++)
         if (is_wrapper(find_word(inventory, config, *word)))
             return true;
+    /* A bare shell is most images' command, and sets nothing. */
+    g_auto(GStrv) command = json_to_strv(config_get(config, "Cmd"));
+    for (char **word = command; *word; word++)
+        if (g_regex_match_simple("\\.(ba)?sh(\\s|$)|LD_LIBRARY_PATH=", *word, G_REGEX_RAW, 0))
+            return true;
     return false;
 }
 

@@ -1,6 +1,7 @@
 /* Recognises each row of workloads.txt by its files, and reads how it was built. */
 #include <string.h>
 
+#include "builder/inventory/coverage.h"
 #include "builder/inventory/inventory_parts.h"
 #include "support/text.h"
 
@@ -126,7 +127,10 @@ static void read_by_row(const Inventory *inventory, Framework *framework)
     add_binaries(inventory, framework, gpu_files, row->gpu_files);
     g_autofree char *for_gpu = follow(inventory, framework, row->gpu_if);
     g_autofree char *for_cpu = follow(inventory, framework, row->cpu_if);
-    if (for_cpu || (row->gpu_if && !for_gpu) || (row->gpu_files && !gpu_files->len)) {
+    bool lacks_kernels =
+        row->optional && row->kernels && !row->gpu_files && !framework->kernels->len;
+    if (for_cpu || (row->gpu_if && !for_gpu) || (row->gpu_files && !gpu_files->len) ||
+        lacks_kernels) {
         framework->flavour = FRAMEWORK_FOR_CPU;
         framework->is_ignored = row->optional && !gpu_files->len;
         return;
@@ -212,7 +216,7 @@ static char *find_interpreter(const Inventory *inventory, const Framework *frame
     return path ? path : find_interpreter_named(inventory, site, "python3");
 }
 
-/* The last resort: the major version of the CUDA Runtime that its libraries link against. */
+/* The last resort: the CUDA Runtime that its libraries link against, or else have linked in. */
 static void ask_linker(Framework *framework)
 {
     for (guint i = 0; i < framework->modules->len; i++) {
@@ -220,6 +224,9 @@ static void ask_linker(Framework *framework)
         g_autofree char *needed = text_array_join(module->binary->needed, "\n");
         fill_in(&framework->cuda, capture_version("^libcudart[^.]*\\.so\\.(\\d+)", needed));
     }
+    if (framework->row->optional && framework->kernels->len)
+        fill_in(&framework->cuda,
+                coverage_get_toolkit(((InventoryFile *)framework->kernels->pdata[0])->binary));
 }
 
 static char *dup_package_version(const InventoryFile *marker)

@@ -173,6 +173,18 @@ static const Loaded *import_by_row(Importing *importing)
     return opener;
 }
 
+/* A wheel may bundle it as libcudnn-74a4c495.so.9.1.0, and leave its parts behind. */
+static const Loaded *find_cudnn(const LinkMap *map, const char *soname)
+{
+    for (guint i = 0; i < map->loaded->len; i++) {
+        const Loaded *loaded = map->loaded->pdata[i];
+        if (g_str_has_prefix(loaded->name, "libcudnn-") &&
+            strstr(loaded->name, strchr(soname, '.')))
+            return loaded;
+    }
+    return link_map_find(map, soname);
+}
+
 /* From version 8, libcudnn is a shell that opens its parts. Convolutions need these. */
 static void open_cudnn_parts(Importing *importing)
 {
@@ -186,7 +198,7 @@ static void open_cudnn_parts(Importing *importing)
             "libcudnn_heuristic.so.9" } },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(versions); i++) {
-        const Loaded *shell = link_map_find(importing->linking.map, versions[i].shell);
+        const Loaded *shell = find_cudnn(importing->linking.map, versions[i].shell);
         if (!shell || !shell->file || !shell->file->binary->uses_dlopen)
             continue;
         for (const char *const *part = versions[i].parts; *part; part++)

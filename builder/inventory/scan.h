@@ -40,7 +40,7 @@ bool scan_keeps_content(const char *path);
 bool scan_may_be_binary(const Entry *entry);
 
 /* Stored scans of another format are ignored. Raise it whenever the scanner's result changes. */
-#define SCAN_FORMAT 5
+#define SCAN_FORMAT 6
 
 json_t *scan_to_record(GPtrArray *scan);
 /* NULL for a NULL, damaged or outdated record. It may have come from a registry's cache. */

@@ -125,6 +125,7 @@ static void code_fatbin_group(Codec *codec, void **slot)
         CODE(codec, form->ptx_isa.field[0]);
         CODE(codec, form->ptx_isa.field[1]);
         CODE(codec, form->ptx_isa.count);
+        code_flag(codec, &form->needs_cuda_13);
         CODE(codec, form->size);
         codec->damaged |= form->ptx_isa.count > VERSION_MOST_FIELDS;
     }
@@ -144,6 +145,7 @@ static void code_binary(Codec *codec, Binary *binary)
     code_text(codec, &binary->compat_note);
     code_text(codec, &binary->defect);
     code_array(codec, binary->needed, code_string);
+    code_array(codec, binary->opened, code_string);
     code_array(codec, binary->needed_versions, code_import);
     code_array(codec, binary->defined_versions, code_string);
     code_array(codec, binary->needed_symbols, code_import);

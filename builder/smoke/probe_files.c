@@ -7,6 +7,7 @@
 
 EMBED_FILE(probe_program, BUILD_DIR "/probe");
 EMBED_FILE(probe_python_script, "builder/smoke/data/" PROBE_PYTHON_SCRIPT);
+EMBED_FILE(probe_packages_script, "builder/smoke/data/" PROBE_PACKAGES_SCRIPT);
 EMBED_FILE(probe_r_script, "builder/smoke/data/" PROBE_R_SCRIPT);
 
 static const struct {
@@ -16,6 +17,7 @@ static const struct {
 } files[] = {
     { PROBE_PROGRAM, probe_program, probe_program_end },
     { PROBE_PYTHON_SCRIPT, probe_python_script, probe_python_script_end },
+    { PROBE_PACKAGES_SCRIPT, probe_packages_script, probe_packages_script_end },
     { PROBE_R_SCRIPT, probe_r_script, probe_r_script_end },
 };
 

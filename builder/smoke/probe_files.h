@@ -9,6 +9,7 @@
 
 #define PROBE_PROGRAM "probe"
 #define PROBE_PYTHON_SCRIPT "frameworks.py"
+#define PROBE_PACKAGES_SCRIPT "packages.py"
 #define PROBE_R_SCRIPT "frameworks.R"
 
 /* A scratch folder that holds them, and that any user may read. */

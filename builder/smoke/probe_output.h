@@ -7,6 +7,8 @@
  *     supports        the newest CUDA version that this driver runs
  *     device          a GPU, once it has given the right result; may repeat
  *     build           "cpu", if a framework was built without CUDA
+ *     uncompiled      why a framework that imports cannot compile a kernel
+ *     package-N       for each package: done, skip, broken, unfit or doubt, and then the reason
  *     skip            why a framework cannot be tried
  *     unfound         the framework's folder, if this interpreter does not import from there
  *     watch           a file or folder on which an import depended; may repeat

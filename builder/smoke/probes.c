@@ -46,8 +46,8 @@ bool smoke_abandon(SmokeReport *report, GError **error)
 
 #define IMPORT_TIMEOUT_S 600
 
-static bool run_tests(const Smoke *smoke, const char *const *commands, SmokeReport *report,
-                      GError **error)
+static bool run_tests(const Smoke *smoke, json_t *packages, const char *const *commands,
+                      SmokeReport *report, GError **error)
 {
     g_autoptr(ProbeRunner) runner =
         probe_runner_new(smoke->host, smoke->rootfs, smoke->config, NULL, error);
@@ -55,6 +55,10 @@ static bool run_tests(const Smoke *smoke, const char *const *commands, SmokeRepo
         return false;
     runner->command.timeout_s = IMPORT_TIMEOUT_S;
     if (!smoke_try_frameworks(smoke, runner, smoke_has_target(smoke->config), report, error))
+        return false;
+    /* Whatever is built on a broken framework would fail in the same way. */
+    if (!smoke_report_find(report, NULL, SMOKE_FAILED) &&
+        !smoke_try_packages(smoke, runner, packages, report, error))
         return false;
     runner->command.timeout_s = 0;
     return smoke_run_commands(smoke, runner, commands, report, error);
@@ -69,7 +73,15 @@ bool smoke_run_tests(WorkingImage *working, const CheckPolicy *policy, const cha
     bool has_commands = commands && *commands, has_framework = false;
     for (guint i = 0; i < inventory->frameworks->len; i++)
         has_framework |= !((const Framework *)inventory->frameworks->pdata[i])->is_ignored;
-    if (!has_framework && !has_commands)
+    g_autoptr(Purpose) purpose = purpose_find(inventory, working->config);
+    Smoke smoke = { .host = working->host,
+                    .config = working->config,
+                    .inventory = inventory,
+                    .policy = policy,
+                    .working = working,
+                    .purpose = purpose };
+    json_auto_t *packages = smoke_list_packages(&smoke);
+    if (!has_framework && !json_array_size(packages) && !has_commands)
         return smoke_skip(report, "the image has no framework, and the recipe no 'test'");
     progress_step("test");
     g_autofree char *foreign = smoke_describe_foreign_platform(working->config);
@@ -79,14 +91,13 @@ bool smoke_run_tests(WorkingImage *working, const CheckPolicy *policy, const cha
         return smoke_abandon(report, error);
     }
     if (foreign) {
-        progress_warn("no framework can be imported: %s", foreign);
+        progress_warn("nothing can be imported: %s", foreign);
         return smoke_skip(report, foreign);
     }
 
-    const Rootfs *rootfs = has_commands ? working_image_get_rootfs(working, error)
-                                        : working_image_get_outline(working, error);
-    Smoke smoke = { working->host, rootfs, working->config, inventory, policy, working };
-    if (!rootfs || !run_tests(&smoke, commands, report, error))
+    smoke.rootfs = has_commands ? working_image_get_rootfs(working, error)
+                                : working_image_get_outline(working, error);
+    if (!smoke.rootfs || !run_tests(&smoke, packages, commands, report, error))
         return smoke_abandon(report, error);
     return smoke_report_conclude(report, "a test", error);
 }

@@ -1,6 +1,7 @@
 /* What the tests and the smoke test share: trying frameworks and commands in an image. */
 #pragma once
 
+#include "builder/inventory/purpose.h"
 #include "builder/smoke/probe_runner.h"
 #include "builder/smoke/smoke.h"
 
@@ -12,7 +13,27 @@ typedef struct {
     const CheckPolicy *policy;
     WorkingImage *working; /* in the tests; NULL in the smoke test */
     bool in_place;         /* `rootfs` is the root that cukiln itself runs in */
+    const Purpose *purpose;
 } Smoke;
+
+/* One script that imports something. In the tests it runs offline, and is remembered. */
+typedef struct {
+    const char *const *argv;
+    const char *folder; /* what is imported, which belongs to the key */
+
+    /* These start as zero. */
+    json_t *output;
+    Outcome outcome;
+    bool cached;
+    Digest key;
+} ImportRun;
+
+bool import_run_start(const Smoke *smoke, ProbeRunner *runner, ImportRun *run, GError **error);
+/* Not for a failure, which says too little about what it depended on, and may not recur. */
+bool import_run_remember(const Smoke *smoke, const ProbeRunner *runner, const ImportRun *run,
+                         GError **error);
+void import_run_clear(ImportRun *run);
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(ImportRun, import_run_clear)
 
 bool smoke_skip(SmokeReport *report, const char *reason);
 
@@ -26,6 +47,11 @@ ProbeResult *smoke_framework_result_new(const Framework *framework);
 /* Computes with each framework in the smoke test, and otherwise imports it. */
 bool smoke_try_frameworks(const Smoke *smoke, ProbeRunner *runner, bool needs_cuda,
                           SmokeReport *report, GError **error);
+
+/* The packages that the image is for and that have native code, frameworks apart. */
+json_t *smoke_list_packages(const Smoke *smoke);
+bool smoke_try_packages(const Smoke *smoke, ProbeRunner *runner, json_t *packages,
+                        SmokeReport *report, GError **error);
 
 bool smoke_run_commands(const Smoke *smoke, const ProbeRunner *runner, const char *const *commands,
                         SmokeReport *report, GError **error);

@@ -14,11 +14,12 @@ typedef enum {
 
 #define PROBE_KERNEL "kernel"
 #define PROBE_FRAMEWORK "framework"
+#define PROBE_PACKAGE "package"
 #define PROBE_COMMAND "command"
 
-/* One kernel launch, framework or command. Strings may be NULL, except `name`. */
+/* One kernel launch, framework, package or command. Strings may be NULL, except `name`. */
 typedef struct {
-    const char *kind; /* one of those three */
+    const char *kind; /* one of those four */
     char *name;
     char *path; /* of the runtime or framework, in the image */
     SmokeStatus status;

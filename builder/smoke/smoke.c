@@ -170,7 +170,10 @@ static bool smoke_on_gpu(const Smoke *smoke, const HostGpu *gpu, SmokeOptions op
     if (!launch_kernels(smoke, gpu, runner, report, error))
         return false;
     bool needs_cuda = options.mode == SMOKE_REQUIRE || smoke_has_target(smoke->config);
-    if (!smoke_try_frameworks(smoke, runner, needs_cuda, report, error))
+    g_autoptr(Purpose) purpose = purpose_find(smoke->inventory, smoke->config);
+    Smoke purposeful = *smoke;
+    purposeful.purpose = purpose;
+    if (!smoke_try_frameworks(&purposeful, runner, needs_cuda, report, error))
         return false;
     excuse_unused_runtimes(report);
     return smoke_run_commands(smoke, runner, commands, report, error);

@@ -298,3 +298,12 @@ def test_damaged_frameworks_never_crash_the_rules(cukiln):
 )
 def test_bad_flags_are_refused_before_any_image_is_read(cukiln, flags, message):
     assert message in cukiln("check", "oci:absent", *flags, status=2).stderr
+
+
+def test_a_note_is_shown_and_stops_no_gate(cukiln):
+    image = image_of(cukiln.folder / "image", runtime(12), env={"NVIDIA_VISIBLE_DEVICES": None})
+    gate = ["check", image, "--fail-on", "warn"]
+    text = cukiln(*gate).stdout
+    assert text.startswith("PASS") and "1 note" in text and "note    nvidia-variables" in text
+    assert "::notice title=cukiln nvidia-variables" in cukiln(*gate, "--format", "github").stdout
+    assert 'failures="0"' in cukiln(*gate, "--format", "junit").stdout

@@ -344,9 +344,16 @@ CASES = [
     Case(
         "own program",
         "fail no-gpu-code",
-        Setup(lambda: [parts.application("sm_90")]),
+        Setup(lambda: [parts.application("sm_90")], "--node T4@580"),
         {"layers": lambda: [parts.application(*parts.EVERY_GPU)]},
         ["/app/train", "-gencode arch=compute_75,code=sm_75"],
+    ),
+    Case(
+        "own program, with nvcc 13's runtime linked in",
+        "fail driver-too-old",
+        Setup(lambda: [runtime(12), parts.application("sm_75")]),
+        {"flags": "--node T4@580"},
+        ["train uses CUDA 13,"],
     ),
     Case(
         "small extension",
@@ -494,7 +501,7 @@ CASES = [
         "warn missing-library",
         started_by("/sbin/tini", "--", "./start.sh"),
         {"env": {"LD_LIBRARY_PATH": "/opt/bar:/opt/foo"}},
-        ["unless the entrypoint sets LD_LIBRARY_PATH", "ENV LD_LIBRARY_PATH=/opt/foo:/opt/bar"],
+        ["unless the entrypoint or the command sets", "ENV LD_LIBRARY_PATH=/opt/foo:/opt/bar"],
     ),
     Case(
         "off the search path, behind NVIDIA's entrypoint",
@@ -512,9 +519,9 @@ CASES = [
     ),
     Case(
         "extension for another CUDA",
-        "warn missing-library",
-        Setup(lambda: [torch(), parts.extension(needs=[parts.runtime_bytes(11)])]),
-        {"layers": lambda: [torch(), parts.extension(needs=[parts.runtime_bytes(12)])]},
+        "fail missing-library",
+        Setup(lambda: [torch(), parts.extension(cuda=11)]),
+        {"layers": lambda: [torch(), parts.extension()]},
         ["flash-attn", "libcudart.so.11.0"],
     ),
     Case(
@@ -616,7 +623,7 @@ CASES = [
     ),
     Case(
         "Triton without gcc",
-        "warn missing-compiler",
+        "note missing-compiler",
         Setup(triton),
         {"layers": lambda: triton("usr/bin/gcc", "usr/include/python3.12/Python.h")},
         ["no C compiler and no Python.h", "gcc libc6-dev python3-dev"],
@@ -637,7 +644,7 @@ CASES = [
     ),
     Case(
         "no variables",
-        "warn nvidia-variables",
+        "note nvidia-variables",
         Setup(env={"NVIDIA_VISIBLE_DEVICES": None}),
         {"env": {}},
         ["ENV NVIDIA_VISIBLE_DEVICES=all"],
@@ -767,9 +774,7 @@ HEALTHY = {
             ),
         ]
     ),
-    "libraries that the framework loads first": Setup(
-        lambda: [torch(), parts.extension(needs=[library("libtorch_cuda.so")])]
-    ),
+    "libraries that the framework loads first": Setup(lambda: [torch(), parts.extension()]),
     "a framework's optional back ends": Setup(lambda: [cupy()]),
     "a build for each CUDA version": Setup(
         lambda: [
@@ -801,7 +806,7 @@ def test_rule_finds_the_fault_and_nothing_once_it_is_cured(cukiln, case):
     level, rule = case.finding.split()
     report = case.broken.check(cukiln)
     assert [f"{each['level']} {each['rule']}" for each in counted(report)] == [case.finding]
-    assert report["verdict"] == level
+    assert report["verdict"] == ("pass" if level == "note" else level)
     (finding,) = counted(report)
     told = "\n".join([finding["message"], finding["fix"], *finding["paths"], *finding["nodes"]])
     assert [part for part in case.says if part not in told] == [], told
@@ -826,4 +831,8 @@ def test_every_rule_is_tested_and_documented(cukiln):
     rules = [case.get("name") for case in ElementTree.fromstring(junit)]
     assert set(rules) == {case.finding.split()[1] for case in CASES}
     page = (PROJECT / "docs/rules.md").read_text()
-    assert re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE) == [*rules, "credential"]
+    assert re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE) == [
+        *rules,
+        "credential",
+        "broken-import",
+    ]

@@ -38,11 +38,17 @@
     SITE "tensorrt_bindings/tensorrt.so elf needs=libnvinfer.so.10",                               \
         SITE "tensorrt_cu" cuda "_bindings-10.13.dist-info/RECORD: tensorrt_bindings/tensorrt.so"
 #define NVINFER SITE "tensorrt_libs/libnvinfer.so.10 elf soname=libnvinfer.so.10"
+#define WHEEL(name, facts)                                                                         \
+    SITE name "/lib.so elf " facts, SITE name "-1.dist-info/RECORD: " name "/lib.so"
+#define REQUIRES(name, other)                                                                      \
+    SITE name "-1.dist-info/METADATA: Name: " name "\nRequires-Dist: " other
+#define CT2(facts)                                                                                 \
+    SITE "ctranslate2/_ext.so elf", SITE "ctranslate2.libs/libctranslate2-ab.so.4 elf " facts
 #define GATE "NVIDIA_REQUIRE_CUDA=cuda>=12.8"
 #define SLIMMED_FOR_T4 "slim={\"format\":1,\"capabilities\":[\"7.5\"],\"removed\":[\"sm_80\"]}"
 
 typedef struct {
-    const char *finding; /* "fail RULE" or "warn RULE" and no other; "pass RULE" for none at all */
+    const char *finding; /* a level and a rule, and no other; "pass RULE" for none at all */
     const char *nodes;
     /* NAME=VALUE for a variable, or in lower case for a key of the policy or one of apply(). */
     const char *settings;
@@ -117,7 +123,8 @@ static const Case cases[] = {
     { "fail malformed-binary", T4, "", { TORCH("defect=short") }, "short" },
     { "warn malformed-binary", T4, "", { RUNTIME_12, "opt/liba.so elf defect=short" }, "rm /opt/liba.so" },
     { "pass malformed-binary", T4, "", { RUNTIME_12, "root/.cache/liba.so elf defect=short" } },
-    { "warn missing-compiler", T4, "", { TORCH("sm=75"), SITE "triton/" }, "no C compiler" },
+    { "note missing-compiler", T4, "", { TORCH("sm=75"), SITE "triton/" }, "no C compiler" },
+    { "warn missing-compiler", T4, "", { TORCH("sm=75"), SITE "triton/", "bin/gcc: x" }, "no Python.h" },
     { "warn missing-compiler", T4, "", { SITE "jaxlib/version.py: x", SITE "jaxlib/cuda/_linalg.so elf" },
       "no ptxas and no libdevice" },
     { "pass missing-compiler", T4, "", { TORCH("sm=75"), SITE "triton/", "bin/gcc: x", "i/Python.h: x" } },
@@ -168,6 +175,46 @@ static const Case cases[] = {
     { "pass missing-library", T4, "", { ORT_GPU("1.20.2", "sm=75 needs=libcublas.so.12"), WHEEL_CUBLAS,
                                         TORCH("sm=75 needs=libcublas.so.12") } },
 
+    /* What a step asked for fails, each by its own CUDA version. What only came along warns. */
+    { "fail driver-too-old", T4, "", { TORCH("sm=75"), "---", WHEEL("boost", "sm=75@13") }, "'boost<1'" },
+    { "fail driver-too-old", T4, "", { RUNTIME_12, "---", WHEEL("boost", "sm=75 ptx=75@9.9") }, "uses CUDA 13" },
+    { "warn driver-too-old", T4, "", { TORCH("sm=75"), WHEEL("boost", "sm=75@13") } },
+    { "warn driver-too-old", T4, "", { TORCH("sm=75"), "---", WHEEL("boost", "sm=75@13"), REQUIRES("app", "Boost>=1") } },
+    { "fail driver-too-old", T4, "history=pip,install,Boost==1",
+      { TORCH("sm=75"), "---", WHEEL("boost", "sm=75@13"), REQUIRES("app", "boost") } },
+    { "fail driver-too-old", T4, "cmd=python,-m,boost.serve", { TORCH("sm=75"), WHEEL("boost", "sm=75@13") } },
+    { "fail driver-too-old", T4, "cmd=/app", { RUNTIME_12, "app elf program sm=75@13" }, "app uses CUDA 13" },
+    { "pass driver-too-old", T4, "", { TORCH("sm=75"), "---", WHEEL("boost", "sm=75") } },
+    { "pass driver-too-old", T4, "", { TORCH("sm=75"), "---", SITE "b/libb_cuda130.so elf sm=75@13",
+                                       SITE "b-1.dist-info/RECORD: b/libb_cuda130.so" } },
+    { "fail no-gpu-code", T4, "", { TORCH("sm=75"), "---", WHEEL("boost", "sm=80") }, "boost 1 has no code" },
+    { "warn no-gpu-code", T4, "", { TORCH("sm=75 soname=libtorch_cuda.so"), "---",
+                                    WHEEL("flash", "sm=80 needs=libtorch_cuda.so") } },
+    { "fail missing-library", T4, "", { TORCH("sm=75"), "---", WHEEL("boost", "sm=75 needs=libcublas.so.11") } },
+    { "warn missing-library", T4, "", { RUNTIME_12, "---", WHEEL("boost", "sm=75 opens=libcublas.so.12") }, "by name" },
+    { "pass missing-library", T4, "", { WHEEL_CUBLAS, "---", WHEEL("boost", "sm=75 opens=libcublas.so.12") } },
+    { "fail missing-library", T4, "", { TORCH("sm=75"), WHEEL_CUBLAS, "---", ORT_GPU("1.20.2", "sm=75 needs=libcublas.so.12") } },
+    { "fail cpu-build", T4, "", { TORCH("sm=75"), "---", ORT_GPU("1.20.2", "sm=75"), "---", ORT_MODULE("onnxruntime-1.20.1") } },
+    { "warn missing-library", T4, "cmd=sh,/start.sh", { TORCH("sm=75 needs=liba.so"), "a/liba.so elf" }, "the command sets" },
+    { "fail missing-library", T4, "cmd=bash", { TORCH("sm=75 needs=liba.so"), "a/liba.so elf" } },
+    { "warn nvidia-variables", T4, "", { RUNTIME_12, "---", WHEEL("codec", "sm=75 opens=libnvcuvid.so.1") }, "utility,video" },
+    { "pass nvidia-variables", T4, "NVIDIA_DRIVER_CAPABILITIES=compute,video",
+      { RUNTIME_12, "---", WHEEL("codec", "sm=75 opens=libnvcuvid.so.1") } },
+    { "fail missing-compiler", T4, "", { TORCH("sm=75"), SITE "triton/", "---", REQUIRES("vllm", "torch") }, "and so vllm" },
+    { "warn missing-compiler", T4, "", { TORCH("sm=75"), "---", REQUIRES("deepspeed", "torch") }, "cuda-nvcc=12.9" },
+    /* A CPU framework may be meant, where something else uses the GPU without it. */
+    { "note cpu-build", T4, "cmd=/app", { CPU_TORCH, "app elf program sm=75" } },
+    { "note cpu-build", T4, "cmd=/a/app", { CPU_TORCH, "a/app elf program", "a/libplugin.so elf sm=75" } },
+    { "note cpu-build", T4, "", { CPU_TORCH, "---", WHEEL("boost", "sm=75") } },
+    { "fail cpu-build", T4, "", { CPU_TORCH, "---", WHEEL("bits", "sm=75"), REQUIRES("bits", "torch") } },
+
+    { "fail missing-library", T4, "", { CT2("sm=75 ptx=75@8.2"), WHEEL_CUBLAS }, "CTranslate2 opens libcublas.so.12" },
+    { "fail missing-library", T4, "LD_LIBRARY_PATH=/l",
+      { CT2("sm=75 ptx=75@8.2 needs=libcudnn-74a4.so.9.1.0"), "l/libcublas.so.12 elf",
+        "l/libcudnn-74a4.so.9.1.0 elf dlopen" }, "libcudnn_ops.so.9" },
+    { "pass missing-library", T4, "", { CT2("sm=75 ptx=75@8.2"), SYSTEM "libcublas.so.12 elf" } },
+    { "pass cpu-build", "", "", { CT2("dlopen") } },
+
     { "pass missing-library", T4, "", { TENSORRT("12"), NVINFER } },
     { "fail missing-library", T4, "", { TENSORRT("12") }, "pip install 'tensorrt-cu12-libs>=10,<11'" },
     { "fail driver-too-old", T4, "", { TENSORRT("13"), NVINFER }, "TensorRT 10.13 uses CUDA 13" },
@@ -181,12 +228,16 @@ static void apply(const char *setting, json_t *config, CheckPolicy *policy, Grow
 {
     g_autoptr(GError) error = NULL;
     g_auto(GStrv) pair = g_strsplit(setting, "=", 2);
+    g_auto(GStrv) words = g_strsplit(pair[1], ",", -1);
     if (g_ascii_isupper(*setting))
         config_set_env(config, pair[0], pair[1]);
     else if (g_str_equal(pair[0], "slim"))
         config_set_label(config, SLIM_LABEL, pair[1]);
     else if (g_str_equal(pair[0], "cmd"))
-        config_take(config, "Cmd", json_pack("[s]", pair[1]));
+        config_take(config, "Cmd", json_from_strv((const char *const *)words));
+    else if (g_str_equal(pair[0], "history"))
+        json_object_set_new(config, "history",
+                            json_pack("[{s:s}]", "created_by", g_strdelimit(pair[1], ",", ' ')));
     else if (g_str_equal(pair[0], "any-uid"))
         policy->any_uid = true;
     else if (g_str_equal(pair[0], "max-growth"))

@@ -15,7 +15,8 @@ static void add_code(Binary *binary, const char *text, bool ptx)
         g_ptr_array_add(binary->fatbins, fatbin_group_new());
     FatbinGroup *group = binary->fatbins->pdata[0];
     FatbinCode form = { .code = { .capability = (int)version_scan(text).field[0], .ptx = ptx },
-                        .ptx_isa = version_scan(ptx ? strchr(text, '@') + 1 : NULL) };
+                        .ptx_isa = version_scan(ptx ? strchr(text, '@') + 1 : NULL),
+                        .needs_cuda_13 = g_str_has_suffix(text, "@13") };
     group->containers = 1;
     group->size += 3000;
     fatbin_codes_add(group->codes, &form);
@@ -31,6 +32,8 @@ static void set_fact(Binary *binary, const char *key, const char *value)
         binary->runpath = g_strdup(value);
     else if (g_str_equal(key, "needs"))
         g_ptr_array_add(binary->needed, g_strdup(value));
+    else if (g_str_equal(key, "opens"))
+        g_ptr_array_add(binary->opened, g_strdup(value));
     else if (g_str_equal(key, "defines"))
         g_ptr_array_add(binary->defined_versions, g_strdup(value));
     else if (g_str_equal(key, "exports"))

@@ -17,7 +17,8 @@ TOLERANCE = 0.25  # cuDNN may convolve by FFT, which rounds
 
 SIGNS_OF_NO_DRIVER = (
     "libcuda.so",
-    "libnvidia-ml.so",
+    "libnvidia-",
+    "libnvcuvid.so",
     "NVML Shared Library Not Found",
     "CUDA driver library cannot be found",
     "is an NVIDIA driver library",
@@ -67,6 +68,9 @@ class Framework:
 
     def is_cuda_build(self) -> bool:
         return True
+
+    def try_compiler(self) -> None:
+        """Reports what would keep it from compiling a kernel, as far as that shows with no GPU."""
 
     def gpus(self) -> "list[tuple[str, Any]]":
         """The name of each GPU, and what compute() takes for it."""
@@ -151,6 +155,17 @@ class CuPy(Framework):
 
     def is_cuda_build(self) -> bool:
         return not getattr(self.module.cuda.runtime, "is_hip", False)
+
+    def try_compiler(self) -> None:
+        source = '#include <cupy/carray.cuh>\nextern "C" __global__ void nothing() {}'
+        try:
+            options = self.module._core.core.assemble_cupy_compiler_options(())
+            self.module.cuda.compiler.compile_using_nvrtc(source, options, arch="75")
+        except Exception as error:
+            # Any other error may come from the want of a GPU, or from another release's interface.
+            for line in str(error).splitlines():
+                if "open source file" in line:
+                    report("uncompiled", line[line.rfind("error") :])
 
     def gpus(self) -> "list[tuple[str, Any]]":
         cuda = self.module.cuda
@@ -260,6 +275,7 @@ def try_framework(name: str, computing: bool, folder: str) -> None:
     elif computing:
         compute(framework)
     else:
+        framework.try_compiler()
         report("done", "it imports, and is a CUDA build")
 
 

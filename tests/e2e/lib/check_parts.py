@@ -154,7 +154,8 @@ def tensorflow(without=()):
     return {path: data for path, data in files.items() if path.split("/")[-1] not in without}
 
 
-def extension(*codes, needs=(), source=""):
+def extension(*codes, needs=(), source="", cuda=12):
+    needs = [library("libtorch_cuda.so"), runtime_bytes(cuda), *needs]
     module = library("flash.so", source, needs=needs, objects=[kernels(*(codes or EVERY_GPU))])
     path = f"{SITE}/flash_attn_2_cuda.cpython-312-x86_64-linux-gnu.so"
     return package("flash-attn", "2.7.4", {path: module})
