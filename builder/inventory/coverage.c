@@ -1,6 +1,7 @@
 #include "builder/inventory/coverage.h"
 
 #include "builder/cuda/compat.h"
+#include "builder/inventory/fatbin.h"
 #include "support/text.h"
 
 /* A fair share is one container in this many. */
@@ -13,16 +14,21 @@ static Coverage coverage_of_group(const FatbinGroup *group, int capability, Vers
     Coverage best = { .kind = COVERAGE_NONE };
     for (guint i = 0; i < group->codes->len; i++) {
         const FatbinCode *form = &g_array_index(group->codes, FatbinCode, i);
-        if (!gpu_code_runs_on(form->code, capability))
+        if (fatbin_code_is_unknown(form) || !gpu_code_runs_on(form->code, capability))
             continue;
         bool too_new = newest_ptx.count && version_compare(form->ptx_isa, newest_ptx) > 0;
         CoverageKind kind = !form->code.ptx ? COVERAGE_NATIVE
                             : too_new       ? COVERAGE_PTX_TOO_NEW
                                             : COVERAGE_JIT;
         if (kind < best.kind)
-            best = (Coverage){ kind, form->ptx_isa };
+            best = (Coverage){ kind, .ptx_isa = form->ptx_isa };
     }
     return best;
+}
+
+static bool has_unknown_code(const GArray *codes)
+{
+    return codes->len && fatbin_code_is_unknown(&g_array_index(codes, FatbinCode, 0));
 }
 
 typedef struct {
@@ -30,12 +36,16 @@ typedef struct {
     Version ptx_isa[COVERAGE_NONE + 1]; /* of the commonest group */
 } Tally;
 
-static Tally tally_containers(const Binary *binary, int capability, Version newest_ptx)
+/* With `hopeful`, an entry of an unknown kind counts as native code. */
+static Tally tally_containers(const Binary *binary, int capability, Version newest_ptx,
+                              bool hopeful)
 {
     Tally tally = { 0 };
     for (guint i = 0; i < binary->fatbins->len; i++) {
         const FatbinGroup *group = binary->fatbins->pdata[i];
-        Coverage coverage = coverage_of_group(group, capability, newest_ptx);
+        Coverage coverage = hopeful && has_unknown_code(group->codes)
+                                ? (Coverage){ COVERAGE_NATIVE }
+                                : coverage_of_group(group, capability, newest_ptx);
         if (!tally.containers[coverage.kind])
             tally.ptx_isa[coverage.kind] = coverage.ptx_isa;
         tally.containers[coverage.kind] += group->containers;
@@ -50,16 +60,14 @@ static uint64_t count_best_served(const Binary *binary)
     uint64_t most = 0;
     for (guint i = 0; i < forms->len; i++) {
         int capability = g_array_index(forms, FatbinCode, i).code.capability;
-        Tally tally = tally_containers(binary, capability, (Version){ 0 });
+        Tally tally = tally_containers(binary, capability, (Version){ 0 }, true);
         most = MAX(most, tally.containers[COVERAGE_NATIVE] + tally.containers[COVERAGE_JIT]);
     }
     return most;
 }
 
-Coverage coverage_of_binary(const Binary *binary, int capability, Version newest_ptx)
+static Coverage coverage_of_tally(Tally tally, uint64_t most)
 {
-    uint64_t most = count_best_served(binary);
-    Tally tally = tally_containers(binary, capability, newest_ptx);
     uint64_t native = tally.containers[COVERAGE_NATIVE], jit = tally.containers[COVERAGE_JIT];
     uint64_t too_new = tally.containers[COVERAGE_PTX_TOO_NEW];
 
@@ -68,12 +76,22 @@ Coverage coverage_of_binary(const Binary *binary, int capability, Version newest
         kind = jit > native ? COVERAGE_JIT : COVERAGE_NATIVE;
     else if ((native + jit + too_new) * FAIR_SHARE >= most)
         kind = COVERAGE_PTX_TOO_NEW;
-    return (Coverage){ kind, tally.ptx_isa[kind] };
+    return (Coverage){ kind, .ptx_isa = tally.ptx_isa[kind] };
+}
+
+Coverage coverage_of_binary(const Binary *binary, int capability, Version newest_ptx)
+{
+    uint64_t most = count_best_served(binary);
+    Coverage sure =
+        coverage_of_tally(tally_containers(binary, capability, newest_ptx, false), most);
+    Coverage best = coverage_of_tally(tally_containers(binary, capability, newest_ptx, true), most);
+    best.is_uncertain = best.kind != sure.kind;
+    return best;
 }
 
 bool coverage_has_any(const Binary *binary, int capability)
 {
-    Tally tally = tally_containers(binary, capability, (Version){ 0 });
+    Tally tally = tally_containers(binary, capability, (Version){ 0 }, true);
     return !binary->fatbins->len || tally.containers[COVERAGE_NATIVE] ||
            tally.containers[COVERAGE_JIT];
 }
@@ -104,7 +122,7 @@ char *coverage_describe(const Binary *binary)
     for (guint i = 0; i < forms->len; i++) {
         const FatbinCode *form = &g_array_index(forms, FatbinCode, i);
         g_autofree char *name = fatbin_code_to_text(form);
-        if (count_holders(binary, form->code) * FAIR_SHARE >= most)
+        if (!fatbin_code_is_unknown(form) && count_holders(binary, form->code) * FAIR_SHARE >= most)
             text_array_add_once(names, name);
     }
     return text_array_join(names, ", ");
@@ -125,8 +143,11 @@ bool coverage_has_kernels(const Binary *binary)
         SMALLEST_SASS_KERNEL = 2000
     };
     g_autoptr(GArray) forms = binary_list_codes(binary);
-    return forms->len && (g_array_index(forms, FatbinCode, 0).code.ptx ||
-                          coverage_sum_sizes(binary) >= SMALLEST_SASS_KERNEL);
+    /* Concatenated SASS is compressed, so its size says nothing. It has two forms or more. */
+    bool has_much_sass = forms->len > 1 && !g_array_index(forms, FatbinCode, 1).code.ptx;
+    return forms->len &&
+           (g_array_index(forms, FatbinCode, 0).code.ptx || has_much_sass ||
+            has_unknown_code(forms) || coverage_sum_sizes(binary) >= SMALLEST_SASS_KERNEL);
 }
 
 Version coverage_newest_ptx(const Binary *binary)

@@ -19,12 +19,13 @@ typedef enum {
 
 typedef struct {
     CoverageKind kind;
-    Version ptx_isa; /* for the two PTX kinds: what the driver must be able to compile */
+    bool is_uncertain; /* `kind` holds only if entries of an unknown kind have code for the GPU */
+    Version ptx_isa;   /* for the two PTX kinds: what the driver must be able to compile */
 } Coverage;
 
 /* `newest_ptx` is the driver's; if it is unknown, any PTX will do. No kernels count as native. */
 Coverage coverage_of_binary(const Binary *binary, int capability, Version newest_ptx);
-/* For NVIDIA's libraries, whose containers are each tuned for one GPU: whether any suits. */
+/* For NVIDIA's libraries, whose containers are each tuned for one GPU: whether any may suit. */
 bool coverage_has_any(const Binary *binary, int capability);
 
 /* False if there is no fatbin, or only the empty one that nvcc writes for host code. */

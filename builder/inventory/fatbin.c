@@ -13,6 +13,8 @@ enum {
     KIND_PTX = 1,
     KIND_CUBIN = 2,
     KIND_LTO = 8,
+    KIND_CONCATENATED = 0x100,
+    SHORTEST_ENTRY_HEADER = 64,
     FLAG_SUFFIX_A = 0x100000,
     FLAG_SUFFIX_F = 0x200000,
     /* 64-bit, debug, Linux, LZ4, zstd, and one that plain cubins have from sm_100 on. */
@@ -34,19 +36,36 @@ typedef struct {
     uint64_t entries_size;
 } ContainerHeader;
 
+/* Text in an entry's header, from the start of that. A NUL follows it. */
+typedef struct {
+    uint32_t offset;
+    uint32_t length;
+} HeaderText;
+
 typedef struct {
     uint16_t kind;
     uint16_t version;
-    uint32_t header_size;
+    uint32_t header_size; /* in a member of a concatenation, the offset of its payload instead */
     uint64_t payload_size;
     uint32_t compressed_size;
-    uint32_t options_offset;
+    uint32_t options_offset; /* of a HeaderText, or in a concatenation of the MemberList */
     uint16_t minor;
     uint16_t major;
     uint32_t capability;
-    uint64_t name;
+    HeaderText name;
     uint64_t flags;
 } EntryHeader;
+
+/* The members' headers follow it, back to back. */
+typedef struct {
+    uint32_t count;
+    uint32_t size; /* with these 8 bytes */
+} MemberList;
+
+bool fatbin_code_is_unknown(const FatbinCode *form)
+{
+    return !form->code.capability;
+}
 
 static bool reject_at(Window *window, const char *part, uint64_t offset)
 {
@@ -86,8 +105,70 @@ static bool is_understood(const EntryHeader *header, const FatbinEntry *entry)
     bool is_suffix = others == FLAG_SUFFIX_A || others == FLAG_SUFFIX_F;
     bool is_known_code = entry->is_code && header->capability &&
                          (!others || (is_suffix && header->capability >= FIRST_WITH_SUFFIX));
-    return (is_known_code || header->kind == KIND_LTO) && header->version == ENTRY_VERSION &&
-           entry->extent.size % CONTAINER_ALIGNMENT == 0;
+    bool is_known_kind = header->kind == KIND_LTO || (header->kind == KIND_CONCATENATED && !others);
+    return (is_known_code || is_known_kind) && header->version == ENTRY_VERSION;
+}
+
+static void add_unknown(FatbinContainer *container)
+{
+    fatbin_codes_add(container->codes, &(FatbinCode){ 0 });
+    container->is_understood = false;
+}
+
+static void add_form(FatbinContainer *container, const EntryHeader *header,
+                     const FatbinEntry *entry)
+{
+    container->is_understood &= is_understood(header, entry);
+    if (entry->is_code)
+        fatbin_codes_add(container->codes, &entry->form);
+    else if (header->kind != KIND_LTO)
+        add_unknown(container);
+}
+
+static bool read_within(Window *window, Extent outer, uint64_t offset, void *value, size_t size)
+{
+    return consume(&outer, offset, size) &&
+           window_read(window, outer.offset - size, value, size, "fatbin");
+}
+
+static uint64_t end_of_text(HeaderText text)
+{
+    return text.offset ? (uint64_t)text.offset + text.length + 1 : 0;
+}
+
+/* A member's header does not state its size: it ends with its name or its options. */
+static bool read_member(Window *window, Extent *rest, EntryHeader *member)
+{
+    HeaderText options = { 0 };
+    if (!read_within(window, *rest, 0, member, sizeof *member) ||
+        member->version != ENTRY_VERSION || member->capability > HIGHEST_CAPABILITY ||
+        (member->options_offset &&
+         !read_within(window, *rest, member->options_offset, &options, sizeof options)))
+        return false;
+    uint64_t size = MAX(end_of_text(member->name), end_of_text(options));
+    size = MAX(size, SHORTEST_ENTRY_HEADER);
+    return consume(rest, size, -size % CONTAINER_ALIGNMENT);
+}
+
+/* False if its header is not laid out as nvcc 13.5 does it. */
+static bool add_members(Window *window, FatbinContainer *container, const EntryHeader *header,
+                        uint64_t offset)
+{
+    Extent rest = { offset, header->header_size };
+    MemberList list;
+    if (!read_within(window, rest, header->options_offset, &list, sizeof list) ||
+        !consume(&rest, header->options_offset, sizeof list) ||
+        list.size != rest.size + sizeof list)
+        return false;
+    for (uint32_t i = 0; i < list.count; i++) {
+        EntryHeader member;
+        if (container->codes->len > MOST_FORMS || !read_member(window, &rest, &member))
+            return false;
+        FatbinEntry entry = describe_entry(&member, offset);
+        entry.form.size = 0;
+        add_form(container, &member, &entry);
+    }
+    return !rest.size;
 }
 
 static bool read_entries(Window *window, FatbinContainer *container)
@@ -103,9 +184,12 @@ static bool read_entries(Window *window, FatbinContainer *container)
             return reject_at(window, "entry", offset);
         FatbinEntry entry = describe_entry(&header, offset);
         g_array_append_val(container->entries, entry);
-        container->is_understood &= is_understood(&header, &entry);
-        if (entry.is_code)
-            fatbin_codes_add(container->codes, &entry.form);
+        container->is_understood &=
+            is_understood(&header, &entry) && entry.extent.size % CONTAINER_ALIGNMENT == 0;
+        if (header.kind != KIND_CONCATENATED)
+            add_form(container, &header, &entry);
+        else if (!add_members(window, container, &header, offset))
+            add_unknown(container);
     }
     return true;
 }
@@ -190,10 +274,11 @@ size_t fatbin_sieve_step(FatbinSieve *sieve, const char *data, size_t length)
     if (sieve->next < sieve->container_end && length >= sizeof entry) {
         memcpy(&entry, data, sizeof entry);
         Extent rest = { sieve->next, sieve->container_end - sieve->next };
-        if (entry.header_size >= sizeof entry &&
+        size_t wanted = entry.kind == KIND_CONCATENATED ? entry.header_size : sizeof entry;
+        if (entry.header_size >= sizeof entry && wanted <= length &&
             consume(&rest, entry.header_size, entry.payload_size)) {
             sieve->next = rest.offset;
-            return sizeof entry;
+            return wanted;
         }
     }
     /* After a header that is malformed, or split between two reads, all is kept until the next. */

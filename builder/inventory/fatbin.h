@@ -3,6 +3,9 @@
  *
  * NVIDIA does not document it. The layout is the one that ZLUDA's dark_api.rs describes, and
  * tests/stacks compares the result with cuobjdump's. Headers are never compressed.
+ *
+ * nvcc --concat compresses several entries as one, whose header holds theirs. Their forms count
+ * among the container's, with no size, since none can be removed without the others.
  */
 #pragma once
 
@@ -10,7 +13,7 @@
 
 typedef struct {
     Extent extent; /* of the header and the payload, which may move as one */
-    bool is_code;  /* SASS or PTX, and so has a `form` */
+    bool is_code;  /* one piece of SASS or PTX, and so has a `form` */
     FatbinCode form;
 } FatbinEntry;
 
@@ -22,6 +25,9 @@ typedef struct {
     GArray *codes;        /* as in FatbinGroup, but may be empty */
     bool is_understood;   /* every version, kind and flag in it is known, so it may be rewritten */
 } FatbinContainer;
+
+/* An entry of an unknown kind may hold code for any GPU. It is listed as a form for none. */
+bool fatbin_code_is_unknown(const FatbinCode *form);
 
 /* Returns false to stop. */
 typedef bool (*FatbinVisitor)(Window *window, const FatbinContainer *container, void *context);

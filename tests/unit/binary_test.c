@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "builder/inventory/coverage.h"
 #include "builder/inventory/fatbin.h"
 #include "support/file.h"
 #include "support/size.h"
@@ -17,7 +18,12 @@ static const char library_source[] =
     "__attribute__((section(\".nv_fatbin\"), used, aligned(8))) const unsigned fatbin[] = {"
     "    CONTAINER(3), ENTRY(1, 0x80004, 90, 0), ENTRY(2, 0, 120, 0x200000),"
     "    ENTRY(2, 0, 90, 0x100000), 0, 0,"
-    "    CONTAINER(2), ENTRY(2, 0, 80, 0), ENTRY(8, 0, 80, 0), CONTAINER(1), ENTRY(2, 0, 80, 0) };"
+    "    CONTAINER(2), ENTRY(2, 0, 80, 0), ENTRY(8, 0, 80, 0), CONTAINER(1), ENTRY(2, 0, 80, 0),"
+    /* A concatenation of SASS that has a name, and of PTX that has options. */
+    "    0xBA55ED50, 0x100001, 232, 0,"
+    "    0x1010100, 224, 8, 0, 0, 64, 1, 0, 0, 0, 0x8011, 0, 0, 0, 0, 0, 2, 160,"
+    "    0x1010002, 0, 8, 0, 0, 0, 0, 75, 64, 4, 0x11, 0, 0, 0, 0, 0, 0x75632e6b, 0,"
+    "    0x1010001, 8, 8, 0, 0, 64, 0x90005, 86, 0, 0, 0x11, 0, 0, 0, 0, 0, 72, 0, 0, 0, 1, 2 };"
     "__attribute__((section(\".note.cuda.fwd_compatibility\"), used, aligned(4)))"
     "const struct { unsigned sizes[3]; char owner[20], json[4]; } note ="
     "    { { 19, 3, 0 }, \"NVIDIA Corporation\", \"{}\" };"
@@ -97,7 +103,8 @@ TEST(a_library_tells_its_needs_and_its_code)
     assert_contains(exports, "cublasCreate fatbin");
     assert_string_equal(binary->compat_note, "{}");
     g_autofree char *fatbins = describe_fatbins(binary);
-    assert_string_equal(fatbins, "[2 x sm_80/][1 x sm_90a/ sm_120f/ compute_90/8.4]");
+    assert_string_equal(fatbins, "[2 x sm_80/][1 x sm_90a/ sm_120f/ compute_90/8.4]"
+                                 "[1 x sm_75/ compute_86/9.5]");
 }
 
 TEST(programs_are_read_and_object_files_are_not)
@@ -154,7 +161,7 @@ TEST(the_sieve_keeps_what_is_read_however_the_stream_is_cut)
         assert_null(binary->defect);
         assert_string_equal(fatbins, expected);
     }
-    assert_int_equal(size - kept, 6 * (72 - 48));
+    assert_int_equal(size - kept, 6 * (72 - 48) + 8);
 }
 
 TEST(a_fatbin_whose_sizes_are_wrong_has_a_defect)
@@ -180,6 +187,27 @@ TEST(a_fatbin_whose_sizes_are_wrong_has_a_defect)
         g_autoptr(Binary) binary = read_data(data, size);
         assert_contains(binary->defect, cases[i].defect);
         assert_string_equal(binary->soname, "libcublas.so.12");
+    }
+}
+
+TEST(what_an_entry_of_an_unknown_kind_or_layout_serves_is_uncertain)
+{
+    /* From the concatenation: its kind, its count, its list's size and a member's kind. */
+    static const uint32_t changes[][2] = {
+        { 0, 0x1010080 }, { 64, 1 }, { 64, 3 }, { 68, 152 }, { 72, 0x1010080 },
+    };
+    g_autoptr(GBytes) bytes = compile_cublas();
+    g_autoptr(Binary) whole = read_bytes(bytes);
+    assert_int_equal(coverage_of_binary(whole, 70, (Version){ 0 }).kind, COVERAGE_NONE);
+    size_t size = g_bytes_get_size(bytes);
+    for (size_t i = 0; i < G_N_ELEMENTS(changes); i++) {
+        g_autofree char *data = g_memdup2(g_bytes_get_data(bytes, NULL), size);
+        char *entry = memmem(data, size, "\x00\x01\x01\x01\xe0", 5);
+        memcpy(entry + changes[i][0], &changes[i][1], sizeof changes[i][1]);
+        g_autoptr(Binary) binary = read_data(data, size);
+        assert_null(binary->defect);
+        assert_true(coverage_of_binary(binary, 70, (Version){ 0 }).is_uncertain);
+        assert_false(coverage_of_binary(binary, 80, (Version){ 0 }).is_uncertain);
     }
 }
 
