@@ -64,24 +64,22 @@ static void judge_driver_age(Check *check, const Workload *workload, CheckedNode
                   compat_get_name(check->target->compat));
 }
 
+/* Only a warning, since a target does not say which of the runtime's modes its hosts use. */
 static void judge_gate(Check *check, const CheckedNode *node)
 {
     g_auto(GStrv) env = config_dup_env(check->config);
     Requirement requirement = require_evaluate((const char *const *)env, node->hardware);
-    /* An image that states no requirement only has one implied, and only by the legacy hook. */
-    bool implied = g_str_equal(requirement.variable, "CUDA_VERSION");
-    if (requirement.met || (implied && check_is_stopped_on(check, node)))
+    if (requirement.met || check_is_stopped_on(check, node))
         return;
     g_autofree char *fix =
         node->compat == COMPAT_NONE && !requirement.malformed
             ? remedy_reinstall(check, &(Workload){ 0 }, node)
             : remedy_set_variable(check, "turn the gate off, and let the other rules judge",
                                   "NVIDIA_DISABLE_REQUIRE", "1");
-    Fault fault = { RULE_NVIDIA_REQUIRE, .fails = !implied, .path = requirement.variable,
-                    .node = node, .fix = fix };
+    Fault fault = { RULE_NVIDIA_REQUIRE, .path = requirement.variable, .node = node, .fix = fix };
     check_add(check, &fault,
-              "%s, so NVIDIA's runtime refuses to start the container (hosts that use CDI skip "
-              "this gate)",
+              "%s, so a host with NVIDIA's legacy hook refuses to start the container (one that "
+              "uses CDI, the runtime's default since 1.18, skips this gate)",
               requirement.reason);
 }
 

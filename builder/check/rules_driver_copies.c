@@ -137,9 +137,18 @@ static bool hook_turns_on(const Check *check, const DriverCopy *copy, const Chec
                                        node->hardware->driver);
 }
 
+/* A container that starts with another program than bash or a script never reads NGC's script. */
+static bool startup_script_tries(const Check *check, const DriverCopy *copy)
+{
+    g_autoptr(GPtrArray) found = inventory_glob(check->inventory, NGC_COMPAT_LIBRARY_PATTERN);
+    return g_ptr_array_find(found, copy->file, NULL) &&
+           inventory_find(check->inventory, NGC_STARTUP_SCRIPT) &&
+           (!check->entrypoint || g_str_equal(check->entrypoint->name, "bash"));
+}
+
 Version check_get_compat_driver(const Check *check, const CheckedNode *node)
 {
-    if (node->gpu && !node->gpu->data_centre)
+    if (compat_library_gpu_support(NULL, node->gpu) == FORWARD_REFUSED)
         return (Version){ 0 };
     if (!check->inventory) {
         /* NVIDIA's bases bring the library of the CUDA version that they declare. */
@@ -153,7 +162,8 @@ Version check_get_compat_driver(const Check *check, const CheckedNode *node)
         if (is_compat_library(copy.file) &&
             compat_library_accepts(copy.file->binary->compat_note, node->hardware->driver) &&
             version_compare(copy.version, node->hardware->driver) > 0 &&
-            (copy.rank >= RANK_BEFORE_HOST || hook_turns_on(check, &copy, node)))
+            (copy.rank >= RANK_BEFORE_HOST || hook_turns_on(check, &copy, node) ||
+             startup_script_tries(check, &copy)))
             return copy.version;
     }
     return (Version){ 0 };
@@ -218,16 +228,25 @@ static void judge_compat(Check *check, const DriverCopy *copy, const CheckedNode
         remedy_command("remove it from images for these nodes", "rm -r", copy->file->parent->path);
     fault.rule = RULE_COMPAT_UNSUPPORTED;
     fault.fix = always ? copy->fix : removal;
-    if (node->gpu && !node->gpu->data_centre)
+    const char *cause = always ? copy->cause : "on an older host, NVIDIA's runtime";
+    ForwardSupport support = compat_library_gpu_support(copy->file->binary->compat_note, node->gpu);
+    if (support == FORWARD_REFUSED) {
         check_add(check, &fault,
-                  "%s loads the forward-compatibility driver %s, which works only on data-centre "
-                  "GPUs (error 804)",
-                  always ? copy->cause : "on an older host, NVIDIA's runtime", version.text);
-    else if (!compat_library_accepts(copy->file->binary->compat_note, driver))
+                  "%s loads the forward-compatibility driver %s, which refuses GeForce and TITAN "
+                  "cards (error 804)",
+                  cause, version.text);
+    } else if (!compat_library_accepts(copy->file->binary->compat_note, driver)) {
         check_add(check, &fault,
                   "%s loads the forward-compatibility driver %s, which does not accept hosts on "
                   "branch %u (error 803)",
-                  copy->cause, version.text, driver.field[0]);
+                  cause, version.text, driver.field[0]);
+    } else if (support == FORWARD_UNCERTAIN) {
+        fault.fails = false;
+        check_add(check, &fault,
+                  "%s loads the forward-compatibility driver %s, which may refuse a GPU that is "
+                  "not a data-centre one (error 804)",
+                  cause, version.text);
+    }
 }
 
 static void judge_copy(Check *check, const CudaLibrary *library)

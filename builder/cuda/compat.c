@@ -37,6 +37,13 @@ static const ToolkitRow *toolkit_of_driver(Version driver)
     return found;
 }
 
+Version cuda_newest_known(Version prefix)
+{
+    const ToolkitRow *row =
+        prefix.count ? toolkit_up_to(VERSION_OF(prefix.field[0], G_MAXUINT)) : newest_toolkit();
+    return row && version_has_prefix(row->cuda, prefix) ? row->cuda : prefix;
+}
+
 bool cuda_is_newer_than_tables(Version cuda)
 {
     return version_compare(release_of(cuda), newest_toolkit()->cuda) > 0;
@@ -164,7 +171,7 @@ static Fit fit_gpu(Version cuda, const Gpu *gpu)
 static bool can_go_forward(const ToolkitRow *toolkit, const Node *node)
 {
     for (guint i = 0; i < node->gpus->len; i++)
-        if (!g_array_index(node->gpus, Gpu, i).data_centre)
+        if (compat_library_gpu_support(NULL, &g_array_index(node->gpus, Gpu, i)) == FORWARD_REFUSED)
             return false;
     for (guint i = 0; i < toolkit->forward_branches->len; i++)
         if (version_has_prefix(node->driver, g_array_index(toolkit->forward_branches, Version, i)))
@@ -284,14 +291,42 @@ static json_t *parse_compat_note(const char *note)
     return note ? json_parse(note, strlen(note), NULL) : NULL;
 }
 
-static bool lists_branch(const json_t *note, Version driver)
+static bool note_lists(const json_t *note, const char *key, unsigned number)
 {
     size_t i;
-    const json_t *branch;
-    json_array_foreach (json_object_get(note, "driver"), i, branch)
-        if (json_integer_value(branch) == driver.field[0])
+    const json_t *item;
+    json_array_foreach (json_object_get(note, key), i, item)
+        if (json_integer_value(item) == number)
             return true;
     return false;
+}
+
+static bool lists_branch(const json_t *note, Version driver)
+{
+    return note_lists(note, "driver", driver.field[0]);
+}
+
+ForwardSupport compat_library_gpu_support(const char *note, const Gpu *gpu)
+{
+    /*
+     * NVIDIA does not document the note's "device" list. As values of nvmlBrandType_t, its numbers
+     * are the brands that NVIDIA_REQUIRE_CUDA lets in beside the same library.
+     */
+    static const struct {
+        const char *name;
+        unsigned number;
+    } workstations[] = { { "quadro", 1 }, { "quadrortx", 12 }, { "nvidiartx", 13 } };
+
+    if (!gpu || gpu->data_centre)
+        return FORWARD_SERVED;
+    if (g_str_has_prefix(gpu->brand, "geforce") || g_str_has_prefix(gpu->brand, "titan"))
+        return FORWARD_REFUSED;
+    json_auto_t *parsed = parse_compat_note(note);
+    for (size_t i = 0; i < G_N_ELEMENTS(workstations); i++)
+        if (g_str_equal(gpu->brand, workstations[i].name) &&
+            note_lists(parsed, "device", workstations[i].number))
+            return FORWARD_SERVED;
+    return FORWARD_UNCERTAIN;
 }
 
 bool compat_library_accepts(const char *note, Version driver)

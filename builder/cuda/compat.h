@@ -30,6 +30,8 @@ bool fit_is_nearer_miss(const Fit *fit, const Fit *than);
 Version cuda_newest_for(const Target *target, Compat loosest);
 /* The oldest MAJOR.MINOR that can build for every GPU. Unknown if the target names none. */
 Version cuda_oldest_for(const Target *target);
+/* The newest MAJOR.MINOR in the tables that belongs to `prefix`, which may be unknown for any. */
+Version cuda_newest_known(Version prefix);
 /* Whether the tables end before this version. */
 bool cuda_is_newer_than_tables(Version cuda);
 
@@ -61,13 +63,28 @@ GpuSupport cuda_gpu_support(Version cuda, int capability);
  * When NVIDIA's forward-compatibility driver library takes the place of the host's.
  *
  * `note` is the JSON in the library's COMPAT_NOTE_SECTION, which lists the driver branches that it
- * serves. Older libraries have none, and then it is NULL.
+ * serves and the brands of GPU. Older libraries have none, and then it is NULL.
  */
 #define COMPAT_NOTE_SECTION ".note.cuda.fwd_compatibility"
 #define CUDA_COMPAT_DIR "/usr/local/cuda/compat"
 /* NVIDIA's container runtime turns a library on only if it is the one file that matches. */
 #define COMPAT_LIBRARY_PATTERN CUDA_COMPAT_DIR "/libcuda.so.*.*"
 
+/*
+ * NGC's images keep it out of the runtime's sight. Their start-up script, which every bash reads,
+ * tries the library, and puts it on LD_LIBRARY_PATH only if it works.
+ */
+#define NGC_COMPAT_LIBRARY_PATTERN CUDA_COMPAT_DIR "/lib.real/libcuda.so.*.*"
+#define NGC_STARTUP_SCRIPT "/etc/shinit_v2"
+
+typedef enum {
+    FORWARD_SERVED,
+    FORWARD_UNCERTAIN, /* NVIDIA promises it for only some such cards */
+    FORWARD_REFUSED,   /* with error 804 */
+} ForwardSupport;
+
+/* An unknown GPU, which is NULL, counts as served. */
+ForwardSupport compat_library_gpu_support(const char *note, const Gpu *gpu);
 /* A library that lists no branches leaves it to the kernel module, and so accepts any driver. */
 bool compat_library_accepts(const char *note, Version driver);
 /* The rule of nvidia-cdi-hook's enable-cuda-compat, which never asks what the GPU is. */

@@ -1,6 +1,7 @@
 /*
  * The NVIDIA_REQUIRE_* gate, as NVIDIA's container runtime applies it before a container starts.
- * Hosts that inject the driver through CDI skip it.
+ * Hosts that inject the driver through CDI skip it, as the runtime does by default since 1.18. The
+ * hook still applies it where Docker's --gpus calls that directly.
  */
 #pragma once
 

@@ -279,7 +279,7 @@ CASES = [
     ),
     Case(
         "GeForce on 550",
-        "fail nvidia-require",
+        "warn nvidia-require",
         Setup(flags="--node RTX~4090@550", env={"NVIDIA_REQUIRE_CUDA": GATE}),
         {"flags": "--node L4@550"},
         ["NVIDIA_REQUIRE_CUDA", "CDI", "NVIDIA_DISABLE_REQUIRE"],
@@ -441,7 +441,7 @@ CASES = [
         "compat on a GeForce",
         "fail compat-unsupported",
         Setup(lambda: [runtime(12), parts.real_compat_driver(COMPAT)], "--node RTX~3090@550"),
-        {"flags": "--node A10@550 --node RTX~3090@580"},
+        {"flags": "--node A10@550 --node RTX~A6000@550 --node RTX~3090@580"},
         ["804", f"rm -r /{COMPAT}"],
     ),
     Case(

@@ -24,6 +24,8 @@
 #define DRIVER(folder, version)                                                                    \
     folder "libcuda.so." version " elf", folder "libcuda.so.1 -> libcuda.so." version
 #define COMPAT DRIVER("usr/local/cuda/compat/", "575.57.08")
+#define NGC_COMPAT DRIVER("usr/local/cuda/compat/lib.real/", "575.57.08")
+#define NGC_SCRIPT "etc/shinit_v2: true"
 #define NCCL(major)                                                                                \
     SITE "nccl_cu" major "-2.dist-info/RECORD: libnccl.so.2", SITE "libnccl.so.2 elf"
 #define ORT SITE "onnxruntime/capi/"
@@ -80,7 +82,7 @@ static const Case cases[] = {
                                            SITE "cudf_cu12-25.dist-info/RECORD: cudf/core/dataframe.py" },
       "pip uninstall -y cudf-cu12 && pip install cudf-cu11" },
     { "pass driver-too-old", "@535", "", { TORCH("sm=75") } },
-    { "fail nvidia-require", "T4@550", GATE, { RUNTIME_12 }, "NVIDIA_DISABLE_REQUIRE" },
+    { "warn nvidia-require", "T4@550", GATE, { RUNTIME_12 }, "NVIDIA_DISABLE_REQUIRE" },
     { "pass nvidia-require", T4, GATE, { RUNTIME_12 } },
     { "fail no-gpu-code", T4, "", { TORCH("sm=80") }, "no code for sm_75, only for sm_80" },
     { "warn no-gpu-code", T4, "", { TORCH("sm=75"), SITE "flash.so elf sm=80" }, "flash.so" },
@@ -101,6 +103,13 @@ static const Case cases[] = {
     { "pass compat-too-old", "T4@580", "", { RUNTIME_12, COMPAT } },
     { "fail compat-unsupported", "RTX3090@550", "", { RUNTIME_12, COMPAT }, "804" },
     { "pass compat-unsupported", "A10@550", "", { RUNTIME_12, COMPAT } },
+    { "warn compat-unsupported", "A6000@550", "", { RUNTIME_12, COMPAT }, "may refuse" },
+    { "pass compat-unsupported", "RTX3090@550", "", { RUNTIME_12, NGC_COMPAT, NGC_SCRIPT } },
+    { "pass driver-too-old", "T4@470", "compat=forward", { RUNTIME_12, NGC_COMPAT, NGC_SCRIPT } },
+    { "fail driver-too-old", "T4@470", "compat=forward", { RUNTIME_12, NGC_COMPAT }, "525" },
+    { "fail driver-too-old", "RTX3090@470", "compat=forward", { RUNTIME_12, NGC_COMPAT, NGC_SCRIPT } },
+    { "fail driver-too-old", "T4@470", "compat=forward cmd=/serve",
+      { RUNTIME_12, NGC_COMPAT, NGC_SCRIPT, "serve elf" } },
     { "fail missing-library", T4, "", { TORCH("sm=75 needs=libcublasLt.so.12") },
       "pip install 'nvidia-cublas-cu12>=12,<13'" },
     { "fail missing-library", T4, "", { TORCH("sm=75 needs=liba.so"), "a/liba.so elf" },
@@ -255,8 +264,12 @@ static json_t *judge(const Case *image)
     json_auto_t *config = config_new(&(Platform){ "linux", "amd64" });
     config_set_env(config, "NVIDIA_VISIBLE_DEVICES", "all");
     g_auto(GStrv) settings = g_strsplit(image->settings, " ", -1);
-    for (char **setting = settings; *setting; setting++)
-        apply(*setting, config, policy, &growth);
+    for (char **setting = settings; *setting; setting++) {
+        if (g_str_equal(*setting, "compat=forward"))
+            target->compat = COMPAT_FORWARD;
+        else
+            apply(*setting, config, policy, &growth);
+    }
 
     g_autoptr(Report) report = check_inventory(&(CheckRequest){
         .inventory = inventory, .config = config, .target = target, .policy = policy });
