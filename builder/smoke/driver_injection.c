@@ -1,6 +1,7 @@
 /* Mounts the driver into an image and runs ldconfig there, as NVIDIA's container runtime does. */
 #include "builder/smoke/host_gpu.h"
 
+#include <string.h>
 #include <sys/stat.h>
 
 #include "builder/inventory/binary.h"
@@ -27,18 +28,50 @@ static const char *image_get_library_dir(const Rootfs *rootfs)
     return "/usr/lib";
 }
 
+static char *read_compat_note(const Rootfs *rootfs, const char *library)
+{
+    auto_fd int fd = rootfs_open(rootfs, library, NULL);
+    struct stat status;
+    g_autoptr(Binary) binary =
+        fd >= 0 && fstat(fd, &status) == 0 ? binary_read(fd, (uint64_t)status.st_size) : NULL;
+    return binary ? g_steal_pointer(&binary->compat_note) : NULL;
+}
+
 bool image_prefers_compat(const Rootfs *rootfs, const HostGpu *gpu)
 {
     g_autoptr(GPtrArray) libraries = rootfs_glob(rootfs, COMPAT_LIBRARY_PATTERN);
     if (!gpu->enable_compat || libraries->len != 1)
         return false;
     const char *library = libraries->pdata[0];
-    auto_fd int fd = rootfs_open(rootfs, library, NULL);
-    struct stat status;
-    g_autoptr(Binary) binary =
-        fd >= 0 && fstat(fd, &status) == 0 ? binary_read(fd, (uint64_t)status.st_size) : NULL;
-    const char *note = binary ? binary->compat_note : NULL;
+    g_autofree char *note = read_compat_note(rootfs, library);
     return compat_library_is_turned_on(driver_library_version(library), note, gpu->version);
+}
+
+/* NGC's start-up script would try the library, but no probe runs under that script. */
+static bool serves_every_device(const char *note, const HostGpu *gpu)
+{
+    for (char **device = gpu->devices; device && *device; device++) {
+        g_autofree char *name = g_strndup(*device, strcspn(*device, "("));
+        Gpu model;
+        if (!gpu_parse(name, &model, NULL))
+            model = gpu_of_capability(name, host_gpu_get_capability(*device));
+        if (compat_library_gpu_support(note, &model) != FORWARD_SERVED)
+            return false;
+    }
+    return true;
+}
+
+/* The folder of the library that NGC's start-up script would turn on, or NULL. */
+static char *find_ngc_compat_dir(const Rootfs *rootfs, const HostGpu *gpu)
+{
+    g_autoptr(GPtrArray) libraries = rootfs_glob(rootfs, NGC_COMPAT_LIBRARY_PATTERN);
+    if (libraries->len != 1 || !rootfs_exists(rootfs, NGC_STARTUP_SCRIPT))
+        return NULL;
+    const char *library = libraries->pdata[0];
+    g_autofree char *note = read_compat_note(rootfs, library);
+    bool works = compat_library_is_turned_on(driver_library_version(library), note, gpu->version) &&
+                 serves_every_device(note, gpu);
+    return works ? g_path_get_dirname(library) : NULL;
 }
 
 void driver_injection_free(DriverInjection *injection)
@@ -72,15 +105,26 @@ static GArray *list_mounts(const HostGpu *gpu, const Rootfs *rootfs, GStringChun
     return mounts;
 }
 
+/* As NVIDIA's update-ldcache hook tells: /usr/lib64 is none of Debian's, and the triplet is. */
+static bool is_system_dir_of_image(const Rootfs *rootfs, const char *folder)
+{
+    bool is_debian = rootfs_exists(rootfs, "/etc/debian_version");
+    return g_strv_contains(system_library_dirs, folder) &&
+           !g_str_has_suffix(folder, is_debian ? "lib64" : GLIBC_TRIPLET);
+}
+
 /* Folders that only the driver uses come before the image's own, and the system's after them. */
 static GString *compose_loader_config(const HostGpu *gpu, const Rootfs *rootfs)
 {
     GString *config = g_string_new(image_prefers_compat(rootfs, gpu) ? CUDA_COMPAT_DIR "\n" : "");
+    g_autofree char *ngc_compat = find_ngc_compat_dir(rootfs, gpu);
+    if (ngc_compat)
+        g_string_append_printf(config, "%s\n", ngc_compat);
     for (guint i = 0; i < gpu->files->len; i++) {
         const DriverFile *file = gpu->files->pdata[i];
         g_autofree char *folder = g_path_get_dirname(file->target);
         if (file->kind == DRIVER_LIBRARY && g_path_is_absolute(folder) &&
-            !g_strv_contains(system_library_dirs, folder))
+            !is_system_dir_of_image(rootfs, folder))
             g_string_append_printf(config, "%s\n", folder);
     }
     g_string_append(config, "include /etc/ld.so.conf\n");

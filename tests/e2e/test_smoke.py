@@ -236,6 +236,16 @@ def test_compat_library_wins_as_under_nvidias_hook(cukiln, driver, smoke, versio
     assert probe["cuda_error"] == (804 if wins else None)
 
 
+@pytest.mark.parametrize(("branches", "wins"), [([535, 580], True), ([535, 570], False)])
+def test_ngcs_compat_library_wins_as_under_its_start_up_script(
+    cukiln, driver, smoke, branches, wins
+):
+    files = compat_driver(cukiln.folder, "590.44.01", branches)
+    files = {path.replace(COMPAT, f"{COMPAT}/lib.real"): file for path, file in files.items()}
+    (probe,) = smoke(files, {"etc/shinit_v2": ""}, status=int(wins))["probes"]
+    assert probe["driver"] == (f"/{COMPAT}/lib.real/libcuda.so.1" if wins else LENT_DRIVER)
+
+
 def test_an_older_drivers_leftovers_are_not_lent(driver, smoke):
     (driver / "libnvidia-ml.so.470.82.01").write_bytes(parts.library("libnvidia-ml.so.1"))
     assert smoke(commands=[f"! ls /{parts.LIBRARY_DIR}/libnvidia-ml*"])["status"] == "passed"
@@ -248,10 +258,10 @@ def test_wsl_lends_its_driver_store(driver, smoke):
     assert smoke(commands=[lent])["status"] == "passed"
 
 
-def write_cdi_spec(cukiln, driver, name):
-    """As nvidia-ctk writes it, with the driver somewhere that no loader looks."""
+def write_cdi_spec(cukiln, driver, name, folder="/opt/driver"):
+    """As nvidia-ctk writes it, by default with the driver somewhere that no loader looks."""
     libraries = [path for path in driver.iterdir() if not path.is_symlink()]
-    link = "libcuda.so.1::/opt/driver/libcuda.so"
+    link = f"libcuda.so.1::{folder}/libcuda.so"
     spec = {
         "cdiVersion": "0.5.0",
         "kind": "nvidia.com/gpu",
@@ -264,7 +274,7 @@ def write_cdi_spec(cukiln, driver, name):
             "env": ["NVIDIA_VISIBLE_DEVICES=void"],
             "deviceNodes": [{"path": "/dev/nvidia-absent"}],
             "mounts": [
-                {"hostPath": str(path), "containerPath": f"/opt/driver/{path.name}"}
+                {"hostPath": str(path), "containerPath": f"{folder}/{path.name}"}
                 for path in libraries
             ],
             "hooks": [{"args": ["nvidia-cdi-hook", "create-symlinks", "--link", link]}],
@@ -287,6 +297,16 @@ def test_cdi_spec_gives_the_files_devices_and_variables(cukiln, driver, smoke, n
     result = smoke(simulated_runtime(), commands=commands)
     assert [probe["status"] for probe in result["probes"]] == ["passed"] * 4
     assert result["probes"][0]["driver"] == "/opt/driver/libcuda.so.1"
+
+
+def test_a_rhel_hosts_driver_beats_tensorflows_stub_in_a_debian_image(cukiln, driver, smoke):
+    write_cdi_spec(cukiln, driver, "nvidia.yaml", "/usr/lib64")
+    tensorflow = {
+        "etc/debian_version": "bookworm/sid\n",
+        "etc/ld.so.conf.d/z-cuda-stubs.conf": "/stubs\n",
+        "stubs/libcuda.so.1": parts.real_stub(),
+    }
+    assert smoke(tensorflow)["probes"][0]["driver"] == "/usr/lib64/libcuda.so.1"
 
 
 def test_a_stale_cdi_spec_gives_way_to_the_loader(cukiln, driver, smoke):
