@@ -113,6 +113,7 @@ static TagFacts facts_of_match(const FamilyRow *row, const GMatchInfo *match, co
         .extras = captured(match, "extra1", NULL) + captured(match, "extra2", NULL),
         .framework = row->framework,
     };
+    facts.cuda_in_tag = facts.cuda;
     facts.cuda_is_bound = facts.cuda.count == 1;
     if (facts.release.count && row->has_cuda)
         add_release_facts(path, &facts);
@@ -168,6 +169,7 @@ TagFacts family_guess_tag(const char *tag)
         if (!facts.cuda.count)
             facts.cuda = scan_cuda(word);
     }
+    facts.cuda_in_tag = facts.cuda;
     facts.cuda_is_bound = facts.cuda.count == 1;
     return facts;
 }

@@ -14,8 +14,9 @@ typedef struct {
     bool stable;  /* else it is never chosen */
     bool no_cuda; /* known to have none */
     Version release;
-    Version cuda;       /* may be unknown */
-    bool cuda_is_bound; /* it has that version or a later one */
+    Version cuda;        /* may be unknown */
+    bool cuda_is_bound;  /* it has that version or a later one */
+    Version cuda_in_tag; /* as much as the tag itself says, which a bound cannot leave */
     Flavour flavour;
     int extras;
     const char *framework; /* the one that `release` counts, as in framework.h; may be NULL */

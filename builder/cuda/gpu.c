@@ -91,7 +91,8 @@ static bool complete_model(const char *words, Gpu *gpu)
     TABLE_FOREACH (GpuRow, row, TABLE_GPUS) {
         g_autoptr(GMatchInfo) match = NULL;
         g_regex_match(row->model.regex, words, G_REGEX_MATCH_PARTIAL_SOFT, &match);
-        if (!g_match_info_is_partial_match(match))
+        /* The dots take more room than one letter, so "RTX 6000..." is no RTX 6000D. */
+        if (!g_match_info_is_partial_match(match) || strlen(row->model.text) == strlen(words) + 1)
             continue;
         if (found && found->capability != row->capability)
             return false;

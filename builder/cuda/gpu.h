@@ -6,10 +6,10 @@
 typedef struct {
     char name[64]; /* "T4", "RTX 4090"; "sm_90" when only the capability was given */
     int capability;
-    bool data_centre; /* so it can use forward compatibility; assumed for a bare capability */
+    bool data_centre; /* so forward compatibility is sure; assumed for a bare capability */
     bool arm_host;    /* only ever found beside an arm64 CPU */
     char brand[16];   /* as NVIDIA_REQUIRE_* names it; empty if unknown */
-    char cloud[16];   /* "aws", "azure" or "gcp" if named by instance type, else empty */
+    char cloud[16];   /* such as "aws" or "gcp" if named by instance type, else empty */
 } Gpu;
 
 /*

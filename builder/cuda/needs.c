@@ -97,6 +97,12 @@ bool base_needs_older_cuda(const BaseNeeds *needs, Version cuda)
             version_compare(version_cut(cuda, 2), cuda_newest_for(target, target->compat)) > 0);
 }
 
+bool base_needs_doubt_cuda(const BaseNeeds *needs, const TagFacts *facts)
+{
+    return facts->cuda_is_bound &&
+           base_needs_older_cuda(needs, cuda_newest_known(facts->cuda_in_tag));
+}
+
 Fit base_needs_judge_tag(const BaseNeeds *needs, const TagFacts *facts)
 {
     Fit fit = fit_facts(needs, facts);
@@ -154,5 +160,10 @@ Fit base_needs_judge_config(const BaseNeeds *needs, TagFacts *facts, const json_
     /* NVIDIA's bases, which declare their version, are the ones that bring the compat library. */
     if (fit.suits && fit.compat == COMPAT_FORWARD && !declared.count)
         return cuda_fit_target(facts->cuda, needs->target, COMPAT_MINOR);
+    /* A bare major version is judged as its first release, and its last may not run natively. */
+    if (fit.compat == COMPAT_NATIVE && facts->cuda.count == 1 &&
+        cuda_fit_target(cuda_newest_known(facts->cuda), needs->target, COMPAT_NATIVE).compat >
+            COMPAT_NATIVE)
+        fit.compat = COMPAT_UNKNOWN;
     return apply_gate(fit, (const char *const *)env, needs->target, facts->cuda);
 }

@@ -218,17 +218,25 @@ static bool is_exhausted(const Search *search)
 /* Leaves `*winner` NULL if nothing fits. */
 static bool find_winner(Search *search, Candidate **winner, GError **error)
 {
-    Candidate *first_plain = NULL;
+    Candidate *first_plain = NULL, *first_doubtful = NULL;
     unsigned plain = 0;
     for (guint i = 0; i < search->candidates->len; i++) {
         Candidate *candidate = search->candidates->pdata[i];
         if (!candidate->fit.suits)
+            continue;
+        /* One config that does not name its CUDA speaks for the publisher's others. */
+        if (first_doubtful && !candidate->read &&
+            base_needs_doubt_cuda(search->needs, &candidate->facts))
             continue;
         if (!candidate->read && is_exhausted(search))
             break;
         if (!examine(search, candidate, error))
             return false;
 
+        if (candidate->fit.suits && base_needs_doubt_cuda(search->needs, &candidate->found)) {
+            first_doubtful = first_doubtful ?: candidate;
+            continue;
+        }
         if (candidate->fit.suits && (search->by_family || !candidate->found.no_cuda)) {
             *winner = candidate;
             return true;
@@ -243,6 +251,7 @@ static bool find_winner(Search *search, Candidate **winner, GError **error)
             return false;
         }
     }
+    *winner = first_doubtful;
     return !first_plain || search->shows_cuda || choose_plain(search, first_plain, winner, error);
 }
 
@@ -263,9 +272,11 @@ static char *dup_reason(const Search *search, const Candidate *loser, const Cand
     if (!winner)
         return g_strdup_printf("it was not examined, after %u others failed", search->configs_read);
     const char *why;
-    if (compare_preference(winner, loser, &why) > 0)
-        return g_strdup("the repository shows no CUDA, so its default tag wins");
-    return g_strconcat("it ", why, NULL);
+    if (compare_preference(winner, loser, &why) <= 0)
+        return g_strconcat("it ", why, NULL);
+    if (base_needs_doubt_cuda(search->needs, loser->read ? &loser->found : &loser->facts))
+        return g_strdup("its CUDA may be too new, and neither cukiln's tables nor a config tell");
+    return g_strdup("the repository shows no CUDA, so its default tag wins");
 }
 
 static void start_choice(TagChoice *choice, const char *tag, const TagFacts *facts, const Fit *fit)

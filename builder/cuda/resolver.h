@@ -20,6 +20,8 @@ Fit base_needs_judge_tag(const BaseNeeds *needs, const TagFacts *facts);
 /* Judges by the tag and the config, and corrects the CUDA version in `facts` from the config. */
 Fit base_needs_judge_config(const BaseNeeds *needs, TagFacts *facts, const json_t *config);
 
+/* Whether its CUDA version is a lower bound, and one of the later ones that it may have is out. */
+bool base_needs_doubt_cuda(const BaseNeeds *needs, const TagFacts *facts);
 /* Whether a CUDA version is out, and so is every later one. */
 bool base_needs_older_cuda(const BaseNeeds *needs, Version cuda);
 

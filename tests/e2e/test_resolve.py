@@ -7,12 +7,12 @@ import re
 import pytest
 from images import OCI, digest_of, skopeo_inspect
 
-DATA_CENTRE = ("tesla", "nvidia")
+BRANDS = ("tesla", "nvidia", "nvidiartx")
 
 
 def nvidia(cuda, *branches):
     """The variables of an image built on nvidia/cuda, whose compat library serves `branches`."""
-    hosts = [f"brand={b},driver>={n},driver<{n + 1}" for n in branches for b in DATA_CENTRE]
+    hosts = [f"brand={b},driver>={n},driver<{n + 1}" for n in branches for b in BRANDS]
     release = ".".join(cuda.split(".")[:2])
     return {"CUDA_VERSION": cuda, "NVIDIA_REQUIRE_CUDA": " ".join([f"cuda>={release}", *hosts])}
 
@@ -46,7 +46,7 @@ REPOSITORIES = {
             25.12-cuda12-py3.13 26.02a-cuda12-py3.13""",
             nvidia("12.9.1", 535),
         ),
-        "25.12-cuda13-py3.13": nvidia("13.0.2", 535),
+        "25.12-cuda13-py3.13": nvidia("13.0.2", 535, 550),
     },
     "rapidsai/rapidsai": alike(
         """21.06-cuda11.0-devel-ubuntu18.04-py3.7 21.06-cuda11.0-runtime-ubuntu18.04
@@ -74,7 +74,13 @@ REPOSITORIES = {
         **alike("2.21.0-gpu 2.22.0rc0-gpu nightly-gpu", nvidia("12.3.0", 535)),
         **alike("1.4.1-gpu 2.21.1"),
     },
-    "pangeo/pytorch-notebook": alike("2024.05.20 2025.01.24 2026.01.30 latest master"),
+    "pangeo/pytorch-notebook": alike("2024.05.20 2025.01.24 2026.01.30 2026.06.04 latest master"),
+    "jupyter/pytorch-notebook": alike("""
+        latest pytorch-2.13.0 2026-08-03 cuda11-pytorch-2.7.1 cuda12-latest cuda12-python-3.13
+        cuda12-2026-07-27 cuda12-2026-08-03 cuda12-pytorch-2.10.0 cuda12-pytorch-2.11.0
+        cuda13-latest cuda13-pytorch-2.13.0 x86_64-cuda13-pytorch-2.13.0"""),
+    "jupyter/tensorflow-notebook": alike("""
+        tensorflow-2.21.0 cuda-latest cuda-2026-08-03 cuda-tensorflow-2.21.0"""),
     "pangeo/base-notebook": alike("2025.01.24 2026.01.30 latest"),
     "lab/serving": {
         **{f"v1.{n}": nvidia("11.8.0" if n <= 7 else "12.4.1") for n in range(60)},
@@ -160,6 +166,7 @@ rocker/cuda:4.3*            --driver 535                     4.3.3              
 rocker/ml                   --driver 580                     4.4.2                           native
 rapidsai/base               --node T4@535                    25.12-cuda12-py3.13             minor
 rapidsai/base               --node T4@535 --cuda 13 --compat forward  25.12-cuda13-py3.13    forward
+rapidsai/base          --node A6000@550 --cuda 13 --compat forward  25.12-cuda13-py3.13    forward
 rapidsai/base:25.10*        --driver 575                     25.10-cuda12.9-py3.13           native
 rapidsai/base               --node P100@580                  23.12-cuda11.8-py3.10           native
 mirror/rapidsai/base        --driver 580                     25.12-cuda13-py3.13             native
@@ -172,6 +179,13 @@ tensorflow/tensorflow       --node T4@470                    2.14.0-gpu         
 tensorflow/tensorflow       --driver 570                     2.21.0-gpu                      native
 pangeo/pytorch-notebook     --node T4@470                    2024.05.20                      minor
 pangeo/pytorch-notebook     --node T4@535                    2026.01.30                      minor
+pangeo/pytorch-notebook     --node T4@580                    2026.06.04                      native
+jupyter/pytorch-notebook    --node T4@580                    cuda13-pytorch-2.13.0           native
+jupyter/pytorch-notebook    --node T4@535                    cuda12-pytorch-2.11.0           minor
+jupyter/pytorch-notebook    --node V100@570                  cuda12-pytorch-2.10.0           native
+jupyter/pytorch-notebook    --node P100@570                  cuda11-pytorch-2.7.1            native
+jupyter/pytorch-notebook:cuda12-2*  --node T4@535            cuda12-2026-08-03               -
+jupyter/tensorflow-notebook --node T4@535                    cuda-tensorflow-2.21.0          minor
 pangeo/base-notebook        --driver 535                     2026.01.30                      -
 lab/serving                 --driver 550                     v1.59                           native
 lab/plain                   --driver 550                     latest                          -

@@ -128,7 +128,8 @@ TEST(a_framework_build_must_suit_driver_and_gpus)
         { "pytorch", "2.7.1", "V100@570", "cu126" }, { "pytorch", "2.9", "RTX5090@575", "cu128" },
         { "pytorch", "", "T4@535", "cu126" },        { "pytorch", "", "@418.165.02", "cu101" },
         { "r-torch", "0.12.0", "@535", "cu118" },    { "jax", "0.8.0", "RTX5090@570", "cuda12" },
-        { "jax", "0.8.0", "H100@580", "cuda13" },
+        { "jax", "0.8.0", "H100@580", "cuda13" },    { "jax", "0.12.2", "V100@580", "cuda12" },
+        { "pytorch", "2.16.0", "T4@595", "cu132" },  { "tensorflow", "2.22.1", "L4@550", "gpu" },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
         g_autoptr(Target) target = testing_target_new(cases[i].nodes);

@@ -26,6 +26,7 @@ TEST(the_build_suits_release_base_and_target)
         { "0.16.3", NULL, "560", "A100", "12.6" },
         { "0.16.3", "CUDA_VERSION=12.6.3", "570", "B200", "12.8" },
         { "0.16.3", NULL, NULL, NULL, "12.8" },
+        { "0.17.0", "CUDA_VERSION=12.9.1", "580", "H100", "12.8" }, /* 12.9 has no Lantern */
         { "0.99.0", "CUDA_VERSION=12.8.1", "580", "H100", "12.8" },
         { "0.13.0", "CUDA=cpu", "535", "T4", "cpu" },
     };

@@ -72,6 +72,7 @@ static const char *get_reason(const Tags *tags, const char *tag)
 #define ON_11 TORCH("2.5.1", "11.8", "runtime")
 #define ON_12 TORCH("2.5.1", "12.4", "runtime")
 #define DEVEL TORCH("2.5.1", "12.4", "devel")
+#define PANGEO_TAGS "2026.01.30 2026.06.04 2027.01.01 2027.02.01"
 #define TORCH_TAGS "latest " OLD " " DEVEL " " ON_12 " " ON_11
 
 TEST(the_best_tag_that_suits_wins_and_each_loser_has_its_reason)
@@ -90,6 +91,12 @@ TEST(the_best_tag_that_suits_wins_and_each_loser_has_its_reason)
           "no CUDA" },
         { "lab/own", "T4@470", "1.0=11.4.3 2.0=12.4.1", "1.0", "2.0", "470" },
         { "lab/own", "T4@550", "1.0=11.8.0 2.0", "1.0", "2.0", "shows no CUDA" },
+        { "pangeo/pytorch-notebook", "T4@535", PANGEO_TAGS, "2026.01.30", "2026.06.04", "580" },
+        { "pangeo/pytorch-notebook", "T4@580", PANGEO_TAGS, "2027.02.01" },
+        { "pangeo/ml-notebook", "T4@535", PANGEO_TAGS, "2026.01.30", "2027.01.01", "may be too" },
+        { "pangeo/ml-notebook", "V100@580", PANGEO_TAGS, "2026.01.30", "2027.02.01", "may be too" },
+        { "pangeo/ml-notebook:2027*", "T4@535", PANGEO_TAGS, "2027.02.01" },
+        { "nvidia/pytorch", "T4@575", "25.06-py3=12.9 25.07-py3=12.9", "25.07-py3" },
         { "debian", "T4@550", "11 12 latest", "latest", "12", "default tag wins" },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
@@ -108,6 +115,14 @@ TEST(tags_that_tell_their_cuda_cost_one_config)
     g_auto(Tags) tags = tags_of(TORCH_TAGS);
     assert_ok(choose(&tags, "pytorch/pytorch", "T4@470", &error));
     assert_int_equal(tags.reads, 1);
+}
+
+TEST(one_silent_config_speaks_for_the_other_releases_that_the_tables_lack)
+{
+    g_autoptr(GError) error = NULL;
+    g_auto(Tags) tags = tags_of(PANGEO_TAGS);
+    assert_ok(choose(&tags, "pangeo/ml-notebook", "T4@535", &error));
+    assert_int_equal(tags.reads, 2);
 }
 
 TEST(a_long_run_of_tags_that_are_too_new_is_halved)
