@@ -254,8 +254,16 @@ static bool r_plan(RSession *r, const json_t *pins, GError **error)
 static bool install_libtorch(RSession *r, GError **error)
 {
     set_variable(r, "CUDA", r->cuda);
-    return use_mirrors(r, "torch", error) &&
-           r_run_as_owner(r, r->torch_dir ?: r->libraries[0], "libtorch", NULL, error);
+    if (!use_mirrors(r, "torch", error))
+        return false;
+    if (r_run_as_owner(r, r->torch_dir ?: r->libraries[0], "libtorch", NULL, error))
+        return true;
+    if (version_compare(r->torch, VERSION_OF(0, 13)) < 0)
+        error_hint(error,
+                   "torch %s looks for Lantern where its publisher stopped keeping it in 2024; ask "
+                   "for torch==0.13.0 or later, or set LANTERN_URL in the step's env",
+                   version_format(r->torch).text);
+    return false;
 }
 
 static bool r_check_package(const char *text, GError **error)

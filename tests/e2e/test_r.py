@@ -138,3 +138,35 @@ def test_torch_never_ends_on_the_cpu_build_in_silence(cukiln, recipe, cran):
 
     log = cukiln.build(recipe("r: [torch], env: {CUDA: cpu}"), "--no-check", status=None)["log"]
     assert "CUDA=cpu asks for, but it cannot use a GPU" in log
+
+
+def test_an_old_torch_whose_lantern_is_gone_names_a_newer_one(cukiln, recipe, cran):
+    cran.add("torch", "0.12.0", TORCH)
+    error = cukiln.build(recipe("r: [torch]"), status=3)["error"]
+    assert "torch==0.13.0" in error["hint"]
+
+
+# It has bspm's functions, and a system whose packages go where Debian's do.
+BSPM = """
+enable <- function()
+    invisible(trace(utils::install.packages, quote(stop("bspm is on")), print = FALSE))
+disable <- function() untrace(utils::install.packages)
+available_sys <- function() {
+    file.create("/var/lib/apt/lists/r2u_Packages")
+    cbind(Package = c("leaf", "branch"), Version = c("1.0", "1.9"))
+}
+install_sys <- function(pkgs) install.packages(pkgs, "/usr/lib/R/site-library")
+"""
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_bspm_gives_the_planned_releases_unless_there_is_a_mirror(cukiln, recipe, cran, mirror):
+    cran.add("bspm", code=BSPM)
+    profile = f'options(repos = c(CRAN = "{cran.server.url}")); try(bspm::enable())'
+    cukiln.write("Rprofile.site", profile + "\n")
+    steps = "copy: {from: Rprofile.site, to: /etc/R/}", "r: [bspm]", "r: [branch]"
+    cukiln.build(recipe(*steps, **({} if mirror else {"mirrors": "{}"})), "-t", "localhost/r")
+    compiled = {"bspm": "1.0", "branch": "2.0", **({"leaf": "1.0"} if mirror else {})}
+    assert versions(cukiln, "localhost/r") == compiled
+    assert cukiln.shell("localhost/r", "Rscript -e 'cat(leaf::value)'") == "1"
+    assert "r2u" not in cukiln.shell("localhost/r", "ls /var/lib/apt/lists")

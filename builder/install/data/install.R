@@ -66,6 +66,7 @@ read_mirrors <- function() {
 
 repositories <- function() {
     mirrors <- read_mirrors()
+    uses_bspm <<- uses_bspm && !length(mirrors)
     repos <- getOption("repos")
     is_cran <- if (is.null(names(repos))) TRUE else names(repos) == "CRAN"
     if (length(mirrors))
@@ -139,17 +140,37 @@ plan_packages <- function(requests) {
     available[names, , drop = FALSE]
 }
 
+# An image that turns bspm on counts on the system's packages, which bring the libraries that they
+# need, and has no headers to compile against. Only the planned releases are taken from there.
+install_system_packages <- function(plan) {
+    leftovers <- function() Sys.glob(c("/var/lib/apt/lists/*_*", "/var/cache/apt/*.bin",
+                                       "/var/cache/apt/archives/*.deb"))
+    before <- leftovers()
+    on.exit(unlink(setdiff(leftovers(), before)))
+    writeLines('APT::Install-Recommends "false";', settings <- tempfile())
+    Sys.setenv(APT_CONFIG = settings)
+    offered <- bspm::available_sys()
+    versions <- offered[match(tolower(rownames(plan)), tolower(offered[, "Package"])), "Version"]
+    wanted <- rownames(plan)[mapply(is_version, versions, plan[, "Version"])]
+    if (length(wanted))
+        bspm::install_sys(wanted)
+}
+
 # install.packages() only warns when a package fails, so the library has the last word.
 install_packages <- function(requests) {
     plan <- plan_packages(requests)
     if (is.null(plan))
         return(message("already installed: ", toString(requests)))
+    planned <- paste0(rownames(plan), "=", plan[, "Version"])
+    if (uses_bspm)
+        tryCatch(install_system_packages(plan), error = function(error)
+            message("compiling instead, since bspm failed: ", conditionMessage(error)))
     logs <- tempfile()
     jobs <- if (nzchar(Sys.which("make"))) as.integer(Sys.getenv("CUKILN_JOBS")) else 1
-    install.packages(rownames(plan), .libPaths()[1], contriburl = unique(plan[, "Repository"]),
-                     available = plan, type = "source", Ncpus = jobs, keep_outputs = logs,
-                     INSTALL_opts = "--built-timestamp=1970-01-01")
-    planned <- paste0(rownames(plan), "=", plan[, "Version"])
+    if (length(sources <- names(unmet(planned))))
+        install.packages(sources, .libPaths()[1], contriburl = unique(plan[, "Repository"]),
+                         available = plan, type = "source", Ncpus = jobs, keep_outputs = logs,
+                         INSTALL_opts = "--built-timestamp=1970-01-01")
     failed <- unique(names(unmet(c(planned, requests))))
     if (!length(failed))
         return()
@@ -190,8 +211,9 @@ install_libtorch <- function() {
 
 arguments <- commandArgs(trailingOnly = TRUE)
 options(warn = 1)
-# bspm would hand the packages to apt, whatever the library and the repositories are.
-if (isNamespaceLoaded("bspm"))
+# Left on, bspm would hand every package to apt, whatever the versions and the repositories are.
+uses_bspm <- isNamespaceLoaded("bspm")
+if (uses_bspm)
     bspm::disable()
 .libPaths(c(take_setting("CUKILN_LIBRARIES"), .libPaths()))
 
