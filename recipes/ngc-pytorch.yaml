@@ -16,12 +16,12 @@ steps:
   - apt: [libaio-dev]
 
   # Into the image's own Python, which keeps NVIDIA's build of torch.
-  - pip: [einops]
+  - pip: [torchinfo]
 
   # The image has no conda, so this makes /opt/conda and activates it. If a package needs Python,
   # conda's has the image's minor version and finds the image's packages too.
   - conda: [ripgrep]
 
 test:
-  - python -c "import einops, torch; assert torch.version.cuda"
+  - python -c "import torch, torchinfo; assert torch.version.cuda"
   - rg --version

@@ -6,16 +6,16 @@ target:
   driver: 535.183.01
   gpus: [g4dn.xlarge]  # an instance type names its GPU, here a T4
 
-# The newest dated release that suits the nodes.
+# The newest dated release that suits the nodes. Those from June 2026 on need driver 580.
 base: pangeo/pytorch-notebook
 
 steps:
   # Both install into /srv/conda/envs/notebook as jovyan, so users can still add their own.
-  - conda: [kornia]
-  - pip: [einops]
+  - conda: [torchinfo]
+  - pip: [tabulate]
 
 test:
-  - python -c "import einops, kornia"
+  - python -c "import tabulate, torchinfo"
   - jupyterhub-singleuser --version  # the hub starts this
 
 # JupyterHub waits 300 seconds for a server, pull included.

@@ -8,9 +8,9 @@ target:
   gpus: [T4]
 
 # Rocker rebuilds its tags, so `cukiln lock` pins this one's digest in r-torch.lock. To pin it here
-# instead, write the rocker/cuda:4.3.3@sha256:... that `cukiln resolve -f r-torch.yaml` prints.
-# This tag has CUDA 11.8, and its CRAN is frozen at 2024-04-23, which fixes torch's version too.
-base: rocker/cuda:4.3.3
+# instead, write the rocker/cuda:4.4.1@sha256:... that `cukiln resolve -f r-torch.yaml` prints.
+# This tag has CUDA 11.8, and its CRAN is frozen at 2024-10-30, which fixes torch at 0.13.0.
+base: rocker/cuda:4.4.1
 
 steps:
   # Also runs install_torch(), for the CUDA version that suits this release, the base and the

@@ -10,6 +10,8 @@ target:
 base: tensorflow/tensorflow:*-gpu
 
 steps:
+  # These images have cuDNN 8, and TensorFlow needs 9 from 2.18 on. It finds this wheel by itself.
+  - pip: [nvidia-cudnn-cu12==9.*]
   # Into the image's own Python. It has no conda.
   - pip: [tqdm]
   - run: useradd --create-home --uid 2000 trainer

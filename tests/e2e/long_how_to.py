@@ -76,7 +76,7 @@ def test_jupyterhub(site, mirror, debian):  # noqa: F811
     values = yaml.safe_load((site.folder / "gpu-profile.yaml").read_text())
     (profile,) = values["singleuser"]["profileList"]
     assert profile["display_name"] == "PyTorch on a T4"
-    site.shell(profile["kubespawner_override"]["image"], "python -c 'import einops, kornia'")
+    site.shell(profile["kubespawner_override"]["image"], "python -c 'import tabulate, torchinfo'")
 
 
 def test_openshift(site, mirror, debian, capfd):  # noqa: F811

@@ -11,6 +11,7 @@ import stand_ins
 from channel import Channel, FileServer
 from cran import Cran
 from harness import PROJECT, Registry, cached, conda_prefix
+from images import tar_of
 from stand_ins import CONDA_SITE, NOTEBOOK, SYSTEM_SITE
 from wheels import Index
 
@@ -35,6 +36,7 @@ def mirror(tmp_path_factory):
     """The folder of a server that has every package, with a registry beside it."""
     folder = tmp_path_factory.mktemp("mirror")
     stand_ins.fill_channel(Channel(folder / "conda/conda-forge"), real_python())
+    Channel(folder / "conda/rapidsai")
     stand_ins.fill_index(Index(folder / "pypi/simple"))
     (folder / "pypi/simple/uv").symlink_to(real_uv())
     stand_ins.fill_cran(Cran(folder / "cran"))
@@ -61,6 +63,11 @@ def site(cukiln, mirror):
 
 
 def publish(site, mirror, repository, stand_in, base):
+    if stand_in.system:
+        (site.folder / "system.tar").write_bytes(tar_of(stand_in.system()))
+        site.write("system.Dockerfile", f"FROM {base}\nADD system.tar /\nRUN ldconfig\n")
+        base = "localhost/system:1"
+        site("build", "-f", "system.Dockerfile", "--no-check", "--smoke=off", "-t", base)
     steps = [{"run": stand_in.script}]
     context = site.folder
     if stand_in.prefix:
@@ -109,15 +116,16 @@ def test_pangeo_notebook(site, mirror, debian):
     publish(site, mirror, "pangeo/pytorch-notebook", stand_ins.PANGEO, debian)
     build(site, "pangeo-notebook.yaml", stand_ins.PANGEO)
     packages = f"{NOTEBOOK}/{CONDA_SITE}"
-    assert owner_of(site, f"{packages}/kornia.py", f"{packages}/einops") == {"1000:1000"}
+    assert owner_of(site, f"{packages}/torchinfo.py", f"{packages}/tabulate") == {"1000:1000"}
 
 
 def test_ngc_pytorch(site, mirror, debian_python):
     publish(site, mirror, "nvidia/pytorch", stand_ins.NGC, debian_python)
     build(site, "ngc-pytorch.yaml", stand_ins.NGC)
-    added = "/usr/include/libaio.h", f"{SYSTEM_SITE}/einops", "/opt/conda/bin/rg"
+    added = "/usr/include/libaio.h", f"{SYSTEM_SITE}/torchinfo", "/opt/conda/bin/rg"
     assert owner_of(site, *added) == {"0:0"}
     assert torch_cuda(site) == "12.8"
+    site("check", "result", "--node", "H100@470.256.02", "--compat", "forward")
 
 
 def test_pytorch_on_driver_418(site, mirror, debian):
@@ -143,8 +151,9 @@ def test_pytorch_with_no_public_registry(site, mirror, debian):
 
 def test_tensorflow(site, mirror, debian_python):
     publish(site, mirror, "tensorflow/tensorflow", stand_ins.TENSORFLOW, debian_python)
-    # The check is right that the stand-in lacks cuDNN and the rest of what TensorFlow opens.
-    build(site, "tensorflow.yaml", stand_ins.TENSORFLOW, "--ignore=missing-library")
+    untouched = ["tensorflow/tensorflow:2.20.0-gpu", "--node", "L4@550"]
+    assert "libcudnn.so.9" in site("check", *untouched, status=1).stdout
+    build(site, "tensorflow.yaml", stand_ins.TENSORFLOW)
     assert owner_of(site, f"{SYSTEM_SITE}/tqdm") == {"0:0"}
     assert site.shell("result", "id -un; pwd") == "trainer\n/home/trainer\n"
 
