@@ -60,6 +60,11 @@ static void record_slimming(const WorkingImage *working)
                             working->config);
 }
 
+static Syntax get_syntax(const Plan *plan)
+{
+    return plan->dockerfile ? SYNTAX_DOCKERFILE : SYNTAX_RECIPE;
+}
+
 static bool check_trees(const BuildOptions *options, WorkingImage *working, BuildResult *result,
                         GError **error)
 {
@@ -69,9 +74,11 @@ static bool check_trees(const BuildOptions *options, WorkingImage *working, Buil
     const Inventory *inventory = working_image_get_inventory(working, error);
     if (!inventory)
         return false;
+    json_auto_t *config = working_image_dup_config(working);
     result->check = check_inventory(&(CheckRequest){
         .inventory = inventory,
-        .config = working->config,
+        .config = config,
+        .syntax = get_syntax(plan),
         .base_config = working->base->config,
         .target = options->target,
         .policy = plan->check,
@@ -98,8 +105,8 @@ static bool gate_trees(const BuildRequest *request, WorkingImage *working, Build
     const char *const *tests = (const char *const *)plan->test;
     if (request->check && !check_trees(&request->options, working, result, error))
         return false;
-    if ((request->check || *tests) &&
-        !smoke_run_tests(working, plan->check, tests, &result->test, error))
+    TestOptions options = { plan->check, tests, get_syntax(plan) };
+    if ((request->check || *tests) && !smoke_run_tests(working, &options, &result->test, error))
         return false;
     return smoke_run(working, plan->check, request->smoke, &result->smoke, error);
 }

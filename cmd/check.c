@@ -2,6 +2,7 @@
 
 #include "builder/check/check.h"
 #include "builder/pull/locate.h"
+#include "builder/smoke/smoke.h"
 #include "cmd/commands.h"
 #include "cmd/flags/check.h"
 #include "cmd/flags/target.h"
@@ -11,6 +12,7 @@ typedef struct {
     TargetFlags target;
     CheckFlags limits;
     gboolean quick;
+    gboolean run;
     gboolean binaries;
     char *format;
     char *baseline;
@@ -24,15 +26,20 @@ static bool parse_options(Cli *cli, CheckOptions *options, GError **error)
     check_flags_add(&options->limits, cli);
     cli_add_flags(
         cli,
-        FLAGS(FLAG_SWITCH("quick", 0, &options->quick, "Read only the manifest and the config"),
-              FLAG_VALUE("baseline", 0, &options->baseline, "IMAGE", "Compare the size with this"),
-              FLAG_VALUE("max-growth", 0, &options->max_growth, "LIMIT",
-                         "Limit growth over the baseline: 200MB or 5%"),
-              FLAG_VALUE("format", 0, &options->format, "FORM", "text, markdown, github or junit"),
-              FLAG_SWITCH("binaries", 0, &options->binaries, "List every ELF file in --json")));
+        FLAGS(
+            FLAG_SWITCH("quick", 0, &options->quick, "Read only the manifest and the config"),
+            FLAG_SWITCH("run", 0, &options->run, "Also import its packages and try its compilers"),
+            FLAG_VALUE("baseline", 0, &options->baseline, "IMAGE", "Compare the size with this"),
+            FLAG_VALUE("max-growth", 0, &options->max_growth, "LIMIT",
+                       "Limit growth over the baseline: 200MB or 5%"),
+            FLAG_VALUE("format", 0, &options->format, "FORM", "text, markdown, github or junit"),
+            FLAG_SWITCH("binaries", 0, &options->binaries, "List every ELF file in --json")));
+    cli_add_sandbox_flags(cli);
     if (!cli_parse(cli, 1, 1, error))
         return false;
 
+    if (options->run && options->quick)
+        return error_set(error, ERROR_USAGE, "--run and --quick exclude each other");
     if (options->format &&
         !g_strv_contains(STRINGS("text", "markdown", "github", "junit"), options->format))
         return error_set(error, ERROR_USAGE,
@@ -91,6 +98,8 @@ static Report *judge(const Host *host, const char *name, CheckOptions *options,
     json_object_set_new(report->facts, "image", json_text(name));
     json_object_set_new(report->facts, "digest", json_text(image->manifest->digest.text));
     check_sizes(report, image->layers, policy);
+    if (options->run && !smoke_test_image(host, image, inventory, target, policy, report, error))
+        return NULL;
     if (options->baseline && !compare_with_baseline(host, options, image, policy, report, error))
         return NULL;
     return g_steal_pointer(&report);
@@ -113,7 +122,7 @@ bool cmd_check(Cli *cli, GError **error)
     g_autoptr(CheckPolicy) policy = check_policy_new();
     if (!parse_options(cli, &options, error) ||
         !check_flags_apply(&options.limits, policy, error) ||
-        !cli_open_host(cli, HOST_BLOBS, error))
+        !cli_open_host(cli, options.run ? HOST_TREES : HOST_BLOBS, error))
         return false;
     g_autoptr(Report) report = judge(&cli->host, cli->arguments[0], &options, policy, error);
     if (!report)

@@ -9,6 +9,7 @@ Report *check_inventory(const CheckRequest *request)
         .inventory = request->inventory,
         .config = request->config,
         .base_config = request->base_config,
+        .file = { request->inventory, request->config, request->syntax },
         .target = request->target,
         .policy = request->policy,
     };
@@ -18,6 +19,8 @@ Report *check_inventory(const CheckRequest *request)
     judge_gpu_code(&check);
     judge_driver_copies(&check);
     judge_libraries(&check);
+    judge_overlaps(&check);
+    judge_compilers(&check);
     judge_environment(&check);
     judge_any_uid(&check);
     check_summarise(&check);

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "builder/check/report.h"
+#include "builder/check/snippet.h"
 #include "builder/cuda/target.h"
 #include "builder/inventory/inventory.h"
 
@@ -17,6 +18,7 @@ typedef struct {
     const json_t *base_config; /* in a build, to tell what a step dropped; may be NULL */
     const Target *target;      /* may be empty, never NULL */
     const CheckPolicy *policy;
+    Syntax syntax;     /* of the fixes */
     bool every_binary; /* the report's inventory lists each ELF file */
 } CheckRequest;
 

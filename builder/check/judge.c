@@ -118,6 +118,26 @@ bool check_has_cuda_framework(const Check *check)
     return false;
 }
 
+bool check_has_gpu_code(const Check *check)
+{
+    for (guint i = 0; i < check->workloads->len; i++) {
+        const Workload *workload = check->workloads->pdata[i];
+        if (workload->framework ? workload_is_for_cuda(workload) : workload->kernels->len)
+            return true;
+    }
+    return false;
+}
+
+const Workload *check_find_framework(const Check *check, const InventoryPackage *package)
+{
+    for (guint i = 0; i < check->workloads->len; i++) {
+        const Workload *workload = check->workloads->pdata[i];
+        if (workload->framework && workload->file->owner == package)
+            return workload;
+    }
+    return NULL;
+}
+
 Version check_get_cuda(const Check *check)
 {
     Version newest = { 0 };

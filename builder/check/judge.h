@@ -8,6 +8,7 @@
 #pragma once
 
 #include "builder/check/report.h"
+#include "builder/check/snippet.h"
 #include "builder/cuda/compat.h"
 #include "builder/inventory/purpose.h"
 
@@ -51,6 +52,7 @@ typedef struct {
     Purpose *purpose;
     const json_t *config;
     const json_t *base_config; /* may be NULL */
+    BuildFile file;
     const Target *target;
     const CheckPolicy *policy;
     GPtrArray *nodes;                /* of CheckedNode */
@@ -87,6 +89,10 @@ void check_add(Check *check, const Fault *fault, const char *format, ...) G_GNUC
  */
 bool check_has_cuda(const Check *check);
 bool check_has_cuda_framework(const Check *check);
+/* Whether a framework or any other file, apart from NVIDIA's, would compute on a GPU. */
+bool check_has_gpu_code(const Check *check);
+/* The workload of the framework that this package installed, or NULL. */
+const Workload *check_find_framework(const Check *check, const InventoryPackage *package);
 /* The newest that a main workload needs; may be unknown. */
 Version check_get_cuda(const Check *check);
 /* Whether a rule has found that a main workload will not run there. */
@@ -98,6 +104,8 @@ void judge_driver(Check *check);
 void judge_gpu_code(Check *check);
 void judge_driver_copies(Check *check);
 void judge_libraries(Check *check);
+void judge_overlaps(Check *check);
+void judge_compilers(Check *check);
 void judge_environment(Check *check);
 void judge_any_uid(Check *check);
 

@@ -47,8 +47,7 @@ void report_free(Report *report)
 
 static bool belongs_to(const Finding *finding, const FindingGroup *group)
 {
-    return group->rule == finding->rule && group->level == finding->level &&
-           group->waived == (finding->waiver != NULL) &&
+    return group->rule == finding->rule && group->waived == (finding->waiver != NULL) &&
            g_str_equal(group->message, finding->message) &&
            (!finding->waiver || g_strcmp0(group->reason, finding->waiver->reason) == 0);
 }
@@ -81,13 +80,14 @@ static FindingGroup *ensure_group(Report *report, const Finding *finding)
         .reason = finding->waiver ? g_strdup(finding->waiver->reason) : NULL,
     };
     g_ptr_array_add(report->findings, group);
-    g_ptr_array_sort(report->findings, compare_groups);
     return group;
 }
 
 void report_add(Report *report, const Finding *finding)
 {
     FindingGroup *group = ensure_group(report, finding);
+    group->level = MAX(group->level, finding->level);
+    g_ptr_array_sort(report->findings, compare_groups);
     if (finding->fix)
         text_array_add_once(group->fixes, finding->fix);
     if (finding->path)

@@ -38,7 +38,8 @@ typedef struct {
     const Waiver *waiver; /* may be NULL */
 } Finding;
 
-/* Findings that differ only in path, node or fix become one, which keeps all of those. */
+/* Findings with one message become one, with all their paths, nodes and fixes, and the worst level.
+ */
 void report_add(Report *report, const Finding *finding);
 
 /* The worst level among the findings that are not waived. Notes leave it at pass. */

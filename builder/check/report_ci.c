@@ -101,9 +101,12 @@ char *report_to_junit(const json_t *report, bool fail_on_warning)
     JunitSuite suite = { .cases = cases, .fail_on_warning = fail_on_warning };
     for (Rule rule = 0; rule < RULE_COUNT; rule++)
         append_case(&suite, rule_get_name(rule), json_object_get(report, "findings"));
+    bool ran = json_object_get(report, "test") != NULL;
+    if (ran)
+        append_case(&suite, rule_get_name(RULE_BROKEN_IMPORT), json_object_get(report, "findings"));
     g_autofree char *name = escape_xml(json_get_text(report, "image") ?: "image");
     return g_strdup_printf("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
                            "<testsuite name=\"%s\" tests=\"%d\" failures=\"%u\" errors=\"0\" "
                            "skipped=\"%u\">\n%s</testsuite>\n",
-                           name, RULE_COUNT, suite.failures, suite.skipped, cases->str);
+                           name, RULE_COUNT + ran, suite.failures, suite.skipped, cases->str);
 }

@@ -3,6 +3,7 @@
 #include "builder/check/workload.h"
 #include "builder/cuda/require.h"
 #include "image/config.h"
+#include "support/text.h"
 
 static Compat fit_with_compat_library(const Check *check, const CheckedNode *node, Version cuda)
 {
@@ -16,16 +17,28 @@ static Compat fit_with_compat_library(const Check *check, const CheckedNode *nod
     return serves ? COMPAT_FORWARD : COMPAT_NONE;
 }
 
+static char *advise_on_compat_library(const Check *check, Version cuda)
+{
+    g_autofree char *name = g_strdup_printf("cuda-compat-%u-%u", cuda.field[0], cuda.field[1]);
+    g_autofree char *advice = g_strdup_printf(
+        "add a forward-compatibility library that accepts this driver, such as %s from NVIDIA's "
+        "repository",
+        name);
+    /* NVIDIA's bases have that repository. */
+    bool can_install = check->inventory && config_get_env(check->config, "NV_CUDA_CUDART_VERSION");
+    return remedy_join(
+        advice, can_install ? snippet_system(&check->file, STRINGS(name), STRINGS(name)) : NULL);
+}
+
 static char *advise_on_driver(const Check *check, const Workload *workload, const CheckedNode *node,
                               Compat needed)
 {
     if (needed != COMPAT_NONE)
         return g_strdup_printf("allow it, or upgrade the driver:\n--compat %s",
                                compat_get_name(needed));
-    if (check->target->compat == COMPAT_FORWARD && (!node->gpu || node->gpu->data_centre))
-        return g_strdup_printf("add a forward-compatibility library that accepts this driver:\n"
-                               "apt-get install cuda-compat-%u-%u",
-                               workload->cuda.field[0], workload->cuda.field[1]);
+    if (check->target->compat == COMPAT_FORWARD &&
+        (!node->gpu || compat_library_gpu_support(NULL, node->gpu) != FORWARD_REFUSED))
+        return advise_on_compat_library(check, workload->cuda);
     g_autofree char *reinstall = remedy_reinstall(check, workload, node);
     return g_strconcat("upgrade the driver, or ", reinstall, NULL);
 }
@@ -46,12 +59,8 @@ static void judge_driver_age(Check *check, const Workload *workload, CheckedNode
                     .node = node,
                     .workload = workload,
                     .fix = fix };
-    VersionText cuda = version_format(workload->cuda),
-                driver = version_format(node->hardware->driver);
-    g_autofree char *subject =
-        workload->framework || workload->kernels->len
-            ? g_strdup_printf("%s uses CUDA %s, which", workload->title, cuda.text)
-            : g_strdup_printf("CUDA %s", cuda.text);
+    VersionText driver = version_format(node->hardware->driver);
+    g_autofree char *subject = workload_describe_cuda(workload);
     if (needed == COMPAT_NONE)
         check_add(check, &fault, "%s needs driver %s or newer, not %s", subject,
                   version_format(cuda_oldest_driver(workload->cuda, COMPAT_MINOR)).text,

@@ -71,7 +71,7 @@ static bool rank_by_search_path(const Check *check, DriverCopy *copy, const Load
         copy->fix = remedy_leave_library_path(check, loaded->path);
     } else {
         copy->cause = route_get_name(loaded->route);
-        copy->fix = remedy_command("remove it", "rm", loaded->path);
+        copy->fix = remedy_step(check, "remove it", "rm", loaded->path);
     }
     return true;
 }
@@ -95,11 +95,12 @@ static void rank_by_cache(const Check *check, DriverCopy *copy, const char *sona
                                                                          : RANK_AFTER_HOST;
         copy->cause = entry->source->path;
         g_autofree char *script = g_strdup_printf("\\|^%s/*$|d", entry->folder);
-        g_autofree char *quoted_script = remedy_quote(script);
-        g_autofree char *quoted_file = remedy_quote(entry->source->path);
+        g_autofree char *quoted_script = snippet_quote(script);
+        g_autofree char *quoted_file = snippet_quote(entry->source->path);
+        g_autofree char *command =
+            g_strdup_printf("sed -i %s %s && ldconfig", quoted_script, quoted_file);
         copy->fix =
-            g_strdup_printf("take its folder off the search path:\nsed -i %s %s && ldconfig",
-                            quoted_script, quoted_file);
+            remedy_join("take its folder off the search path", snippet_run(&check->file, command));
         return;
     }
 }
@@ -119,7 +120,7 @@ static DriverCopy rank_copy(const Check *check, const CudaLibrary *library)
     }
     rank_by_cache(check, &copy, soname);
     if (!copy.fix)
-        copy.fix = remedy_command("remove it", "rm", copy.file->path);
+        copy.fix = remedy_step(check, "remove it", "rm", copy.file->path);
     return copy;
 }
 
@@ -192,7 +193,7 @@ static void judge_baked(Check *check, const DriverCopy *copy, const CheckedNode 
     bool wins = copy->rank >= RANK_BEFORE_HOST ||
                 (copy->rank == RANK_BESIDE_HOST && driver.count && order > 0);
     g_autofree char *fix =
-        remedy_command("remove it, since the host mounts its own", "rm", copy->file->path);
+        remedy_step(check, "remove it, since the host mounts its own", "rm", copy->file->path);
     Fault fault = { RULE_BAKED_DRIVER, .fails = wins && !matches, .path = copy->file->path,
                     .node = node, .fix = fix };
     check_add(check, &fault, "the image holds a driver of its own%s%s, which %s",
@@ -224,8 +225,8 @@ static void judge_compat(Check *check, const DriverCopy *copy, const CheckedNode
     if (order == 0 || !(always || hook_turns_on(check, copy, node)))
         return;
 
-    g_autofree char *removal =
-        remedy_command("remove it from images for these nodes", "rm -r", copy->file->parent->path);
+    g_autofree char *removal = remedy_step(check, "remove it from images for these nodes", "rm -r",
+                                           copy->file->parent->path);
     fault.rule = RULE_COMPAT_UNSUPPORTED;
     fault.fix = always ? copy->fix : removal;
     const char *cause = always ? copy->cause : "on an older host, NVIDIA's runtime";

@@ -1,4 +1,4 @@
-/* Does the container start with what CUDA software expects: variables, compilers and access? */
+/* Does the container start with what CUDA software expects: its variables, and access? */
 #include <sys/stat.h>
 
 #include "builder/check/remedy.h"
@@ -55,34 +55,73 @@ static void judge_nvidia_variables(Check *check)
               wanted);
 }
 
-static const char *find_video_library(const Binary *binary)
+/* The first library with one of the prefixes that a main workload links or opens, or NULL. */
+static const char *find_use(const Check *check, const char *const *prefixes, const Workload **user)
 {
-    const GPtrArray *lists[] = { binary->needed, binary->opened };
-    for (size_t i = 0; i < G_N_ELEMENTS(lists); i++)
-        for (guint j = 0; j < lists[i]->len; j++)
-            if (name_has_prefix_in(lists[i]->pdata[j], STRINGS("libnvidia-encode.", "libnvcuvid.")))
-                return lists[i]->pdata[j];
+    for (guint i = 0; i < check->workloads->len; i++) {
+        *user = check->workloads->pdata[i];
+        const Binary *binary = (*user)->is_main && (*user)->file ? (*user)->file->binary : NULL;
+        for (int list = 0; binary && list < 2; list++) {
+            const GPtrArray *names = list ? binary->opened : binary->needed;
+            for (guint j = 0; j < names->len; j++)
+                if (name_has_prefix_in(names->pdata[j], prefixes))
+                    return names->pdata[j];
+        }
+    }
     return NULL;
+}
+
+static void require_capability(Check *check, const char *capability, const char *path,
+                               const char *user, const char *library)
+{
+    const char *wanted = get_variable(check, "NVIDIA_DRIVER_CAPABILITIES") ?: "compute,utility";
+    if (list_has(wanted, ",", capability) || list_has(wanted, ",", "all"))
+        return;
+    g_autofree char *value = g_strjoin(",", wanted, capability, NULL);
+    g_autofree char *fix =
+        remedy_set_variable(check, "add it", "NVIDIA_DRIVER_CAPABILITIES", value);
+    check_add(check, &(Fault){ RULE_NVIDIA_VARIABLES, .path = path, .fix = fix },
+              "%s uses %s, for which the host mounts its driver only if "
+              "NVIDIA_DRIVER_CAPABILITIES has %s (or if it uses CDI)",
+              user, library, capability);
 }
 
 static void judge_video(Check *check)
 {
-    const char *wanted = get_variable(check, "NVIDIA_DRIVER_CAPABILITIES") ?: "compute,utility";
-    if (list_has(wanted, ",", "video") || list_has(wanted, ",", "all"))
-        return;
-    g_autofree char *value = g_strconcat(wanted, ",video", NULL);
-    g_autofree char *fix =
-        remedy_set_variable(check, "add it", "NVIDIA_DRIVER_CAPABILITIES", value);
-    for (guint i = 0; i < check->workloads->len; i++) {
-        const Workload *workload = check->workloads->pdata[i];
-        const Binary *binary = workload->is_main && workload->file ? workload->file->binary : NULL;
-        const char *library = binary ? find_video_library(binary) : NULL;
-        if (library)
-            check_add(check,
-                      &(Fault){ RULE_NVIDIA_VARIABLES, .path = workload->file->path, .fix = fix },
-                      "%s uses %s, which the host mounts only if NVIDIA_DRIVER_CAPABILITIES has "
-                      "video (or if it uses CDI)",
-                      workload->title, library);
+    const Workload *user;
+    const char *library = find_use(check, STRINGS("libnvidia-encode.", "libnvcuvid."), &user);
+    if (library)
+        require_capability(check, "video", user->file->path, user->title, library);
+    g_auto(GStrv) words = json_to_strv(config_get(check->config, "Entrypoint"));
+    g_auto(GStrv) arguments = json_to_strv(config_get(check->config, "Cmd"));
+    strv_extend(&words, (const char *const *)arguments);
+    g_autofree char *command = g_strjoinv(" ", words);
+    if (g_regex_match_simple("\\b\\w+_(nvenc|cuvid)\\b|-hwaccel (cuda|nvdec|cuvid)", command,
+                             G_REGEX_RAW, 0))
+        require_capability(check, "video", NULL, "the command", "the GPU's video codecs");
+}
+
+/* Many packages link EGL for a window that they never open, so that alone shows nothing. */
+static void judge_graphics(Check *check)
+{
+    const Workload *user;
+    const char *library = find_use(check, STRINGS("libEGL.", "libvulkan.", "libnvoptix."), &user);
+    if (library)
+        require_capability(check, "graphics", user->file->path, user->title, library);
+    for (const char *const *name = STRINGS("MUJOCO_GL", "PYOPENGL_PLATFORM"); *name; name++)
+        if (g_ascii_strcasecmp(get_variable(check, *name) ?: "", "egl") == 0)
+            require_capability(check, "graphics", *name, "the image", "EGL");
+    for (const char *const *name = STRINGS("VK_ICD_FILENAMES", "VK_DRIVER_FILES"); *name; name++)
+        if (strstr(get_variable(check, *name) ?: "", "nvidia"))
+            require_capability(check, "graphics", *name, "the image", "Vulkan");
+    g_autoptr(GPtrArray) vendors =
+        check->inventory ? inventory_glob(check->inventory, "/usr/share/*/*.d/*nvidia*.json")
+                         : NULL;
+    for (guint i = 0; vendors && i < vendors->len; i++) {
+        const char *path = ((InventoryFile *)vendors->pdata[i])->path;
+        if (strstr(path, "/egl_vendor.d/") || strstr(path, "/vulkan/icd.d/"))
+            require_capability(check, "graphics", path, "the image",
+                               strstr(path, "vulkan") ? "Vulkan" : "EGL");
     }
 }
 
@@ -120,165 +159,15 @@ static void judge_gke_folder(Check *check)
     }
 }
 
-static const InventoryFile *find_program(const Check *check, const char *name)
-{
-    return inventory_find_program(check->inventory, get_variable(check, "PATH"), name);
-}
-
-static bool has_file_named(const Check *check, const char *pattern)
-{
-    g_autoptr(GPatternSpec) spec = g_pattern_spec_new(pattern);
-    for (guint i = 0; i < check->inventory->files->len; i++) {
-        const InventoryFile *file = check->inventory->files->pdata[i];
-        if (file->kind == ENTRY_FILE && g_pattern_spec_match_string(spec, file->name))
-            return true;
-    }
-    return false;
-}
-
-/* The first package that was asked for and needs this compiler, or NULL. */
-static const CompilerRow *find_asked_user(const Check *check, const char *compiler)
-{
-    TABLE_FOREACH (CompilerRow, row, TABLE_COMPILERS)
-        if (g_str_equal(row->compiler, compiler) &&
-            purpose_find_package(check->purpose, row->package))
-            return row;
-    return NULL;
-}
-
-static void judge_triton(Check *check, const Workload *torch)
-{
-    const InventoryFile *triton =
-        inventory_find_in(check->inventory, torch->framework->folder->parent, "triton");
-    if (!triton)
-        return;
-    /* conda's activation script sets CC to a compiler that has the triplet in its name. */
-    bool compiler = get_variable(check, "CC") || find_program(check, "gcc") ||
-                    find_program(check, "clang") || has_file_named(check, "*-conda-linux-gnu-gcc");
-    bool headers = has_file_named(check, "Python.h");
-    if (compiler && headers)
-        return;
-    g_autofree char *fix =
-        g_strconcat("install what it needs:\napt-get install -y", compiler ? "" : " gcc libc6-dev",
-                    headers ? "" : " python3-dev", NULL);
-    /* Triton comes with every PyTorch. Whoever installed half of what it needs meant to use it. */
-    const CompilerRow *user = find_asked_user(check, "cc");
-    Fault fault = { RULE_MISSING_COMPILER, .fails = user && user->always,
-                    .is_note = !user && !compiler, .path = triton->path, .fix = fix };
-    check_add(check, &fault,
-              "Triton, and so %s, builds its launchers at run time, and the image has no %s",
-              fault.fails ? user->package : "torch.compile",
-              compiler  ? "Python.h"
-              : headers ? "C compiler"
-                        : "C compiler and no Python.h");
-}
-
-static void judge_xla(Check *check, const Workload *workload)
-{
-    bool assembler = has_file_named(check, "ptxas");
-    bool library = has_file_named(check, "libdevice*.bc");
-    if (assembler && library)
-        return;
-    unsigned major = workload->cuda.field[0];
-    bool from_conda =
-        workload->file->owner && workload->file->owner->package->origin == ORIGIN_CONDA;
-    g_autofree char *wheel = major && major < 13 ? g_strdup_printf("nvidia-cuda-nvcc-cu%u", major)
-                                                 : g_strdup("nvidia-cuda-nvcc");
-    g_autofree char *fix = from_conda
-                               ? remedy_command("install it", "conda install", "cuda-nvcc-tools")
-                               : remedy_command("install it", "pip install", wheel);
-    Fault fault = { RULE_MISSING_COMPILER, .path = workload->framework->folder->path, .fix = fix };
-    check_add(check, &fault, "%s compiles kernels with XLA at run time, and the image has no %s",
-              workload->title,
-              assembler ? "libdevice"
-              : library ? "ptxas"
-                        : "ptxas and no libdevice");
-}
-
-static Version find_nvcc_version(const Check *check, const InventoryFile *nvcc)
-{
-    if (nvcc->owner && strstr(nvcc->owner->package->name, "cuda"))
-        return version_scan(nvcc->owner->package->version);
-    const char *text = inventory_file_get_text(
-        inventory_find_in(check->inventory, nvcc->parent, "../version.json"));
-    json_auto_t *versions = text ? json_parse(text, strlen(text), NULL) : NULL;
-    const char *in_path = strstr(nvcc->path, "/cuda-");
-    return version_scan(json_get_text(json_object_get(versions, "cuda"), "version")
-                            ?: in_path ? in_path + strlen("/cuda-")
-                                       : NULL);
-}
-
-/* In the order that torch.utils.cpp_extension looks. */
-static const InventoryFile *find_nvcc(const Check *check)
-{
-    const char *home = get_variable(check, "CUDA_HOME") ?: get_variable(check, "CUDA_PATH");
-    if (home)
-        return inventory_find_in(check->inventory, inventory_find(check->inventory, home),
-                                 "bin/nvcc");
-    return find_program(check, "nvcc")
-               ?: inventory_find(check->inventory, "/usr/local/cuda/bin/nvcc");
-}
-
-static void judge_nvcc(Check *check, const Workload *torch)
-{
-    const InventoryFile *nvcc = find_nvcc(check);
-    Version version = nvcc ? find_nvcc_version(check, nvcc) : (Version){ 0 };
-    Version wanted = version_cut(torch->framework->cuda, 2);
-    const CompilerRow *user = nvcc ? NULL : find_asked_user(check, "nvcc");
-    if (user) {
-        g_autofree char *spec = g_strdup_printf("cuda-nvcc=%s", version_format(wanted).text);
-        g_autofree char *remedy = remedy_command(
-            "start from a devel base, or install it with conda", "conda install", spec);
-        check_add(check,
-                  &(Fault){ RULE_MISSING_COMPILER, .fails = user->always, .path = "CUDA_HOME",
-                            .fix = remedy },
-                  "%s runs nvcc once it sees a GPU, and the image has none", user->package);
-    }
-    if (!version.count || !wanted.count || version.field[0] == wanted.field[0])
-        return;
-    g_autofree char *fix = g_strdup_printf(
-        "if the image compiles extensions, build on a base with a matching toolkit:\n"
-        "cukiln resolve 'nvidia/cuda:%s*-devel-*'",
-        version_format(wanted).text);
-    check_add(check, &(Fault){ RULE_NVCC_MISMATCH, .path = nvcc->path, .fix = fix },
-              "nvcc is from CUDA %s and %s is built for CUDA %s, so extensions will not compile",
-              version_format(version_cut(version, 2)).text, torch->title,
-              version_format(wanted).text);
-}
-
-/* One framework speaks for all that run the same compiler: the first in the table. */
-static const Workload *find_user_of(const Check *check, const char *compiler)
-{
-    TABLE_FOREACH (WorkloadRow, row, TABLE_WORKLOADS) {
-        if (!row->compilers || !g_strv_contains((const char *const *)row->compilers, compiler))
-            continue;
-        for (guint i = 0; i < check->workloads->len; i++) {
-            const Workload *workload = check->workloads->pdata[i];
-            if (workload->framework && workload->framework->row == row && workload->map)
-                return workload;
-        }
-    }
-    return NULL;
-}
-
-static void judge_compilers(Check *check)
-{
-    const Workload *user;
-    if ((user = find_user_of(check, "triton")))
-        judge_triton(check, user);
-    if ((user = find_user_of(check, "nvcc")))
-        judge_nvcc(check, user);
-    if ((user = find_user_of(check, "xla")))
-        judge_xla(check, user);
-}
-
 void judge_environment(Check *check)
 {
     if (check_has_cuda(check)) {
         judge_nvidia_variables(check);
-        judge_video(check);
         judge_gke_folder(check);
-        judge_compilers(check);
+    }
+    if (check_has_cuda(check) || !target_is_empty(check->target)) {
+        judge_video(check);
+        judge_graphics(check);
     }
 }
 
@@ -321,7 +210,7 @@ static void judge_need(Check *check, const InventoryFile *need)
 {
     for (const InventoryFile *folder = need; (folder = unknown_uid_find_closed_folder(folder));
          folder = folder->parent) {
-        g_autofree char *fix = remedy_command("open it", "chmod a+rx", folder->path);
+        g_autofree char *fix = remedy_step(check, "open it", "chmod a+rx", folder->path);
         add_uid_fault(check, folder->path, fix,
                       "the working directory, the command or a framework is in a folder that "
                       "cannot be entered");

@@ -16,6 +16,18 @@ static Version find_newest_ptx(const Check *check, const CheckedNode *node)
     return driver_newest_ptx(use_compat ? compat : node->hardware->driver);
 }
 
+/* A package whose main kernels serve the GPU may well have others for some GPUs alone. */
+static bool is_served_otherwise(const Check *check, const Workload *part, const CheckedNode *node)
+{
+    for (guint i = 0; !part->is_main && part->file->owner && i < check->workloads->len; i++) {
+        const Workload *other = check->workloads->pdata[i];
+        if (other != part && other->kernels->len && other->file->owner == part->file->owner &&
+            workload_get_support(other, node->gpu->capability) == SUPPORT_NATIVE)
+            return true;
+    }
+    return false;
+}
+
 static void judge_kernels(Check *check, Workload *workload, const InventoryFile *file,
                           const CheckedNode *node)
 {
@@ -25,6 +37,12 @@ static void judge_kernels(Check *check, Workload *workload, const InventoryFile 
     bool decisive = file == workload->kernels->pdata[0];
     if (coverage.kind == COVERAGE_NATIVE)
         return;
+    if (coverage.kind == COVERAGE_NONE && is_served_otherwise(check, workload, node)) {
+        Fault fault = { RULE_NO_GPU_CODE, .is_note = true, .path = file->path, .node = node,
+                        .fix = "nothing, unless the work needs those parts" };
+        check_add(check, &fault, "some parts of %s are for other GPUs alone", workload->title);
+        return;
+    }
 
     g_autofree char *fix = workload->framework ? remedy_reinstall(check, workload, node)
                                                : remedy_recompile(check, file);
@@ -75,10 +93,11 @@ static void judge_toolkit(Check *check, const Workload *workload, const CheckedN
                     .node = node,
                     .workload = workload,
                     .fix = fix };
+    g_autofree char *subject = workload_describe_cuda(workload);
     check_add(check, &fault,
-              dropped ? "CUDA %s has dropped sm_%d, whatever the driver allows"
-                      : "CUDA %s is older than sm_%d, so only code that comes with PTX runs there",
-              version_format(workload->cuda).text, node->gpu->capability);
+              dropped ? "%s has dropped sm_%d, whatever the driver allows"
+                      : "%s is older than sm_%d, so only code that comes with PTX runs there",
+              subject, node->gpu->capability);
 }
 
 /* The release that the framework was built with is the oldest that it accepts. */

@@ -8,8 +8,10 @@ static const InventoryFile *find_anywhere(const Check *check, const char *soname
 {
     for (guint i = 0; i < check->inventory->binaries->len; i++) {
         const InventoryFile *file = check->inventory->binaries->pdata[i];
-        bool named =
-            g_str_equal(file->name, soname) || g_strcmp0(file->binary->soname, soname) == 0;
+        const char *own = file->binary->soname ?: "";
+        /* The name without a version is a link, which only packages for developers bring. */
+        bool named = g_str_equal(file->name, soname) || g_str_equal(own, soname) ||
+                     (g_str_has_suffix(soname, ".so") && g_str_has_prefix(own, soname));
         if (named && !file_is_never_loaded(file) && !g_str_equal(file->parent->name, "stubs") &&
             loader_accepts(check->loader, file->binary))
             return file;
@@ -48,18 +50,24 @@ static Verdict weigh_missing(const Check *check, const Workload *workload, const
     if (workload->framework && workload->framework->row->optional &&
         main_workload_loads(check, missing->name))
         return VERDICT_PASS;
+    /* Few programs need the rarer libraries, and leaving them out saves gigabytes. */
+    if (missing->need == LOAD_ON_DEMAND && library_is_from_toolkit(missing->name) &&
+        missing->dlopened && !name_has_prefix_in(missing->name, STRINGS("libcudnn", "libcublas")))
+        return VERDICT_NOTE;
     if (workload->framework && !workload->is_main)
         return VERDICT_WARN;
-    if (workload->framework || file == check->entrypoint)
+    bool is_program = !workload->framework && file->binary->interpreter && !file->binary->soname;
+    if (workload->framework || file == check->entrypoint || (is_program && workload->is_main))
         return missing->need == LOAD_REQUIRED ? VERDICT_FAIL : VERDICT_WARN;
     /* Whoever opens a library may well load first what it needs, from wherever that is. */
-    bool is_program = file->binary->interpreter && !file->binary->soname;
     if (!is_program && (is_optional_library(missing->name) || file_is_one_of_many_builds(file) ||
                         find_anywhere(check, missing->name)))
         return VERDICT_PASS;
     bool certain = library_is_from_toolkit(missing->name) && missing->need == LOAD_REQUIRED &&
                    (workload->is_main || (!is_program && !check_has_cuda_framework(check)));
-    return certain ? VERDICT_FAIL : VERDICT_WARN;
+    bool is_plugin = !workload->is_main && !is_program && !file_is_python_module(file) &&
+                     !library_is_from_toolkit(missing->name);
+    return certain ? VERDICT_FAIL : is_plugin ? VERDICT_NOTE : VERDICT_WARN;
 }
 
 /* Why a library is missing. Each cause has its own finding, so that one fix cures all of that. */
@@ -81,13 +89,17 @@ static Absence explain_missing(const Check *check, const char *soname)
                                                                      : ABSENT_LINK;
 }
 
-/* The folders where the image has these libraries. */
-static GPtrArray *list_folders_of(const Check *check, const GPtrArray *sonames)
+static char *advise_on_links(const Check *check, const GPtrArray *sonames)
 {
-    GPtrArray *folders = text_array_new();
-    for (guint i = 0; i < sonames->len; i++)
-        text_array_add_once(folders, find_anywhere(check, sonames->pdata[i])->parent->path);
-    return folders;
+    g_autoptr(GString) command = g_string_new(NULL);
+    for (guint i = 0; i < sonames->len; i++) {
+        const InventoryFile *file = find_anywhere(check, sonames->pdata[i]);
+        g_autofree char *link = g_build_filename(file->parent->path, sonames->pdata[i], NULL);
+        g_autofree char *from = snippet_quote(file->name), *to = snippet_quote(link);
+        g_string_append_printf(command, "%sln -s %s %s", i ? " && " : "", from, to);
+    }
+    return remedy_join("the image has it under another name; make its link",
+                       snippet_run(&check->file, command->str));
 }
 
 static char *advise_on_missing(const Check *check, const Workload *workload, Absence cause,
@@ -96,12 +108,12 @@ static char *advise_on_missing(const Check *check, const Workload *workload, Abs
     if (cause == ABSENT_FROM_TOOLKIT)
         return remedy_install_libraries(check, workload, sonames);
     if (cause == ABSENT_OTHERWISE)
-        return remedy_command_for_each("install the package that has it, which this finds",
-                                       "apt-file search", sonames);
-    g_autoptr(GPtrArray) folders = list_folders_of(check, sonames);
+        return remedy_install_system_libraries(&check->file, sonames);
     if (cause == ABSENT_LINK)
-        return remedy_command_for_each("the image has it under another name; make its link",
-                                       "ldconfig -n", folders);
+        return advise_on_links(check, sonames);
+    g_autoptr(GPtrArray) folders = text_array_new();
+    for (guint i = 0; i < sonames->len; i++)
+        text_array_add_once(folders, find_anywhere(check, sonames->pdata[i])->parent->path);
     g_autofree char *search_path = text_array_join(folders, ":");
     return remedy_enter_library_path(check, search_path);
 }
@@ -138,8 +150,12 @@ static void judge_absence(Check *check, const Workload *workload, Verdict level,
     g_autofree char *fix = advise_on_missing(check, workload, cause, names);
     g_autofree char *list = text_array_join(names, ", ");
     const char *doubt = cause == ABSENT_FROM_SEARCH_PATH ? find_doubt(check, workload) : "";
-    Fault fault = { RULE_MISSING_LIBRARY, .fails = level == VERDICT_FAIL && !*doubt,
-                    .path = (needer ?: workload->file)->path, .workload = workload, .fix = fix };
+    Fault fault = { RULE_MISSING_LIBRARY,
+                    .fails = level == VERDICT_FAIL && !*doubt,
+                    .is_note = level == VERDICT_NOTE,
+                    .path = (needer ?: workload->file)->path,
+                    .workload = workload,
+                    .fix = fix };
     check_add(check, &fault, "%s %s %s%s, which the loader cannot find%s", workload->title,
               first->dlopened ? "opens" : "needs", list,
               first->need == LOAD_ON_DEMAND ? " for some operations"
@@ -178,12 +194,14 @@ static char *advise_on_old_library(const Check *check, const Workload *workload,
                              : (Version){ 0 };
         return remedy_install_library(check, workload, unmet->library->name, next, (Version){ 0 });
     }
-    if (library->owner && library->owner->package->origin == ORIGIN_CONDA)
-        return remedy_command("update it", "conda update", library->owner->package->name);
-    if (user->owner && user->owner->package->origin == ORIGIN_PIP)
-        return remedy_command("use a newer base image, or build the package on this one",
-                              "pip install --force-reinstall --no-deps --no-binary :all:",
-                              user->owner->package->name);
+    if (remedy_get_installer(library) == ORIGIN_CONDA) {
+        const Package *package = library->owner->package;
+        g_autofree char *spec = g_strconcat(package->name, ">", package->version, NULL);
+        return remedy_join("update it", snippet_conda(&check->file, STRINGS(spec), (Version){ 0 }));
+    }
+    if (remedy_get_installer(user) == ORIGIN_PIP)
+        return g_strdup("use a newer base image, or an earlier release of the package, or build it "
+                        "from source on this base");
     return remedy_command("use a newer base image, or build the file on this one; this shows what "
                           "it asks for",
                           "readelf -V", user->path);
@@ -208,7 +226,9 @@ static void judge_unmet(Check *check, const Workload *workload, bool vital)
     for (guint i = 0; i < map->unmet->len; i++) {
         const Unmet *unmet = &g_array_index(map->unmet, Unmet, i);
         const Loaded *library = unmet->library;
-        if (is_outranked(map->unmet, unmet) || library->file->binary->defect)
+        /* A package's own parts suit each other, in the way that it loads them. */
+        bool is_internal = library->file->owner && library->file->owner == unmet->user->file->owner;
+        if (is_outranked(map->unmet, unmet) || library->file->binary->defect || is_internal)
             continue;
         bool shadows = offers(library->shadowed, unmet);
         g_autofree char *fix = shadows ? advise_on_shadow(check, library)
@@ -295,8 +315,8 @@ static void judge_opened(Check *check, const Workload *workload)
 
 static void judge_workload(Check *check, const Workload *workload)
 {
-    judge_missing(check, workload, VERDICT_FAIL);
-    judge_missing(check, workload, VERDICT_WARN);
+    for (Verdict level = VERDICT_FAIL; level > VERDICT_PASS; level--)
+        judge_missing(check, workload, level);
     if (workload->is_main && !workload->framework)
         judge_opened(check, workload);
     /* Nobody installs a GPU extension that they do not mean to import. */
@@ -320,52 +340,23 @@ static const Loaded *find_in_main_workloads(const Check *check, const InventoryF
     return strongest;
 }
 
-static char *advise_reinstalling_package(const InventoryFile *file, const char *advice)
+static char *advise_on_defect(const Check *check, const InventoryFile *file)
 {
-    const Package *package = file->owner ? file->owner->package : NULL;
-    PackageOrigin installer = package ? package->origin : ORIGIN_OTHER;
-    if (installer == ORIGIN_PIP)
-        return remedy_command(advice, "pip install --force-reinstall --no-deps", package->name);
-    if (installer == ORIGIN_CONDA)
-        return remedy_command(advice, "conda install --force-reinstall", package->name);
-    if (installer == ORIGIN_APT)
-        return remedy_command(advice, "apt-get install --reinstall", package->name);
-    return remedy_command("copy or build it again, or if it is not needed, remove it", "rm",
-                          file->path);
-}
-
-static bool names_cuda_major(const InventoryPackage *package)
-{
-    return package->package->origin == ORIGIN_PIP &&
-           g_regex_match_simple("-cu(da)?1[0-9]+x?$", package->package->name, 0, 0);
-}
-
-static void judge_rivals(Check *check, const InventoryFile *file)
-{
-    if (!file->owner || !file->rival ||
-        !(names_cuda_major(file->owner) || names_cuda_major(file->rival)))
-        return;
-    const char *first = file->owner->package->name, *second = file->rival->package->name;
-    if (g_str_equal(first, second))
-        return;
-    g_autofree char *quoted_first = remedy_quote(first), *quoted_second = remedy_quote(second);
-    g_autofree char *suffix = g_strdup_printf("%u", check_get_cuda(check).field[0]);
-    g_autofree char *fix = g_strdup_printf("keep only the one for the framework's CUDA "
-                                           "version:\npip uninstall -y %s %s && pip install %s",
-                                           quoted_first, quoted_second,
-                                           strstr(second, suffix) ? quoted_second : quoted_first);
-    /* A package whose name does not say may be for the same CUDA, and then may well work. */
-    bool certain = names_cuda_major(file->owner) && names_cuda_major(file->rival);
-    Fault fault = { RULE_MIXED_CUDA_WHEELS, .fails = certain, .path = file->path, .fix = fix };
-    check_add(check, &fault,
-              "%s and %s install the same files, so one %s's have replaced the other's", first,
-              second, certain ? "CUDA version" : "package");
+    PackageOrigin installer = remedy_get_installer(file);
+    if (installer == ORIGIN_OTHER)
+        return remedy_step(check, "copy or build it again, or if it is not needed, remove it", "rm",
+                           file->path);
+    const Package *package = file->owner->package;
+    g_autofree char *advice = g_strdup_printf("install %s again", package->name);
+    g_autofree char *spec = g_strconcat(package->name, "==", package->version, NULL);
+    PipChange change = { STRINGS(spec), .reinstall = true };
+    return remedy_join(advice, installer == ORIGIN_PIP ? snippet_pip(&check->file, &change) : NULL);
 }
 
 static void judge_defect(Check *check, const InventoryFile *file)
 {
     const Loaded *loaded = find_in_main_workloads(check, file);
-    g_autofree char *fix = advise_reinstalling_package(file, "install it again");
+    g_autofree char *fix = advise_on_defect(check, file);
     Fault fault = { RULE_MALFORMED_BINARY, .path = file->path, .fix = fix };
     fault.fails = file == check->entrypoint || (loaded && loaded->need == LOAD_REQUIRED);
     check_add(check, &fault, "an ELF file is truncated or malformed: %s", file->binary->defect);
@@ -411,7 +402,6 @@ void judge_libraries(Check *check)
         const InventoryFile *file = check->inventory->binaries->pdata[i];
         if (file_is_never_loaded(file))
             continue;
-        judge_rivals(check, file);
         if (file->binary->defect)
             judge_defect(check, file);
         else

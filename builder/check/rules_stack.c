@@ -1,6 +1,7 @@
 /* Is this the right kind of image: for the nodes' CPU, for CUDA, and for the wanted CUDA? */
 #include "builder/check/remedy.h"
 #include "builder/check/workload.h"
+#include "image/config.h"
 
 static void judge_platform(Check *check)
 {
@@ -37,8 +38,7 @@ static void judge_cpu_build(Check *check, Workload *workload)
     bool incomplete = workload->framework->flavour == FRAMEWORK_INCOMPLETE;
     const InventoryFile *marker = workload->framework->marker;
     bool overwrote = workload->framework->row->optional;
-    bool is_allowed =
-        purpose_allows_cpu_build(check->purpose, check->inventory, workload->framework);
+    bool is_allowed = purpose_allows_cpu_build(check->purpose, workload->framework);
     bool fails = incomplete || (overwrote && purpose_includes(check->purpose, marker->rival)) ||
                  (gpu_is_meant && !check_has_cuda_framework(check) && !is_allowed);
     workload->is_main = fails;
@@ -59,6 +59,26 @@ static void judge_cpu_build(Check *check, Workload *workload)
                   : "is not a CUDA build, so it will never use the GPU");
 }
 
+/* The same for packages that are no frameworks. They fall back on the CPU without a word. */
+static void judge_cpu_packages(Check *check)
+{
+    for (guint i = 0; check->purpose && i < check->purpose->packages->len; i++) {
+        const InventoryPackage *installed = check->purpose->packages->pdata[i];
+        const PackageRow *row = package_find_row(installed);
+        if (!row || !row->cpu || target_is_empty(check->target) ||
+            package_has_kernels(check->inventory, installed) ||
+            check_find_framework(check, installed))
+            continue;
+        g_autofree char *path = g_strconcat("/", installed->package->metadata, NULL);
+        Fault fault = { RULE_CPU_BUILD, .fails = !check_has_gpu_code(check),
+                        .is_note = g_str_equal(row->cpu, "note"), .path = path,
+                        .fix =
+                            "install its CUDA build, or build it from source with CUDA turned on" };
+        check_add(check, &fault, "%s %s is not a CUDA build, so it will never use the GPU",
+                  row->title, installed->package->version);
+    }
+}
+
 static void judge_cuda_range(Check *check, const Workload *workload)
 {
     const VersionRange *range = &check->policy->cuda;
@@ -72,6 +92,13 @@ static void judge_cuda_range(Check *check, const Workload *workload)
               version_format(workload->cuda).text, range->text);
 }
 
+static bool uses_other_interface(const Check *check)
+{
+    const char *wanted = config_get_env(check->config, "NVIDIA_DRIVER_CAPABILITIES") ?: "";
+    return strstr(wanted, "video") || strstr(wanted, "graphics") ||
+           inventory_find(check->inventory, "/etc/OpenCL/vendors/nvidia.icd");
+}
+
 static void judge_absence_of_cuda(Check *check)
 {
     bool has_range = *check->policy->cuda.text;
@@ -82,8 +109,9 @@ static void judge_absence_of_cuda(Check *check)
                   "the config names no CUDA version, so there is nothing to judge");
     else if (!check->workloads->len)
         check_add(check,
-                  &(Fault){ RULE_NO_CUDA, .fix = "install a CUDA framework, or if none is meant:\n"
-                                                 "--ignore no-cuda" },
+                  &(Fault){ RULE_NO_CUDA, .is_note = uses_other_interface(check),
+                            .fix = "install a CUDA framework, or if none is meant:\n"
+                                   "--ignore no-cuda" },
                   "the image has no CUDA in it, although it has a %s",
                   target_is_empty(check->target) ? "CUDA range" : "target");
     else if (has_range && check_has_cuda(check))
@@ -105,5 +133,7 @@ void judge_stack(Check *check)
             judge_framework_platform(check, workload);
         judge_cuda_range(check, workload);
     }
-    judge_absence_of_cuda(check);
+    judge_cpu_packages(check);
+    if (report_get_verdict(check->report) < VERDICT_FAIL)
+        judge_absence_of_cuda(check);
 }

@@ -32,6 +32,15 @@ bool workload_is_for_cuda(const Workload *workload)
     return !workload->framework || workload->framework->flavour == FRAMEWORK_FOR_CUDA;
 }
 
+char *workload_describe_cuda(const Workload *workload)
+{
+    VersionText cuda = version_format(workload->cuda);
+    return workload->framework || workload->kernels->len ||
+                   (workload->file && !workload->file->binary)
+               ? g_strdup_printf("%s uses CUDA %s, which", workload->title, cuda.text)
+               : g_strdup_printf("CUDA %s", cuda.text);
+}
+
 Compat checked_node_fit_driver(const CheckedNode *node, Version cuda)
 {
     g_autoptr(GArray) no_gpus = g_array_new(FALSE, FALSE, sizeof(Gpu));
@@ -56,7 +65,10 @@ Support workload_get_support(const Workload *workload, int capability)
     if (toolkit == SUPPORT_NONE || !workload->kernels->len)
         return toolkit;
     const InventoryFile *largest = workload->kernels->pdata[0];
-    CoverageKind kind = coverage_of_binary(largest->binary, capability, (Version){ 0 }).kind;
+    Coverage coverage = coverage_of_binary(largest->binary, capability, (Version){ 0 });
+    CoverageKind kind = coverage.kind;
+    if (coverage.is_uncertain)
+        return SUPPORT_UNKNOWN;
     return kind == COVERAGE_NATIVE ? SUPPORT_NATIVE
            : kind == COVERAGE_JIT  ? SUPPORT_JIT
                                    : SUPPORT_NONE;
@@ -119,16 +131,6 @@ static bool is_below(const InventoryFile *file, const InventoryFile *folder)
     while (file && file != folder)
         file = file->parent;
     return file != NULL;
-}
-
-bool file_is_one_of_many_builds(const InventoryFile *file)
-{
-    return g_regex_match_simple("[_-]cu(da)?1[0-9]", file->name, 0, 0);
-}
-
-bool file_is_python_module(const InventoryFile *file)
-{
-    return strstr(file->name, ".cpython-") || g_str_has_suffix(file->name, ".abi3.so");
 }
 
 bool file_is_never_loaded(const InventoryFile *file)
@@ -225,18 +227,30 @@ static bool links_runtime(const Binary *binary)
     return false;
 }
 
+static bool is_vital(const InventoryFile *file)
+{
+    const PackageRow *row = package_find_row(file->owner);
+    for (char **pattern = row ? row->kernels : NULL; pattern && *pattern; pattern++)
+        if (g_pattern_match_simple(*pattern, file->name))
+            return true;
+    return false;
+}
+
 static void add_binary(Check *check, const InventoryFile *file, FrameworkRelation relation)
 {
-    Workload *workload = add_workload(check, file->owner ? file->owner->package->name : file->name,
-                                      file->owner ? file->owner->package->version : "", file);
+    const PackageRow *row = package_find_row(file->owner);
+    const Package *package = file->owner ? file->owner->package : NULL;
+    const char *name = package ? package->name : file->name;
+    Workload *workload =
+        add_workload(check, row ? row->title : name, package ? package->version : "", file);
     if (relation == RELATION_NONE)
         workload->map = link_map_in_context(check, file);
     if (file_is_from_nvidia(file))
         return;
     if (coverage_has_kernels(file->binary))
         g_ptr_array_add(workload->kernels, (void *)file);
-    workload->is_extension =
-        binary_extends_framework(file->binary) && check_has_cuda_framework(check);
+    workload->is_extension = binary_extends_framework(file->binary) &&
+                             check_has_cuda_framework(check) && !is_vital(file);
     if (!workload->map)
         return;
     /* nvcc links the runtime in by default, and then only the kernels date the toolkit. */
@@ -333,14 +347,42 @@ static bool choose_started_binary(const Check *check)
 
 static bool choose_binary_of(const Check *check, const InventoryPackage *package)
 {
-    g_autoptr(GPtrArray) own = g_ptr_array_new();
+    g_autoptr(GPtrArray) own = g_ptr_array_new(), vital = g_ptr_array_new();
     for (guint i = 0; i < check->workloads->len; i++) {
         Workload *workload = check->workloads->pdata[i];
         if (!workload->framework && workload->file->owner == package && workload->map &&
             workload->kernels->len && !file_is_one_of_many_builds(workload->file))
-            g_ptr_array_add(own, workload);
+            g_ptr_array_add(is_vital(workload->file) ? vital : own, workload);
     }
-    return choose_among(check, own);
+    return choose_among(check, vital->len ? vital : own);
+}
+
+/* For a package with no kernels of its own, such as a binding. Unknown if its name does not say. */
+static Version get_named_cuda(const InventoryPackage *installed)
+{
+    const Package *package = installed->package;
+    if (g_str_equal(package->name, "cuda-bindings"))
+        return version_cut(version_scan(package->version), 1);
+    g_autofree char *major =
+        text_replace(package->name, "^(?!nvidia-).*-cu(?:da-?)?(1\\d)x?$|.*", "\\1");
+    return version_scan(package->origin == ORIGIN_PIP ? major : NULL);
+}
+
+static void add_named_package(Check *check, const InventoryPackage *installed)
+{
+    Version cuda = get_named_cuda(installed);
+    const InventoryFile *record = inventory_find(check->inventory, installed->package->metadata);
+    for (guint i = 0; cuda.count && i < check->workloads->len; i++) {
+        Workload *workload = check->workloads->pdata[i];
+        if (workload->file->owner == installed && (workload->is_main || workload->framework))
+            return;
+    }
+    if (!cuda.count || !record)
+        return;
+    Workload *workload =
+        add_workload(check, installed->package->name, installed->package->version, record);
+    set_cuda(workload, cuda, record->path);
+    workload->is_main = true;
 }
 
 static void choose_main_binaries(const Check *check)
@@ -436,6 +478,8 @@ void workloads_find(Check *check)
     add_binaries(check);
 
     choose_main_binaries(check);
+    for (guint i = 0; i < check->purpose->packages->len; i++)
+        add_named_package(check, check->purpose->packages->pdata[i]);
     /* cuBLAS has the runtime linked in, and the major version of its toolkit. */
     if (!check_get_cuda(check).count && !add_libraries(check, list_runtimes(check), 2) &&
         !add_declared_cuda(check))

@@ -15,6 +15,9 @@ void workloads_find(Check *check);
 /* False only for a framework's CPU or incomplete build. */
 bool workload_is_for_cuda(const Workload *workload);
 
+/* The subject of a sentence: "vLLM 0.20.0 uses CUDA 13.0, which", or "CUDA 13.0" for a bare one. */
+char *workload_describe_cuda(const Workload *workload);
+
 /* How the node's driver alone meets a CUDA version, whatever the target allows. */
 Compat checked_node_fit_driver(const CheckedNode *node, Version cuda);
 /* What a GPU can make of a workload's kernels, or failing those of its toolkit, on any driver. */
@@ -26,9 +29,6 @@ LinkMap *link_map_in_context(const Check *check, const InventoryFile *file);
 /* NULL unless `map`, which may be NULL, holds the file. */
 const Loaded *link_map_find_file(const LinkMap *map, const InventoryFile *file);
 
-/* bitsandbytes and its kin ship one library for each CUDA version, and load the one that fits. */
-bool file_is_one_of_many_builds(const InventoryFile *file);
-bool file_is_python_module(const InventoryFile *file);
 /* NVIDIA's libraries and tools serve every GPU that their toolkit does, in ways not all visible. */
 bool file_is_from_nvidia(const InventoryFile *file);
 /* In an installer's cache or a cross-compiler's root, from where nothing is loaded. */

@@ -13,7 +13,7 @@ EMBED_FILE(frameworks_txt, "builder/cuda/data/frameworks.txt");
 EMBED_FILE(families_txt, "builder/cuda/data/families.txt");
 EMBED_FILE(releases_txt, "builder/cuda/data/releases.txt");
 EMBED_FILE(libraries_txt, "builder/cuda/data/libraries.txt");
-EMBED_FILE(compilers_txt, "builder/cuda/data/compilers.txt");
+EMBED_FILE(packages_txt, "builder/cuda/data/packages.txt");
 EMBED_FILE(workloads_txt, "builder/cuda/data/workloads.txt");
 
 /* Each of these reads one cell into a field. "-" reaches only those that make a list. */
@@ -127,13 +127,25 @@ static bool read_words(const char *cell, void *field, G_GNUC_UNUSED GError **err
     return true;
 }
 
+/* Into an enumeration that has the order of the three names. */
+static bool read_choice(const char *cell, const char *const *names, unsigned *choice,
+                        GError **error)
+{
+    for (; names[*choice]; ++*choice)
+        if (g_ascii_strcasecmp(cell, names[*choice]) == 0)
+            return true;
+    return error_set(error, ERROR_USAGE, "'%s' is not %s, %s or %s", cell, names[0], names[1],
+                     names[2]);
+}
+
 static bool read_library_kind(const char *cell, void *field, GError **error)
 {
-    const char *const *names = STRINGS("toolkit", "add-on", "driver");
-    for (LibraryKind *kind = field; names[*kind]; ++*kind)
-        if (g_ascii_strcasecmp(cell, names[*kind]) == 0)
-            return true;
-    return error_set(error, ERROR_USAGE, "'%s' is not toolkit, add-on or driver", cell);
+    return read_choice(cell, STRINGS("toolkit", "add-on", "driver"), field, error);
+}
+
+static bool read_need(const char *cell, void *field, GError **error)
+{
+    return read_choice(cell, STRINGS("gpu", "some", "always"), field, error);
 }
 
 static bool read_clue(const char *cell, void *field, GError **error)
@@ -161,7 +173,7 @@ typedef struct {
     const char *file;
     const char *text;
     size_t row_size;
-    Column columns[28];
+    Column columns[30];
     bool keyed; /* a row has too many cells for a line, so each is on its own, after its name */
 } Schema;
 
@@ -225,10 +237,14 @@ static const Schema schemas[TABLE_COUNT] = {
         { "wheel", read_text, offsetof(LibraryRow, wheel), true },
         { "conda", read_text, offsetof(LibraryRow, conda), true },
     } },
-    [TABLE_COMPILERS] = { "compilers.txt", compilers_txt, sizeof(CompilerRow), {
-        { "package", read_text, offsetof(CompilerRow, package) },
-        { "compiler", read_text, offsetof(CompilerRow, compiler) },
-        { "always", read_flag, offsetof(CompilerRow, always) },
+    [TABLE_PACKAGES] = { "packages.txt", packages_txt, sizeof(PackageRow), {
+        { "package", read_text, offsetof(PackageRow, name) },
+        { "title", read_text, offsetof(PackageRow, title) },
+        { "engine", read_words, offsetof(PackageRow, engines), true },
+        { "kernels", read_words, offsetof(PackageRow, kernels), true },
+        { "cpu", read_text, offsetof(PackageRow, cpu), true },
+        { "compiler", read_text, offsetof(PackageRow, compiler), true },
+        { "need", read_need, offsetof(PackageRow, need), true },
     } },
     [TABLE_WORKLOADS] = { "workloads.txt", workloads_txt, sizeof(WorkloadRow), {
         { "name", read_text, offsetof(WorkloadRow, name) },
@@ -256,6 +272,8 @@ static const Schema schemas[TABLE_COUNT] = {
         { "opener", read_text, offsetof(WorkloadRow, opener), true },
         { "conda", read_text, offsetof(WorkloadRow, conda), true },
         { "wheel", read_text, offsetof(WorkloadRow, wheel), true },
+        { "replaces", read_text, offsetof(WorkloadRow, replaces), true },
+        { "along", read_words, offsetof(WorkloadRow, along), true },
         { "reinstall", read_text, offsetof(WorkloadRow, reinstall), true },
         { "builds", read_text, offsetof(WorkloadRow, builds), true },
     }, .keyed = true },
@@ -361,6 +379,27 @@ const LibraryRow *library_find(const char *soname)
         if (g_str_has_prefix(soname, row->prefix))
             return row;
     return NULL;
+}
+
+char *library_dup_soname(const LibraryRow *library, unsigned cuda_major)
+{
+    const char *number = NULL;
+    for (char **entry = library->sonames; entry && *entry; entry++)
+        if (version_scan(*entry).field[0] <= cuda_major)
+            number = strchr(*entry, ':');
+    if (!number)
+        return NULL;
+    return g_str_equal(++number, "N") ? g_strdup_printf("lib%s.so.%u", library->name, cuda_major)
+                                      : g_strdup_printf("lib%s.so.%s", library->name, number);
+}
+
+char *library_dup_wheel(const LibraryRow *library, unsigned cuda_major)
+{
+    g_autofree char *tag = g_strdup_printf("-cu%u", cuda_major);
+    GString *name = g_string_new(library->wheel);
+    if (!g_string_replace(name, "-cuN", tag, 1) && cuda_major < 13)
+        g_string_append(name, tag);
+    return g_string_free(name, FALSE);
 }
 
 bool library_is_from_toolkit(const char *soname)

@@ -91,13 +91,23 @@ typedef struct {
     GStrv after, searches, preloads, modules, plugins, opens, may_open, kernels, compilers;
     const char *opener;
     Version may_preload;
-    const char *conda, *wheel, *reinstall, *builds;
+    const char *conda, *wheel, *replaces, *reinstall, *builds;
+    GStrv along;
 } WorkloadRow;
 
+/* How much of a package's work needs its compiler. */
+typedef enum {
+    NEED_ON_GPU, /* all on a GPU, but most programs use it on the CPU alone */
+    NEED_SOME,
+    NEED_ALWAYS,
+} CompilerNeed;
+
 typedef struct {
-    const char *package, *compiler;
-    bool always;
-} CompilerRow;
+    const char *name, *title;
+    GStrv engines, kernels;
+    const char *cpu, *compiler;
+    CompilerNeed need;
+} PackageRow;
 
 typedef enum {
     TABLE_TOOLKITS,
@@ -109,7 +119,7 @@ typedef enum {
     TABLE_RELEASES,
     TABLE_LIBRARIES,
     TABLE_WORKLOADS,
-    TABLE_COMPILERS,
+    TABLE_PACKAGES,
     TABLE_COUNT,
 } TableId;
 
@@ -124,6 +134,10 @@ const void *const *table_get_rows(TableId table);
 
 /* The library that a file of this name is, or is a part of; or NULL. */
 const LibraryRow *library_find(const char *soname);
+/* Its SONAME in that major version of CUDA; NULL if the table does not say. */
+char *library_dup_soname(const LibraryRow *library, unsigned cuda_major);
+/* The name of its wheel for that major version. The row must have one. */
+char *library_dup_wheel(const LibraryRow *library, unsigned cuda_major);
 /* Whether that is cuBLAS, cuDNN or another library that goes with the toolkit. */
 bool library_is_from_toolkit(const char *soname);
 

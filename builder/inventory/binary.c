@@ -68,6 +68,8 @@ void binary_free(Binary *binary)
 
 char *fatbin_code_to_text(const FatbinCode *form)
 {
+    if (!form->code.capability)
+        return g_strdup("unknown");
     return g_strdup_printf("%s_%d%.1s", form->code.ptx ? "compute" : "sm", form->code.capability,
                            &form->code.suffix);
 }

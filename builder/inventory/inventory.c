@@ -163,12 +163,22 @@ const InventoryFile *startup_find_program(const Inventory *inventory, const json
     return word ? find_word(inventory, config, word) : NULL;
 }
 
+/* By itself, or through another script. One whose text was not kept may. */
+static bool script_may_set_variables(const InventoryFile *script)
+{
+    const char *text = inventory_file_get_text(script);
+    return !text || g_regex_match_simple("LD_(LIBRARY_PATH|PRELOAD)|ldconfig|\\b(source|eval|"
+                                         "activate|conda|mamba|pixi|bash -\\w*l)\\b|"
+                                         "(^|[;&|\\s])\\.\\s|\\w\\.sh\\b",
+                                         text, G_REGEX_RAW, 0);
+}
+
 static bool is_wrapper(const InventoryFile *file)
 {
     if (!file || file->kind != ENTRY_FILE || !(file->mode & 0111))
         return false;
     if (!file->binary)
-        return !g_str_equal(file->path, NVIDIA_ENTRYPOINT);
+        return !g_str_equal(file->path, NVIDIA_ENTRYPOINT) && script_may_set_variables(file);
     return g_strv_contains(
         STRINGS("sh", "bash", "dash", "zsh", "busybox", "env", "mamba", "micromamba", "pixi"),
         file->name);
@@ -184,7 +194,8 @@ bool startup_may_set_variables(const Inventory *inventory, const json_t *config)
     /* A bare shell is most images' command, and sets nothing. */
     g_auto(GStrv) command = json_to_strv(config_get(config, "Cmd"));
     for (char **word = command; *word; word++)
-        if (g_regex_match_simple("\\.(ba)?sh(\\s|$)|LD_LIBRARY_PATH=", *word, G_REGEX_RAW, 0))
+        if (g_regex_match_simple("\\.(ba)?sh(\\s|$)|LD_LIBRARY_PATH=", *word, G_REGEX_RAW, 0) &&
+            script_may_set_variables(find_word(inventory, config, *word)))
             return true;
     return false;
 }

@@ -145,7 +145,7 @@ const InventoryFile *inventory_find_program(const Inventory *inventory, const ch
                                             const char *name);
 /* The first word of the entrypoint, or else of the command. NULL if the image lacks it. */
 const InventoryFile *startup_find_program(const Inventory *inventory, const json_t *config);
-/* Whether a container starts with a script or an activator, which may set any variable. */
+/* Whether a container starts with a script or an activator that may set any variable. */
 bool startup_may_set_variables(const Inventory *inventory, const json_t *config);
 /* The content of a kept file, with a NUL after it; NULL for any other, and for a NULL `file`. */
 const char *inventory_file_get_text(const InventoryFile *file);

@@ -92,22 +92,26 @@ static void add_binaries(const Inventory *inventory, const Framework *framework,
     }
 }
 
+/* The text that a clue's FILE stands for, or NULL. */
+static char *dup_evidence(const Inventory *inventory, const Framework *framework, const char *name)
+{
+    const InventoryPackage *owner = framework->marker->owner;
+    if (g_str_equal(name, "package") && owner)
+        return g_strjoin(" ", origin_get_name(owner->package->origin), owner->package->name, NULL);
+    if (g_str_equal(name, "kernels") && framework->kernels->len)
+        return g_strdup(((InventoryFile *)framework->kernels->pdata[0])->name);
+    return g_strdup(inventory_file_get_text(
+        g_str_equal(name, "marker") ? framework->marker
+                                    : inventory_find_in(inventory, framework->folder, name)));
+}
+
 /* What the first of the clues that fits captures, or NULL. */
 static char *follow(const Inventory *inventory, const Framework *framework, const Clue *clue)
 {
-    const InventoryPackage *owner = framework->marker->owner;
-    g_autofree char *package =
-        owner ? g_strjoin(" ", origin_get_name(owner->package->origin), owner->package->name, NULL)
-              : NULL;
     char *found = NULL;
     for (; clue && !found; clue = clue->next) {
-        const InventoryFile *file =
-            g_str_equal(clue->file, "marker")
-                ? framework->marker
-                : inventory_find_in(inventory, framework->folder, clue->file);
-        found =
-            capture(clue->regex,
-                    g_str_equal(clue->file, "package") ? package : inventory_file_get_text(file));
+        g_autofree char *text = dup_evidence(inventory, framework, clue->file);
+        found = capture(clue->regex, text);
     }
     return found;
 }
@@ -127,10 +131,7 @@ static void read_by_row(const Inventory *inventory, Framework *framework)
     add_binaries(inventory, framework, gpu_files, row->gpu_files);
     g_autofree char *for_gpu = follow(inventory, framework, row->gpu_if);
     g_autofree char *for_cpu = follow(inventory, framework, row->cpu_if);
-    bool lacks_kernels =
-        row->optional && row->kernels && !row->gpu_files && !framework->kernels->len;
-    if (for_cpu || (row->gpu_if && !for_gpu) || (row->gpu_files && !gpu_files->len) ||
-        lacks_kernels) {
+    if (for_cpu || (row->gpu_if && !for_gpu) || (row->gpu_files && !gpu_files->len)) {
         framework->flavour = FRAMEWORK_FOR_CPU;
         framework->is_ignored = row->optional && !gpu_files->len;
         return;

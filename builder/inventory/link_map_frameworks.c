@@ -15,20 +15,14 @@ typedef struct {
 /* The name under which the framework opens one of NVIDIA's libraries; NULL if that is not known. */
 static char *dup_soname(const Framework *framework, const char *name)
 {
+    if (strstr(name, ".so"))
+        return g_strdup(name);
     if (g_str_equal(name, "cudnn"))
         return framework->cudnn.count ? g_strdup_printf("libcudnn.so.%u", framework->cudnn.field[0])
                                       : NULL;
     g_autofree char *plain = g_strdup_printf("lib%s.so", name);
     const LibraryRow *row = library_find(plain);
-    const char *number = NULL;
-    unsigned major = framework->cuda.field[0];
-    for (char **entry = row ? row->sonames : NULL; entry && *entry; entry++)
-        if (version_scan(*entry).field[0] <= major)
-            number = strchr(*entry, ':');
-    if (!number)
-        return NULL;
-    return g_str_equal(++number, "N") ? g_strdup_printf("%s.%u", plain, major)
-                                      : g_strdup_printf("%s.%s", plain, number);
+    return row ? library_dup_soname(row, framework->cuda.field[0]) : NULL;
 }
 
 /* The lists that the functions below take may be NULL, as in a row. */

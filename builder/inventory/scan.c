@@ -36,11 +36,27 @@ GPtrArray *scan_new(void)
 bool scan_keeps_content(const char *path)
 {
     static const char *const patterns[] = {
-        "etc/passwd",         "etc/group",          "etc/os-release",
-        "usr/lib/os-release", "etc/ld.so.*",        "*cuda*/version.json",
-        "*cuda*/version.txt", "*/cudnn_version*.h", "*/version.py",
-        "*/_version.py",      "*/__version__.py",   "*/build_*info.py",
-        "*/build-version",    "*/_wheel.json",      "*/jax_plugins/xla_cuda*/__init__.py",
+        "etc/passwd",
+        "etc/group",
+        "etc/os-release",
+        "usr/lib/os-release",
+        "etc/ld.so.*",
+        "*cuda*/version.json",
+        "*cuda*/version.txt",
+        "*/cudnn_version*.h",
+        "*/version.py",
+        "*/_version.py",
+        "*/__version__.py",
+        "*/build_*info.py",
+        "*/build-version",
+        "*/_wheel.json",
+        "*/jax_plugins/xla_cuda*/__init__.py",
+        "*/gpus/cuda/cuda_config.h",
+        "*/paddle/version/__init__.py",
+        "*entrypoint*.sh",
+        "*start*.sh",
+        "*run.sh",
+        "*serve*.sh",
     };
     for (size_t i = 0; i < G_N_ELEMENTS(patterns); i++) {
         if (fnmatch(patterns[i], path, 0) == 0)

@@ -1,6 +1,7 @@
 /* Tries each framework with the scripts in data/. */
 #include "builder/smoke/probes.h"
 
+#include "builder/check/remedy.h"
 #include "builder/install/python_site.h"
 #include "builder/smoke/probe_files.h"
 #include "builder/smoke/probe_output.h"
@@ -12,10 +13,23 @@ typedef struct {
     const char *interpreter; /* python or Rscript, in the image */
     bool needs_cuda;         /* a CPU build fails, rather than warns */
     bool needs_compiler;     /* likewise, a compiler of its own that does not work */
+    bool means_cpu;          /* a CPU build does not even warn */
+    PackageOrigin installer;
 } FrameworkProbe;
 
-static void judge(const FrameworkProbe *probe, const json_t *output, const Outcome *outcome,
-                  ProbeResult *result)
+/* CuPy takes them from the package of the CUDA Runtime, if that has its compiler's version. */
+static char *advise_on_headers(const Smoke *smoke, const FrameworkProbe *probe, Version nvrtc)
+{
+    g_autofree char *wheel = library_dup_wheel(library_find("libcudart"), nvrtc.field[0]);
+    g_autofree char *spec = g_strdup_printf("%s==%s.*", wheel, version_format(nvrtc).text);
+    return remedy_join("install the headers",
+                       probe->installer == ORIGIN_CONDA
+                           ? snippet_conda(&smoke->file, STRINGS("cuda-cudart-dev"), (Version){ 0 })
+                           : snippet_pip(&smoke->file, &(PipChange){ STRINGS(spec) }));
+}
+
+static void judge(const Smoke *smoke, const FrameworkProbe *probe, const json_t *output,
+                  const Outcome *outcome, ProbeResult *result)
 {
     probe_output_judge(output, outcome, result);
     result->unfound = probe_output_get(output, "unfound") != NULL;
@@ -24,12 +38,15 @@ static void judge(const FrameworkProbe *probe, const json_t *output, const Outco
         probe_result_set(result, probe->needs_compiler ? SMOKE_FAILED : SMOKE_WARNED,
                          "it compiles its kernels at run time, and lacks CUDA's headers: %s",
                          uncompiled);
-        text_assign(&result->hint,
-                    "install them with conda's cuda-cudart-dev, with CuPy's extra [ctk], or from a "
-                    "devel base; or waive the rule 'missing-compiler'");
+        result->hint =
+            advise_on_headers(smoke, probe, version_scan(probe_output_get(output, "nvrtc")));
     }
     if (result->status != SMOKE_PASSED || g_strcmp0(probe_output_get(output, "build"), "cpu") != 0)
         return;
+    if (probe->means_cpu) {
+        probe_result_set(result, SMOKE_PASSED, "it imports, and is a CPU build");
+        return;
+    }
     probe_result_set(result, probe->needs_cuda ? SMOKE_FAILED : SMOKE_WARNED,
                      "it imports, but is not a CUDA build");
     text_assign(&result->hint,
@@ -43,12 +60,12 @@ static bool run_probe(const Smoke *smoke, ProbeRunner *runner, const FrameworkPr
     g_autofree char *script =
         probe_runner_dup_file_path(runner, probe->row->is_r ? PROBE_R_SCRIPT : PROBE_PYTHON_SCRIPT);
     g_auto(ImportRun) run = { .argv = STRINGS(probe->interpreter, script, probe->row->name,
-                                              smoke->working ? "import" : "compute", result->path),
+                                              smoke->is_test ? "import" : "compute", result->path),
                               .folder = result->path };
     if (!import_run_start(smoke, runner, &run, error))
         return false;
     result->cached = run.cached;
-    judge(probe, run.output, &run.outcome, result);
+    judge(smoke, probe, run.output, &run.outcome, result);
     return result->status == SMOKE_FAILED || import_run_remember(smoke, runner, &run, error);
 }
 
@@ -99,19 +116,21 @@ static bool try_framework(const Smoke *smoke, ProbeRunner *runner, const Framewo
     bool waived = smoke->policy && check_policy_find_waiver(smoke->policy, RULE_CPU_BUILD,
                                                             framework->marker->path, 0);
     /* Beside a CUDA framework, a CPU one may be only a dependency, as the check allows too. */
-    bool auxiliary = framework->flavour != FRAMEWORK_FOR_CUDA &&
-                     (has_other_cuda_framework(smoke->inventory, framework) ||
-                      purpose_allows_cpu_build(smoke->purpose, smoke->inventory, framework));
+    bool is_cpu = framework->flavour != FRAMEWORK_FOR_CUDA;
+    bool auxiliary = is_cpu && has_other_cuda_framework(smoke->inventory, framework);
     bool may_lack_compiler =
         smoke->policy &&
         check_policy_find_waiver(smoke->policy, RULE_MISSING_COMPILER, framework->folder->path, 0);
-    FrameworkProbe probe = { .row = framework->row,
-                             .interpreter = framework->interpreter,
-                             .needs_cuda = needs_cuda && !waived && !auxiliary,
-                             .needs_compiler =
-                                 !may_lack_compiler &&
-                                 (purpose_includes(smoke->purpose, framework->marker->owner) ||
-                                  !has_other_cuda_framework(smoke->inventory, framework)) };
+    FrameworkProbe probe = {
+        .row = framework->row,
+        .interpreter = framework->interpreter,
+        .needs_cuda = needs_cuda && !waived && !auxiliary,
+        .means_cpu = is_cpu && purpose_allows_cpu_build(smoke->purpose, framework),
+        .installer = remedy_get_installer(framework->marker),
+        .needs_compiler =
+            !may_lack_compiler && (purpose_includes(smoke->purpose, framework->marker->owner) ||
+                                   !has_other_cuda_framework(smoke->inventory, framework))
+    };
     if (!probe.interpreter)
         probe_result_set(result, SMOKE_SKIPPED, "the image has no interpreter for it");
     else if (waived && framework->flavour == FRAMEWORK_INCOMPLETE)

@@ -1,13 +1,11 @@
-/* Imports the packages that an image is for, if they have native code, with data/packages.py. */
+/* Imports the packages that an image is for, if they have or need native code, with
+ * data/packages.py. */
 #include "builder/smoke/probes.h"
 
 #include <string.h>
 
-#include "builder/cuda/target.h"
-#include "builder/install/python_site.h"
 #include "builder/smoke/probe_files.h"
 #include "builder/smoke/probe_output.h"
-#include "image/config.h"
 #include "support/text.h"
 
 /* What a program imports to get at this file: a folder or a file in site-packages. Or NULL. */
@@ -34,37 +32,108 @@ static bool is_tried_as_framework(const Inventory *inventory, const InventoryFil
     return false;
 }
 
-static json_t *ensure_entry(json_t *entries, const Package *package, const InventoryFile *module)
+static json_t *ensure_entry(json_t *entries, const InventoryFile *file, const InventoryFile *module)
 {
+    const Package *package = file->owner->package;
     g_autofree char *key = g_strconcat(package->name, " ", module->parent->path, NULL);
     if (!json_object_get(entries, key))
         json_object_set_new(
             entries, key,
-            json_pack("{s:o, s:o, s:o, s:o, s:b, s:[]}", "name", json_text(package->name),
-                      "version", json_text(package->version), "path", json_text(module->path),
-                      "folder", json_text(module->parent->path), "after_torch",
-                      package_mentions(package, "torch") || package_mentions(package, "pytorch"),
-                      "modules"));
+            json_pack("{s:o, s:o, s:o, s:o, s:o, s:b, s:b, s:[], s:[]}", "name",
+                      json_text(package->name), "version", json_text(package->version), "path",
+                      json_text(module->path), "file", json_text(file->path), "folder",
+                      json_text(module->parent->path), "native", file->binary != NULL,
+                      "after_torch",
+                      package_requires(package, "torch") || package_requires(package, "pytorch"),
+                      "modules", "extensions"));
     return json_object_get(entries, key);
+}
+
+static void add_module(json_t *entry, const InventoryFile *module)
+{
+    json_array_append_new(json_object_get(entry, "modules"),
+                          json_stringn(module->name, strcspn(module->name, ".")));
+}
+
+/* The one that a package cannot do without is called _C by custom, or else is its only one. */
+static void add_extension(const Smoke *smoke, json_t *entry, const InventoryFile *file)
+{
+    guint count = 0;
+    for (guint i = 0; i < smoke->inventory->binaries->len; i++) {
+        const InventoryFile *other = smoke->inventory->binaries->pdata[i];
+        count += other->owner == file->owner && binary_extends_framework(other->binary);
+    }
+    if (count == 1 || g_str_has_prefix(file->name, "_C."))
+        json_array_append_new(json_object_get(entry, "extensions"), json_text(file->path));
+}
+
+static void add_native_packages(const Smoke *smoke, json_t *entries, GHashTable *native)
+{
+    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
+    for (guint i = 0; i < smoke->inventory->binaries->len; i++) {
+        const InventoryFile *file = smoke->inventory->binaries->pdata[i];
+        if (!file->owner || !strstr(file->path, "-packages/"))
+            continue;
+        g_hash_table_add(native, file->owner);
+        /* Triton comes with PyTorch, and torch.compile fails if it does not know the GPU. */
+        bool is_wanted =
+            purpose_includes(smoke->purpose, file->owner) ||
+            (g_str_equal(file->owner->package->name, "triton") && smoke_has_target(smoke->config));
+        const InventoryFile *module = is_wanted ? find_top_module(smoke->inventory, file) : NULL;
+        if (!module || is_tried_as_framework(smoke->inventory, file))
+            continue;
+        json_t *entry = ensure_entry(entries, file, module);
+        if (g_hash_table_add(seen, (void *)module))
+            add_module(entry, module);
+        if (binary_extends_framework(file->binary))
+            add_extension(smoke, entry, file);
+    }
+}
+
+static bool requires_any(const Package *package, GHashTable *others)
+{
+    GHashTableIter iterator;
+    void *other;
+    for (g_hash_table_iter_init(&iterator, others);
+         g_hash_table_iter_next(&iterator, &other, NULL);)
+        if (package_requires(package, ((InventoryPackage *)other)->package->name))
+            return true;
+    return false;
+}
+
+/* The __init__.py of the folder that is named after the package, or else of its only one. */
+static const InventoryFile *find_main_module(const Inventory *inventory, const Package *package)
+{
+    const InventoryFile *only = NULL;
+    guint count = 0;
+    for (guint i = 0; i < package->files->len; i++) {
+        const char *path = package->files->pdata[i];
+        const InventoryFile *file =
+            g_str_has_suffix(path, "/__init__.py") ? inventory_find(inventory, path) : NULL;
+        if (!file || !file->owner || find_top_module(inventory, file) != file->parent)
+            continue;
+        g_autofree char *name = g_strdelimit(g_ascii_strdown(file->parent->name, -1), "_", '-');
+        if (g_str_equal(name, package->name))
+            return file;
+        only = count++ ? NULL : file;
+    }
+    return only;
 }
 
 json_t *smoke_list_packages(const Smoke *smoke)
 {
     json_auto_t *entries = json_object();
-    g_autoptr(GHashTable) seen = g_hash_table_new(NULL, NULL);
-    for (guint i = 0; i < smoke->inventory->binaries->len; i++) {
-        const InventoryFile *file = smoke->inventory->binaries->pdata[i];
-        /* Triton comes with PyTorch, and torch.compile fails if it does not know the GPU. */
-        bool is_wanted = purpose_includes(smoke->purpose, file->owner) ||
-                         (file->owner && g_str_equal(file->owner->package->name, "triton") &&
-                          smoke_has_target(smoke->config));
-        const InventoryFile *module = is_wanted ? find_top_module(smoke->inventory, file) : NULL;
-        if (!module || is_tried_as_framework(smoke->inventory, file) ||
-            !g_hash_table_add(seen, (void *)module))
-            continue;
-        json_array_append_new(
-            json_object_get(ensure_entry(entries, file->owner->package, module), "modules"),
-            json_stringn(module->name, strcspn(module->name, ".")));
+    g_autoptr(GHashTable) native = g_hash_table_new(NULL, NULL);
+    add_native_packages(smoke, entries, native);
+    /* Only its own import tells which of its requirements a package of plain Python loads. */
+    for (guint i = 0; i < smoke->purpose->packages->len; i++) {
+        const InventoryPackage *asked = smoke->purpose->packages->pdata[i];
+        bool is_wanted =
+            !g_hash_table_contains(native, asked) && requires_any(asked->package, native);
+        const InventoryFile *file =
+            is_wanted ? find_main_module(smoke->inventory, asked->package) : NULL;
+        if (file && !is_tried_as_framework(smoke->inventory, file))
+            add_module(ensure_entry(entries, file, file->parent), file->parent);
     }
     json_t *packages = json_array(), *entry;
     const char *key;
@@ -73,43 +142,10 @@ json_t *smoke_list_packages(const Smoke *smoke)
     return packages;
 }
 
-static json_t *list_capabilities(const json_t *config)
-{
-    json_t *capabilities = json_array();
-    g_autoptr(Target) target = target_from_config(config);
-    for (guint i = 0; i < target->nodes->len; i++) {
-        const GArray *gpus = ((Node *)target->nodes->pdata[i])->gpus;
-        for (guint j = 0; j < gpus->len; j++)
-            json_array_append_new(capabilities,
-                                  json_integer(g_array_index(gpus, Gpu, j).capability));
-    }
-    return capabilities;
-}
-
-static const char *advise(const char *reason)
-{
-    static const char *const remedies[][2] = {
-        { "libGL.so", "install the system's libgl1 and libglib2.0-0, or a -headless build" },
-        { "shared object", "install the package that has this library, or put its folder on "
-                           "LD_LIBRARY_PATH" },
-        { "numpy", "it was built for NumPy 1: install 'numpy<2', or a later release of it" },
-        { "_ARRAY_API", "it was built for NumPy 1: install 'numpy<2', or a later release of it" },
-        { "No module named", "install the package that has this module" },
-        { "not found", "use a newer base image, or an earlier release of it" },
-        { "ptxas", "install a later Triton, with the PyTorch that it belongs to" },
-        { "has no library", "install a release that has one" },
-    };
-    for (size_t i = 0; i < G_N_ELEMENTS(remedies); i++)
-        if (strstr(reason, remedies[i][0]))
-            return remedies[i][1];
-    return "install the release of it that was built for the image's framework";
-}
-
 /* `line` is a word for the outcome, and then the reason. */
 static void judge(const Smoke *smoke, const json_t *package, const char *line, ProbeResult *result)
 {
-    const char *name = json_get_text(package, "name"), *reason = strchrnul(line, ' ');
-    reason += *reason != '\0';
+    const char *name = json_get_text(package, "name"), *reason = probe_output_skip_word(line);
     bool is_certain = g_str_has_prefix(line, "unfit ") ||
                       (g_str_has_prefix(line, "broken ") &&
                        !(strstr(reason, "shared object") &&
@@ -117,39 +153,26 @@ static void judge(const Smoke *smoke, const json_t *package, const char *line, P
     bool is_waived = smoke->policy &&
                      (check_policy_find_waiver(smoke->policy, RULE_BROKEN_IMPORT, name, 0) ||
                       check_policy_find_waiver(smoke->policy, RULE_BROKEN_IMPORT, result->path, 0));
-    const InventoryFile *module = inventory_find(smoke->inventory, result->path);
-    const InventoryFile *start =
-        inventory_find_in(smoke->inventory, module, "__init__.py") ?: module;
-    bool is_asked = start && purpose_includes(smoke->purpose, start->owner);
+    const InventoryFile *file = inventory_find(smoke->inventory, json_get_text(package, "file"));
+    bool is_asked = file && purpose_includes(smoke->purpose, file->owner);
     SmokeStatus status = g_str_has_prefix(line, "done ")        ? SMOKE_PASSED
                          : g_str_has_prefix(line, "skip ")      ? SMOKE_SKIPPED
                          : is_certain && is_asked && !is_waived ? SMOKE_FAILED
                                                                 : SMOKE_WARNED;
     probe_result_set(result, status, "%s", reason);
-    if (status == SMOKE_FAILED)
-        result->hint = g_strdup_printf("%s; if the image does without it, pass --ignore %s:%s",
-                                       advise(reason), rule_get_name(RULE_BROKEN_IMPORT), name);
+    if (!file || status < SMOKE_WARNED || g_str_has_prefix(line, "doubt "))
+        return;
+    g_autofree char *fix = smoke_advise_on_import(smoke, file->owner->package, reason);
+    result->hint = g_strdup_printf("pass --ignore %s:%s if the image does without it, or else %s",
+                                   rule_get_name(RULE_BROKEN_IMPORT), name, fix);
 }
 
 bool smoke_try_packages(const Smoke *smoke, ProbeRunner *runner, json_t *packages,
                         SmokeReport *report, GError **error)
 {
-    g_autofree char *python =
-        python_find_on_path(smoke->rootfs, config_get_env(smoke->config, "PATH"));
-    if (!python || !json_array_size(packages))
-        return true;
-    json_auto_t *request = json_pack("{s:O, s:o}", "packages", packages, "capabilities",
-                                     list_capabilities(smoke->config));
-    g_autoptr(GBytes) bytes = json_to_bytes(request);
-    g_autofree char *text = g_strndup(g_bytes_get_data(bytes, NULL), g_bytes_get_size(bytes));
-    g_autofree char *script = probe_runner_dup_file_path(runner, PROBE_PACKAGES_SCRIPT);
-    g_auto(ImportRun) run = { .argv = STRINGS(python, "-B", script, text), .folder = python };
-    if (!import_run_start(smoke, runner, &run, error))
-        return error_wrap(error, "cannot import the image's packages");
-    if (run.outcome.status != 0) {
-        g_autofree char *ending = outcome_describe(&run.outcome);
-        progress_warn("%s could not try the image's packages: it %s", python, ending);
-    }
+    g_auto(ImportRun) run = { 0 };
+    if (!import_run_ask(smoke, runner, PROBE_PACKAGES_SCRIPT, "packages", packages, &run, error))
+        return false;
 
     bool failed = false;
     size_t i;
@@ -159,7 +182,7 @@ bool smoke_try_packages(const Smoke *smoke, ProbeRunner *runner, json_t *package
         g_autofree char *title =
             g_strjoin(" ", json_get_text(package, "name"), json_get_text(package, "version"), NULL);
         /* The others are in an environment that is not on PATH. */
-        if (!probe_output_get(run.output, key))
+        if (!run.output || !probe_output_get(run.output, key))
             continue;
         ProbeResult *result =
             probe_result_new(PROBE_PACKAGE, title, json_get_text(package, "path"));

@@ -8,6 +8,7 @@
 EMBED_FILE(probe_program, BUILD_DIR "/probe");
 EMBED_FILE(probe_python_script, "builder/smoke/data/" PROBE_PYTHON_SCRIPT);
 EMBED_FILE(probe_packages_script, "builder/smoke/data/" PROBE_PACKAGES_SCRIPT);
+EMBED_FILE(probe_compilers_script, "builder/smoke/data/" PROBE_COMPILERS_SCRIPT);
 EMBED_FILE(probe_r_script, "builder/smoke/data/" PROBE_R_SCRIPT);
 
 static const struct {
@@ -18,6 +19,7 @@ static const struct {
     { PROBE_PROGRAM, probe_program, probe_program_end },
     { PROBE_PYTHON_SCRIPT, probe_python_script, probe_python_script_end },
     { PROBE_PACKAGES_SCRIPT, probe_packages_script, probe_packages_script_end },
+    { PROBE_COMPILERS_SCRIPT, probe_compilers_script, probe_compilers_script_end },
     { PROBE_R_SCRIPT, probe_r_script, probe_r_script_end },
 };
 

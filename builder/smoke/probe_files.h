@@ -10,6 +10,7 @@
 #define PROBE_PROGRAM "probe"
 #define PROBE_PYTHON_SCRIPT "frameworks.py"
 #define PROBE_PACKAGES_SCRIPT "packages.py"
+#define PROBE_COMPILERS_SCRIPT "compilers.py"
 #define PROBE_R_SCRIPT "frameworks.R"
 
 /* A scratch folder that holds them, and that any user may read. */

@@ -98,6 +98,12 @@ const char *probe_output_get(const json_t *output, const char *key)
     return json_string_value(json_array_get(values, json_array_size(values) - 1));
 }
 
+const char *probe_output_skip_word(const char *value)
+{
+    const char *rest = strchrnul(value, ' ');
+    return rest + (*rest != '\0');
+}
+
 json_t *probe_output_collect_on_host(const char *const *argv, const char *const *env,
                                      const char *directory, Outcome *outcome, GError **error)
 {

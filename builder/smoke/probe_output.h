@@ -8,6 +8,8 @@
  *     device          a GPU, once it has given the right result; may repeat
  *     build           "cpu", if a framework was built without CUDA
  *     uncompiled      why a framework that imports cannot compile a kernel
+ *     nvrtc           the version of its compiler, then
+ *     cc, xla, ...    for each compiler that is there: done or unfit, and then the reason
  *     package-N       for each package: done, skip, broken, unfit or doubt, and then the reason
  *     skip            why a framework cannot be tried
  *     unfound         the framework's folder, if this interpreter does not import from there
@@ -24,6 +26,9 @@
 json_t *probe_output_parse(const char *text);
 /* The last value of `key`, or NULL. */
 const char *probe_output_get(const json_t *output, const char *key);
+
+/* What follows the first word of a value. */
+const char *probe_output_skip_word(const char *value);
 
 /* Runs a program of the host, and parses its output. A NULL `env` or `directory` is cukiln's. */
 json_t *probe_output_collect_on_host(const char *const *argv, const char *const *env,

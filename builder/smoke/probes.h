@@ -11,9 +11,11 @@ typedef struct {
     const json_t *config;
     const Inventory *inventory;
     const CheckPolicy *policy;
-    WorkingImage *working; /* in the tests; NULL in the smoke test */
+    bool is_test;          /* and not the smoke test */
+    WorkingImage *working; /* in a build's tests; else NULL */
     bool in_place;         /* `rootfs` is the root that cukiln itself runs in */
     const Purpose *purpose;
+    BuildFile file; /* in the tests */
 } Smoke;
 
 /* One script that imports something. In the tests it runs offline, and is remembered. */
@@ -29,6 +31,12 @@ typedef struct {
 } ImportRun;
 
 bool import_run_start(const Smoke *smoke, ProbeRunner *runner, ImportRun *run, GError **error);
+/*
+ * The same for a script that takes a list under `key` and the target's GPUs, with the Python on
+ * PATH. Leaves `output` NULL if the list is empty or there is no such Python.
+ */
+bool import_run_ask(const Smoke *smoke, ProbeRunner *runner, const char *script, const char *key,
+                    json_t *list, ImportRun *run, GError **error);
 /* Not for a failure, which says too little about what it depended on, and may not recur. */
 bool import_run_remember(const Smoke *smoke, const ProbeRunner *runner, const ImportRun *run,
                          GError **error);
@@ -48,10 +56,18 @@ ProbeResult *smoke_framework_result_new(const Framework *framework);
 bool smoke_try_frameworks(const Smoke *smoke, ProbeRunner *runner, bool needs_cuda,
                           SmokeReport *report, GError **error);
 
-/* The packages that the image is for and that have native code, frameworks apart. */
+/* The packages that the image is for and that have or need native code, frameworks apart. */
 json_t *smoke_list_packages(const Smoke *smoke);
 bool smoke_try_packages(const Smoke *smoke, ProbeRunner *runner, json_t *packages,
                         SmokeReport *report, GError **error);
+
+/* For a package whose import gave this error. */
+char *smoke_advise_on_import(const Smoke *smoke, const Package *package, const char *reason);
+
+/* The names of the compilers that its workloads run, if it has a target. */
+json_t *smoke_list_compilers(const Smoke *smoke);
+bool smoke_try_compilers(const Smoke *smoke, ProbeRunner *runner, json_t *names,
+                         SmokeReport *report, GError **error);
 
 bool smoke_run_commands(const Smoke *smoke, const ProbeRunner *runner, const char *const *commands,
                         SmokeReport *report, GError **error);

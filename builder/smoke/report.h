@@ -15,16 +15,18 @@ typedef enum {
 #define PROBE_KERNEL "kernel"
 #define PROBE_FRAMEWORK "framework"
 #define PROBE_PACKAGE "package"
+#define PROBE_COMPILER "compiler"
 #define PROBE_COMMAND "command"
 
-/* One kernel launch, framework, package or command. Strings may be NULL, except `name`. */
+/* One kernel launch, framework, package, compiler or command. Strings may be NULL, except `name`.
+ */
 typedef struct {
-    const char *kind; /* one of those four */
+    const char *kind; /* one of those */
     char *name;
     char *path; /* of the runtime or framework, in the image */
     SmokeStatus status;
     char *reason; /* what was verified, or what went wrong */
-    char *hint;
+    char *hint;   /* in a test, as a Finding's fix */
     int cuda_error;
     char *driver;  /* the libcuda that was loaded */
     GStrv devices; /* the GPUs that gave the right result */

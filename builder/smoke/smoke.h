@@ -6,23 +6,33 @@
  */
 #pragma once
 
-#include "builder/check/policy.h"
+#include "builder/check/report.h"
+#include "builder/check/snippet.h"
 #include "builder/smoke/report.h"
 #include "builder/steps/working_image.h"
 
 /* The recipe's `smoke` commands, as a JSON array of strings. */
 #define SMOKE_LABEL "io.cukiln.smoke"
 
+typedef struct {
+    const CheckPolicy *policy;   /* for its waivers; may be NULL */
+    const char *const *commands; /* the recipe's `test`; may be NULL */
+    Syntax syntax;               /* of the hints */
+} TestOptions;
+
 /*
- * Imports each framework and confirms that it is a CUDA build, then runs the recipe's `test`
- * commands (may be NULL). Fails with ERROR_VERDICT if any of that does. Unpacks the image only if
- * something has to run.
+ * Imports each framework and each package that the image is for, runs their compilers, and then the
+ * commands. Fails with ERROR_VERDICT if any of that does. Unpacks the image only if something has
+ * to run.
  *
- * The working image's config is final: with the user, TARGET_LABEL and SMOKE_LABEL. `policy` may be
- * NULL; its waiver of a CPU build holds here too.
+ * The working image's config is final: with the user, TARGET_LABEL and SMOKE_LABEL.
  */
-bool smoke_run_tests(WorkingImage *working, const CheckPolicy *policy, const char *const *commands,
-                     SmokeReport *report, GError **error);
+bool smoke_run_tests(WorkingImage *working, const TestOptions *options, SmokeReport *report,
+                     GError **error);
+/* The same for a finished image, whose failures become findings of `check` instead of an error. */
+bool smoke_test_image(const Host *host, const Image *image, const Inventory *inventory,
+                      const Target *target, const CheckPolicy *policy, Report *check,
+                      GError **error);
 
 typedef enum {
     SMOKE_AUTO,

@@ -84,6 +84,19 @@ void working_image_free(WorkingImage *working)
     g_free(working);
 }
 
+json_t *working_image_dup_config(const WorkingImage *working)
+{
+    json_t *config = json_deep_copy(working->config), *history = json_array();
+    json_array_extend(history, json_object_get(config, "history"));
+    for (guint i = 0; i < working->snapshots->len; i++) {
+        const Snapshot *snapshot = working->snapshots->pdata[i];
+        json_array_append_new(history,
+                              json_pack("{s:o}", "created_by", json_text(snapshot->title)));
+    }
+    json_object_set_new(config, "history", history);
+    return config;
+}
+
 GArray *working_image_list_tree_ids(const WorkingImage *working)
 {
     GArray *ids = g_array_new(FALSE, FALSE, sizeof(Digest));

@@ -48,6 +48,8 @@ void working_image_replace_base(WorkingImage *working, Image *base);
 void working_image_free(WorkingImage *working);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(WorkingImage, working_image_free)
 
+/* A copy of the config, with the steps so far in its history. */
+json_t *working_image_dup_config(const WorkingImage *working);
 /* Of Digest: the base's trees, and then those of the steps that changed a file. */
 GArray *working_image_list_tree_ids(const WorkingImage *working);
 

@@ -176,7 +176,7 @@ def test_a_finding_about_several_files_has_a_fix_for_each(cukiln):
     findings = cukiln.json("check", image, status=None)["findings"]
     (finding,) = [each for each in findings if each["rule"] == "baked-driver"]
     advice, *commands = finding["fix"].splitlines()
-    assert commands == [f"rm {path}" for path in paths]
+    assert commands == [f"RUN rm {path}" for path in paths]
     assert finding["fixes"] == [f"{advice}\n{command}" for command in commands]
     for form in ("text", "markdown", "github", "junit"):
         page = cukiln("check", image, "--format", form, status=None).stdout

@@ -83,7 +83,10 @@ def test_concatenated_code_decides_the_verdict_both_ways(cukiln):
 def test_an_entry_of_an_unknown_kind_fails_no_gpu(cukiln):
     flags = "-std=c++20", "--enable-tile", "--tilefatbin"
     tile = program(["compute_100"], *flags, source=TILE_KERNEL)
-    assert check(cukiln, tile, "--node", "B200@620")["findings"] == []
+    report = check(cukiln, tile, "--node", "B200@620", "--binaries")
+    assert report["findings"] == []
+    assert {gpu["support"] for gpu in report["serves"]["gpus"]} == {"unknown"}
+    assert "sm_0" not in json.dumps(report)
 
 
 @pytest.mark.parametrize(

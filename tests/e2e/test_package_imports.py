@@ -1,11 +1,11 @@
-"""A build imports the packages that it was asked for, if they have native code."""
+"""A build imports the packages that it was asked for, if they have or need native code."""
 
 import shutil
 from pathlib import Path
 
 import pytest
 from check_parts import library
-from pip_project import PipProject
+from pip_project import IMAGE, PipProject
 
 
 @pytest.fixture
@@ -46,11 +46,80 @@ def test_only_what_was_asked_for_and_is_native_is_imported(project):
     assert all(probe["cached"] for probe in again["test"]["probes"][:-1])
 
 
+def test_plain_python_is_imported_if_it_needs_native_code(project):
+    add(project, "vision", "raise ImportError('libGL.so.1: cannot open shared object file')")
+    add(project, "lazy", requires=["vision"], native=False)
+    add(project, "needy", "import absent", requires=["vision"], native=False)
+    add(project, "eager", "import vision", requires=["vision"], native=False)
+    result = project.build({"pip": ["lazy", "needy", "eager"]}, status=1)
+    assert outcomes(result) == {"lazy": "passed", "needy": "warned", "eager": "failed"}
+
+
+def test_a_package_that_a_step_names_is_asked_for_though_another_needs_it(project):
+    add(project, "along")
+    add(project, "fine", requires=["along"])
+    assert set(outcomes(project.build({"pip": ["fine", "along"]}))) == {"fine", "along"}
+
+
+def test_check_imports_only_if_told_to_run(project):
+    add(project, "vision", "raise ImportError('numpy.core.multiarray failed to import')")
+    project.build({"pip": ["vision"]}, flags=["--ignore", "broken-import"])
+    assert project.cukiln.json("check", IMAGE)["findings"] == []
+    report = project.cukiln.json("check", "--run", IMAGE, status=1)
+    (finding,) = report["findings"]
+    assert (report["verdict"], finding["rule"]) == ("fail", "broken-import")
+    assert finding["fix"].endswith('\n- pip: ["numpy<2"]')
+    junit = project.cukiln("check", "--run", IMAGE, "--format", "junit", status=1).stdout
+    assert 'name="broken-import"><failure' in junit
+
+    waived = ["check", "--run", IMAGE, "--ignore", "broken-import:vision"]
+    project.cukiln(*waived)
+    assert [probe["cached"] for probe in project.cukiln.json(*waived)["test"]["probes"]] == [True]
+    assert "exclude" in project.cukiln("check", "--run", "--quick", IMAGE, status=2).stderr
+
+
+@pytest.mark.parametrize(("defined", "status"), [("_ZN3c103newEv", 0), ("_ZN3c103oldEv", 1)])
+def test_an_extension_that_the_import_does_not_load_must_suit_torch(project, defined, status):
+    def c10(symbol):
+        return library("libc10.so", f"void {symbol}() {{}}")
+
+    source = "void _ZN3c103newEv(); void f() { _ZN3c103newEv(); }"
+    extension = library("_C.abi3.so", source, needs=[c10("_ZN3c103newEv")])
+    add(project, "torch", native=False, files={"torch/lib/libc10.so": c10(defined)})
+    add(project, "server", requires=["torch"], files={"server/_C.abi3.so": extension})
+    result = project.build({"pip": ["server"]}, status=status)
+    assert outcomes(result) == {"server": ["passed", "failed"][status]}
+    assert ("built for another PyTorch" in result["log"]) == bool(status)
+
+
+@pytest.mark.parametrize(
+    ("package", "variable", "outcome"),
+    [("vllm", "CC", "failed"), ("triton", "CC", "warned"), ("deepspeed", "CUDA_HOME", "warned")],
+)
+def test_a_compiler_that_is_there_must_work(project, package, variable, outcome):
+    add(project, package, native=False)
+    project.settings["env"] = {variable: "/tools" if variable == "CUDA_HOME" else "/tools/bin/nvcc"}
+    copy = {"copy": {"from": "nvcc", "to": "/tools/bin/", "chmod": "755"}}
+
+    def build(script, status=0):
+        project.cukiln.write("nvcc", f"#!/bin/sh\n{script}\n")
+        result = project.build({"pip": [package]}, copy, flags=["--gpu", "T4"], status=status)
+        (probe,) = [each for each in result["test"]["probes"] if each["kind"] == "compiler"]
+        return probe
+
+    assert build(":")["status"] == "passed"
+    broken = build('echo "fatal error: $*"; exit 1', status=int(outcome == "failed"))
+    assert broken["status"] == outcome
+    if variable == "CUDA_HOME":
+        assert build("echo fatal error: cuda_runtime.h; exit 1")["status"] == "skipped"
+    assert ("code=sm_75" if variable == "CUDA_HOME" else "-shared") in broken["reason"]
+
+
 @pytest.mark.parametrize(
     ("error", "advice"),
     [
-        ("ImportError('libGL.so.1: cannot open shared object file')", "libgl1"),
-        ("ImportError('numpy.core.multiarray failed to import')", "'numpy<2'"),
+        ("ImportError('libGL.so.1: cannot open shared object file')", "- apt: [libgl1]"),
+        ("ImportError('numpy.core.multiarray failed to import')", '- pip: ["numpy<2"]'),
         ("RuntimeError('operator vision::nms does not exist')", "built for the image's framework"),
     ],
 )

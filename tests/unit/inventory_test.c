@@ -193,7 +193,8 @@ TEST(the_scanner_keeps_every_file_that_a_row_reads)
             for (const Clue *clue = clues[i]; clue; clue = clue->next) {
                 const char *file = g_str_equal(clue->file, "marker") ? row->markers[0] : clue->file;
                 g_autofree char *path = g_strconcat(SITE, row->folders[0], "/", file, NULL);
-                assert_true(g_str_equal(file, "package") || scan_keeps_content(path));
+                assert_true(g_strv_contains(STRINGS("package", "kernels"), file) ||
+                            scan_keeps_content(path));
             }
         }
     }
@@ -214,24 +215,6 @@ TEST(a_site_can_add_a_package_by_a_row)
     assert_string_equal(sim->row->title, "Our Sim");
     assert_string_equal(sim->version, "3.1");
     assert_string_equal(version_format(sim->cuda).text, "12");
-}
-
-/* Last, since the tables must not be used after a failure. */
-TEST(a_bad_row_of_keys_is_refused_with_its_place)
-{
-    static const char *const cases[][2] = {
-        { "title  A", "workloads.txt:1: a row starts with its name" },
-        { "name  a\ntitel  A", "workloads.txt:2: 'titel' is not a key" },
-        { "name  a\ntitle A", "workloads.txt:2: 'title A' is not a key with a value" },
-        { "name  a\ncuda  marker", "cuda: 'marker' is not a file and a regular expression" },
-        { "name  a\ncuda  marker (", "workloads.txt:2: cuda: " },
-        { "name  a\ntitle  A\nfolder  a", "workloads.txt: 'a' has no marker" },
-    };
-    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
-        g_autoptr(GError) error = NULL;
-        assert_false(tables_extend("workloads.txt", cases[i][0], &error));
-        assert_error(error, ERROR_USAGE, cases[i][1], NULL);
-    }
 }
 
 TEST(caches_sources_and_namesakes_hold_no_software)
@@ -313,5 +296,23 @@ TEST(a_record_that_contradicts_itself_is_ignored)
         json_auto_t *record = scan_to_record(scan);
         g_autoptr(GPtrArray) recalled = scan_from_record(record);
         assert_int_equal(recalled == NULL, fault > 0);
+    }
+}
+
+/* Last, since the tables must not be used after a failure. */
+TEST(a_bad_row_of_keys_is_refused_with_its_place)
+{
+    static const char *const cases[][2] = {
+        { "title  A", "workloads.txt:1: a row starts with its name" },
+        { "name  a\ntitel  A", "workloads.txt:2: 'titel' is not a key" },
+        { "name  a\ntitle A", "workloads.txt:2: 'title A' is not a key with a value" },
+        { "name  a\ncuda  marker", "cuda: 'marker' is not a file and a regular expression" },
+        { "name  a\ncuda  marker (", "workloads.txt:2: cuda: " },
+        { "name  a\ntitle  A\nfolder  a", "workloads.txt: 'a' has no marker" },
+    };
+    for (size_t i = 0; i < G_N_ELEMENTS(cases); i++) {
+        g_autoptr(GError) error = NULL;
+        assert_false(tables_extend("workloads.txt", cases[i][0], &error));
+        assert_error(error, ERROR_USAGE, cases[i][1], NULL);
     }
 }

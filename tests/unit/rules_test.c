@@ -16,6 +16,11 @@
     SITE "torch/version.py: __version__ = '2.8.0'\ncuda = '12.9'",                                 \
         SITE "torch/lib/libtorch_cuda.so elf " facts
 #define CPU_TORCH SITE "torch/version.py: __version__ = '2.8.0'\ncuda = None"
+#define CONDA_TORCH                                                                                \
+    "env/conda-meta/t.json: {\"name\": \"pytorch\", \"files\": "                                   \
+    "[\"lib/python3.12/site-packages/torch/version.py\"]}"
+#define RECIPE "history=copy,app"
+#define APT "bin/apt-get elf program"
 #define TORCH_FOR_CUDNN_8_5                                                                        \
     TORCH("sm=75 needs=libcudnn.so.8"), SITE "torch-2.dist-info/RECORD: torch/version.py",         \
         SITE "torch-2.dist-info/METADATA: Name: torch\nRequires-Dist: nvidia-cudnn-cu12==8.5.0"
@@ -27,7 +32,7 @@
 #define NGC_COMPAT DRIVER("usr/local/cuda/compat/lib.real/", "575.57.08")
 #define NGC_SCRIPT "etc/shinit_v2: true"
 #define NCCL(major)                                                                                \
-    SITE "nccl_cu" major "-2.dist-info/RECORD: libnccl.so.2", SITE "libnccl.so.2 elf"
+    SITE "nvidia_nccl_cu" major "-2.dist-info/RECORD: libnccl.so.2", SITE "libnccl.so.2 elf"
 #define ORT SITE "onnxruntime/capi/"
 #define ORT_MODULE(wheel)                                                                          \
     ORT "onnxruntime_pybind11_state.so elf",                                                       \
@@ -46,6 +51,18 @@
     SITE name "-1.dist-info/METADATA: Name: " name "\nRequires-Dist: " other
 #define CT2(facts)                                                                                 \
     SITE "ctranslate2/_ext.so elf", SITE "ctranslate2.libs/libctranslate2-ab.so.4 elf " facts
+#define BOOST_13 WHEEL("boost", "sm=75@13")
+#define CUPY_13                                                                                    \
+    SITE "cupy/_version.py: x", SITE "cupy_cuda13x-14.dist-info/RECORD: cupy/_version.py",         \
+        SYSTEM "libnvrtc.so.13 elf", SYSTEM "libcublas.so.13 elf", SYSTEM "libcufft.so.12 elf",    \
+        SYSTEM "libcurand.so.10 elf", SYSTEM "libcusolver.so.12 elf",                              \
+        SYSTEM "libcusparse.so.12 elf"
+#define VLLM(core, other)                                                                          \
+    SITE "vllm/_C.abi3.so elf needs=libtorch_cuda.so sm=" core,                                    \
+        SITE "vllm/fa.abi3.so elf needs=libtorch_cuda.so sm=" other,                               \
+        SITE "vllm-1.dist-info/RECORD: vllm/_C.abi3.so\nvllm/fa.abi3.so"
+#define FAISS(build, facts)                                                                        \
+    SITE "faiss/_faiss.so elf " facts, SITE "faiss_" build "-1.dist-info/RECORD: faiss/_faiss.so"
 #define GATE "NVIDIA_REQUIRE_CUDA=cuda>=12.8"
 #define SLIMMED_FOR_T4 "slim={\"format\":1,\"capabilities\":[\"7.5\"],\"removed\":[\"sm_80\"]}"
 
@@ -54,7 +71,7 @@ typedef struct {
     const char *nodes;
     /* NAME=VALUE for a variable, or in lower case for a key of the policy or one of apply(). */
     const char *settings;
-    const char *lines[12];
+    const char *lines[16];
     const char *says; /* a part of the message or the fix; may be NULL */
 } Case;
 
@@ -65,6 +82,7 @@ static const Case cases[] = {
     { "pass wrong-platform", T4, "", { TORCH("sm=75") } },
     { "warn no-cuda", T4, "", { "etc/" }, "has a target" },
     { "pass no-cuda", "", "", { "etc/" } },
+    { "note no-cuda", T4, "NVIDIA_DRIVER_CAPABILITIES=compute,video", { "etc/" } },
     { "fail cpu-build", T4, "", { CPU_TORCH }, "--torch-backend=cu129 'torch==2.8.*'" },
     { "fail cpu-build", T4, "", { SITE "jaxlib/version.py: _version = '0.99.1'" },
       "'jax[cuda12]==0.99.1.*'" },
@@ -72,9 +90,12 @@ static const Case cases[] = {
       "'tensorflow[and-cuda]==2." },
     { "fail cpu-build", "", "", { "R/torch/DESCRIPTION: Package: torch\nVersion: 0.16.0\nBuilt: R" },
       "Rscript -e 'torch::install_torch(reinstall = TRUE)'" },
-    { "fail cpu-build", T4, "", { CPU_TORCH, "env/conda-meta/t.json: {\"name\": \"pytorch\", "
-                                  "\"files\": [\"lib/python3.12/site-packages/torch/version.py\"]}" },
-      "conda install 'pytorch=*=cuda*' 'cuda-version>=12,<=12.9'" },
+    { "fail cpu-build", T4, "", { CPU_TORCH, CONDA_TORCH },
+      "with a CUDA build and 'cuda-version<=12.9'" },
+    { "fail cpu-build", T4, "", { CPU_TORCH, CONDA_TORCH, "bin/mamba elf program" },
+      "\nRUN CONDA_OVERRIDE_CUDA=12.9 mamba install -y -c conda-forge 'pytorch=*=cuda*' 'cuda-version>=12,<=12.9'" },
+    { "fail cpu-build", T4, RECIPE, { CPU_TORCH, CONDA_TORCH },
+      "\n- conda: [\"pytorch=*=cuda*\", \"cuda-version>=12,<=12.9\"]" },
     { "warn cpu-build", T4, "", { TORCH("sm=75"), SITE "jaxlib/version.py: x" }, "JAX is not" },
     { "pass cpu-build", T4, "", { TORCH("sm=75") } },
     { "fail driver-too-old", "@470", "", { TORCH("sm=75") }, "525.60.13" },
@@ -123,7 +144,7 @@ static const Case cases[] = {
       "'nvidia-cudnn-cu12>=8.5,<9'" },
     { "pass cudnn-too-old", T4, "", { TORCH_FOR_CUDNN_8_5, CUDNN(SYSTEM, "8.5.0") } },
     { "fail mixed-cuda-wheels", T4, "", { RUNTIME_12, NCCL("12"), "---", NCCL("11") },
-      "pip install nccl-cu12" },
+      "pip install nvidia-nccl-cu12" },
     { "pass mixed-cuda-wheels", T4, "", { RUNTIME_12, NCCL("12") } },
     { "fail library-too-old", T4, "", { TORCH("sm=75 needs=libc.so.6 wants=libc.so.6@GLIBC_2.38"),
                                         SYSTEM "libc.so.6 elf defines=GLIBC_2.36" }, "GLIBC_2.38" },
@@ -174,7 +195,7 @@ static const Case cases[] = {
                                     ORT "libonnxruntime_providers_cuda.so elf sm=80",
                                     "env/conda-meta/o.json: {\"name\": \"onnxruntime\", \"version\": \"1.30.0\", \"files\": "
                                     "[\"lib/python3.12/site-packages/onnxruntime/capi/onnxruntime_pybind11_state.so\"]}" },
-      "conda install 'onnxruntime=*=*cuda*'" },
+      "its conda environment" },
     { "warn no-gpu-code", T4, "", { TORCH("sm=75"), ORT_GPU("1.26.0", "sm=80") }, "ONNX Runtime 1.26.0" },
     { "warn no-gpu-code", T4, "cmd=/app", { "app elf program sm=75", ORT_GPU("1.26.0", "sm=80") } },
     { "fail missing-library", T4, "", { ORT_GPU("1.20.2", "sm=75 needs=libcublas.so.12"), WHEEL_CUBLAS },
@@ -185,7 +206,7 @@ static const Case cases[] = {
                                         TORCH("sm=75 needs=libcublas.so.12") } },
 
     /* What a step asked for fails, each by its own CUDA version. What only came along warns. */
-    { "fail driver-too-old", T4, "", { TORCH("sm=75"), "---", WHEEL("boost", "sm=75@13") }, "'boost<1'" },
+    { "fail driver-too-old", T4, "", { TORCH("sm=75"), "---", WHEEL("boost", "sm=75@13") }, "boost that was built for CUDA 12" },
     { "fail driver-too-old", T4, "", { RUNTIME_12, "---", WHEEL("boost", "sm=75 ptx=75@9.9") }, "uses CUDA 13" },
     { "warn driver-too-old", T4, "", { TORCH("sm=75"), WHEEL("boost", "sm=75@13") } },
     { "warn driver-too-old", T4, "", { TORCH("sm=75"), "---", WHEEL("boost", "sm=75@13"), REQUIRES("app", "Boost>=1") } },
@@ -209,8 +230,9 @@ static const Case cases[] = {
     { "warn nvidia-variables", T4, "", { RUNTIME_12, "---", WHEEL("codec", "sm=75 opens=libnvcuvid.so.1") }, "utility,video" },
     { "pass nvidia-variables", T4, "NVIDIA_DRIVER_CAPABILITIES=compute,video",
       { RUNTIME_12, "---", WHEEL("codec", "sm=75 opens=libnvcuvid.so.1") } },
-    { "fail missing-compiler", T4, "", { TORCH("sm=75"), SITE "triton/", "---", REQUIRES("vllm", "torch") }, "and so vllm" },
-    { "warn missing-compiler", T4, "", { TORCH("sm=75"), "---", REQUIRES("deepspeed", "torch") }, "cuda-nvcc=12.9" },
+    { "fail missing-compiler", T4, "", { TORCH("sm=75"), SITE "triton/", "---", REQUIRES("vllm", "torch") }, "and so vLLM" },
+    { "warn missing-compiler", T4, RECIPE, { TORCH("sm=75"), "---", REQUIRES("deepspeed", "torch") },
+      "[cuda-nvcc, cuda-version=12.9]" },
     /* A CPU framework may be meant, where something else uses the GPU without it. */
     { "note cpu-build", T4, "cmd=/app", { CPU_TORCH, "app elf program sm=75" } },
     { "note cpu-build", T4, "cmd=/a/app", { CPU_TORCH, "a/app elf program", "a/libplugin.so elf sm=75" } },
@@ -223,6 +245,85 @@ static const Case cases[] = {
         "l/libcudnn-74a4.so.9.1.0 elf dlopen" }, "libcudnn_ops.so.9" },
     { "pass missing-library", T4, "", { CT2("sm=75 ptx=75@8.2"), SYSTEM "libcublas.so.12 elf" } },
     { "pass cpu-build", "", "", { CT2("dlopen") } },
+
+    /* An extra that nothing asked for is the user's, and an engine stands for its package. */
+    { "fail driver-too-old", T4, "", { TORCH("sm=75"), "---", BOOST_13, REQUIRES("app", "boost; extra == 'x'") } },
+    { "warn driver-too-old", T4, "", { TORCH("sm=75"), "---", BOOST_13, REQUIRES("app", "boost; extra == 'x'"),
+                                       REQUIRES("top", "app[w, X]>1") } },
+    { "fail driver-too-old", T4, "", { TORCH("sm=75"), "---", WHEEL("sgl_kernel", "sm=75@13"),
+                                       REQUIRES("sglang", "sgl-kernel") }, "SGLang's kernels" },
+    { "fail driver-too-old", T4, "", { TORCH("sm=75"), "---", BOOST_13, REQUIRES("meta", "boost"),
+                                       SITE "meta-1.dist-info/RECORD: meta-1.dist-info/METADATA" } },
+    { "warn driver-too-old", T4, "", { TORCH("sm=75"), "---", CUPY_13, REQUIRES("app", "cupy-cuda13x") }, "CuPy" },
+    { "fail driver-too-old", T4, "", { TORCH("sm=75"), "---", CUPY_13 },
+      "RUN pip uninstall -y cupy-cuda13x && pip install 'cupy-cuda12x[ctk]'" },
+    { "fail no-gpu-code", T4, "", { TORCH("sm=75 soname=libtorch_cuda.so"), "---", VLLM("80", "75") }, "vLLM 1 has no" },
+    { "note no-gpu-code", T4, "", { TORCH("sm=75 soname=libtorch_cuda.so"), "---", VLLM("75", "90") }, "some parts of vLLM" },
+    { "fail cpu-build", T4, "", { RUNTIME_12, "---", WHEEL("llama_cpp_python", "dlopen") }, "llama-cpp-python 1 is not" },
+    { "warn cpu-build", T4, "", { TORCH("sm=75"), "---", WHEEL("llama_cpp_python", "dlopen") } },
+    { "pass cpu-build", T4, "", { RUNTIME_12, "---", WHEEL("llama_cpp_python", "sm=75") } },
+    { "fail cpu-build", T4, "", { RUNTIME_12, "---", ORT_MODULE("onnxruntime-1.32.0") }, "ONNX Runtime 1.32.0 is not" },
+    { "note cpu-build", T4, "", { TORCH("sm=75"), "---", ORT_MODULE("onnxruntime-1.32.0") } },
+    { "fail missing-compiler", T4, "", { RUNTIME_12, "---", REQUIRES("numba_cuda", "numba") }, "libnvvm" },
+    { "fail missing-compiler", T4, RECIPE, { RUNTIME_12, "---", REQUIRES("numba", "numpy") },
+      "- conda: [cuda-nvcc-impl, cuda-version=12.9]" },
+    { "pass missing-compiler", T4, "", { TORCH("sm=75"), "---", REQUIRES("numba", "numpy") } },
+    { "warn missing-compiler", T4, "", { "tensorflow_model_server elf program sm=75" }, "no libdevice" },
+    { "warn nvidia-variables", T4, "MUJOCO_GL=egl", { RUNTIME_12 }, "utility,graphics" },
+    { "warn nvidia-variables", T4, "", { RUNTIME_12, "usr/share/vulkan/icd.d/nvidia_icd.json: x" }, "Vulkan" },
+    { "pass nvidia-variables", T4, "MUJOCO_GL=egl NVIDIA_DRIVER_CAPABILITIES=all", { RUNTIME_12 } },
+    { "warn nvidia-variables", T4, "cmd=ffmpeg,-c:v,h264_nvenc", { RUNTIME_12 }, "utility,video" },
+    { "fail driver-too-old", T4, "", { TORCH("sm=75"), "---", WHEEL("bind_cu13", "dlopen") }, "bind-cu13 1 uses CUDA 13" },
+    { "fail driver-too-old", T4, "", { TORCH("sm=75"), "---", SITE "cuda_bindings-13.0.dist-info/RECORD: a",
+                                       REQUIRES("cuda_python", "cuda-bindings") }, "cuda-bindings 13.0" },
+    { "fail cpu-build", T4, "", { TORCH("sm=75"), "---", FAISS("gpu_cu12", "sm=75"), "---", FAISS("cpu", "dlopen") },
+      "faiss-cpu has overwritten faiss-gpu-cu12" },
+    { "pass cpu-build", T4, "", { TORCH("sm=75"), "---", FAISS("cpu", "dlopen"), "---", FAISS("gpu", "sm=75") } },
+    { "fail cpu-build", T4, "", { TORCH("sm=75"), "---", SITE "f/__init__.py: x", SITE "f/_f.so elf sm=75", SITE "f/_f.abi3.so elf",
+                                  SITE "f_gpu-1.dist-info/RECORD: f/__init__.py\nf/_f.so",
+                                  SITE "f_cpu-1.dist-info/RECORD: f/__init__.py\nf/_f.abi3.so" }, "pip install f-gpu==1" },
+    { "fail missing-compiler", T4, "", { TORCH("sm=75"), "---", WHEEL("gsplat", "dlopen") }, "nvcc" },
+    { "pass missing-compiler", T4, "", { TORCH("sm=75"), "---", WHEEL("gsplat", "sm=75") } },
+    { "warn missing-compiler", T4, "", { TORCH("sm=75"), SITE "triton/", "---", REQUIRES("loss", "triton") }, "and so loss" },
+    { "warn missing-compiler", T4, "", { TORCH("sm=75"), "---", REQUIRES("splat", "ninja"),
+                                         SITE "splat-1.dist-info/RECORD: splat/a.cu" }, "splat runs nvcc" },
+    { "fail missing-compiler", T4, "", { RUNTIME_12, "---", WHEEL("lightgbm", "dlopen") }, "nvidia.icd" },
+    { "pass missing-compiler", T4, "", { RUNTIME_12, "etc/nvidia.icd: x", "---", WHEEL("lightgbm", "dlopen") } },
+    { "pass missing-compiler", T4, "", { TORCH("sm=75"), "---", WHEEL("lightgbm", "dlopen") } },
+    { "fail ptx-too-new", "T4@535", "", { RUNTIME_12, SYSTEM "libnvrtc.so.12.9.86 elf", "---", WHEEL("openmm", "dlopen") }, "NVRTC 12.9" },
+    { "pass ptx-too-new", "T4@535", "", { RUNTIME_12, SYSTEM "libnvrtc.so.12.2.140 elf", "---", WHEEL("openmm", "dlopen") } },
+    { "fail missing-library", T4, "", { SITE "paddle/base/libpaddle.so elf sm=75", SYSTEM "libcublas.so elf",
+                                        SYSTEM "libcudnn.so.8 elf soname=libcudnn.so.8",
+                                        SITE "paddlepaddle_gpu-2.6.dist-info/METADATA: Name: paddlepaddle-gpu" },
+      "RUN ln -s libcudnn.so.8 /" SYSTEM "libcudnn.so" },
+    { "note missing-library", T4, "", { TORCH("sm=75"), SITE "codec/libheic.so elf sm=75 needs=libheif.so.1" } },
+    /* A script can put a library on the search path, but cannot bring one. */
+    { "fail missing-library", T4, "cmd=sh,/start.sh", { "app elf program sm=75 needs=libgomp.so.1", APT },
+      "\nRUN apt-get update && apt-get install -y --no-install-recommends libgomp1" },
+    { "fail missing-library", T4, "cmd=sh,/start.sh", { TORCH("sm=75 needs=liba.so"), "a/liba.so elf", "start.sh: exec python" } },
+    { "warn missing-library", T4, "cmd=sh,/start.sh", { TORCH("sm=75 needs=liba.so"), "a/liba.so elf", "start.sh: . /env" } },
+
+    /* A fix is in the syntax of the image's own file, and names only what is published. */
+    { "fail missing-library", T4, RECIPE, { "app elf program sm=75 needs=libgomp.so.1", APT }, "\n- apt: [libgomp1]" },
+    { "fail missing-library", T4, "", { "app elf program sm=75 needs=libgomp.so.1", "bin/dnf elf program" },
+      "\nRUN dnf install -y 'libgomp.so.1()(64bit)'" },
+    { "fail missing-library", T4, "user=app", { "app elf program sm=75 needs=libgomp.so.1", APT }, "\nUSER root\nRUN" },
+    { "fail missing-library", T4, "", { TORCH("sm=75 needs=libnvrtc.so.13") }, "use a base image that has it" },
+    { "fail missing-library", "T4@580", RECIPE, { TORCH("sm=75 needs=libnvrtc.so.13") },
+      "\n- pip: [\"nvidia-cuda-nvrtc>=13,<14\"]" },
+    { "fail missing-library", T4, "", { TORCH("sm=75 needs=libcufft.so.10") }, "'nvidia-cufft-cu11>=10,<11'" },
+    { "fail missing-library", T4, "", { TORCH("sm=75 needs=libcudart.so.10.1") }, "use a base image that has it" },
+    { "fail missing-library", T4, "", { ORT_GPU("1.20.2", "sm=75 needs=libcublas.so.12") },
+      "<13'\nENV LD_LIBRARY_PATH=/" SITE "nvidia/cublas/lib" },
+    { "fail missing-library", T4, "", { ORT_GPU("1.20.2", "sm=75 needs=libcudnn.so.8"), REQUIRES("nvidia_cudnn_cu12", "a") },
+      "for the libraries that the image has" },
+    { "fail cpu-build", T4, RECIPE, { ORT_GPU("1.20.2", "sm=75"), "---", ORT_MODULE("onnxruntime-1.20.1") },
+      "\n- pip: [pip]\n- run: pip uninstall -y onnxruntime" },
+    { "fail cpu-build", T4, RECIPE, { CPU_TORCH, WHEEL("torchvision", "dlopen") },
+      "\n- pip: {packages: [\"torch==2.8.*\", torchvision], args: --force-reinstall}" },
+    { "fail driver-too-old", T4, "VIRTUAL_ENV=/env", { RUNTIME_12, "bin/uv elf program", "---", SITE "xgboost/libxgboost.so elf sm=75@13",
+                                        SITE "xgboost-3.5.0.dist-info/RECORD: xgboost/libxgboost.so" },
+      "\nRUN uv pip install 'xgboost==3.3.*'" },
 
     { "pass missing-library", T4, "", { TENSORRT("12"), NVINFER } },
     { "fail missing-library", T4, "", { TENSORRT("12") }, "pip install 'tensorrt-cu12-libs>=10,<11'" },
@@ -244,6 +345,8 @@ static void apply(const char *setting, json_t *config, CheckPolicy *policy, Grow
         config_set_label(config, SLIM_LABEL, pair[1]);
     else if (g_str_equal(pair[0], "cmd"))
         config_take(config, "Cmd", json_from_strv((const char *const *)words));
+    else if (g_str_equal(pair[0], "user"))
+        config_take(config, "User", json_string(pair[1]));
     else if (g_str_equal(pair[0], "history"))
         json_object_set_new(config, "history",
                             json_pack("[{s:s}]", "created_by", g_strdelimit(pair[1], ",", ' ')));
@@ -284,6 +387,7 @@ static json_t *judge(const Case *image)
 
 TEST(each_image_draws_its_finding_and_no_other)
 {
+    g_autoptr(GString) wrong = g_string_new(NULL);
     for (const Case *image = cases; image < cases + G_N_ELEMENTS(cases); image++) {
         json_auto_t *report = judge(image);
         g_autoptr(GPtrArray) found = text_array_new();
@@ -299,10 +403,13 @@ TEST(each_image_draws_its_finding_and_no_other)
         }
         g_autofree char *all = text_array_join(found, ", ");
         const char *expected = g_str_has_prefix(image->finding, "pass") ? "" : image->finding;
-        if (!g_str_equal(all, expected) || !strstr(told->str, image->says ?: ""))
-            testing_fail(__FILE__, __LINE__, "case %td should %s and say '%s':%s", image - cases,
-                         image->finding, image->says ?: "", told->str);
+        if (g_str_equal(all, expected) && strstr(told->str, image->says ?: ""))
+            continue;
+        g_string_append_printf(wrong, "case %td should %s and say '%s':%s\n\n", image - cases,
+                               image->finding, image->says ?: "", told->str);
     }
+    if (wrong->len)
+        testing_fail(__FILE__, __LINE__, "%s", wrong->str);
 }
 
 TEST(each_rule_has_a_case_that_breaks_it_and_one_that_does_not)

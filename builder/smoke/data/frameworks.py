@@ -4,6 +4,7 @@ Reports as builder/smoke/probe_output.h describes. Runs on Python 3.6 and later.
 the critical path of every build, so this loads little of its own.
 """
 
+import contextlib
 import importlib.util
 import os
 import sys
@@ -69,8 +70,8 @@ class Framework:
     def is_cuda_build(self) -> bool:
         return True
 
-    def try_compiler(self) -> None:
-        """Reports what would keep it from compiling a kernel, as far as that shows with no GPU."""
+    def try_without_gpu(self) -> None:
+        """Reports or raises what would keep it from using a GPU, as far as that shows."""
 
     def gpus(self) -> "list[tuple[str, Any]]":
         """The name of each GPU, and what compute() takes for it."""
@@ -135,6 +136,16 @@ class Jax(Framework):
         folders = [glob.escape(folder) for folder in sys.path]
         return any(glob.glob(f"{folder}/{pattern}") for folder in folders for pattern in patterns)
 
+    def try_without_gpu(self) -> None:
+        """A plug-in of another release than jaxlib's is passed over, or crashes it."""
+        own = importlib.import_module("jaxlib.version").__version__
+        site = os.path.dirname(os.path.dirname(self.module.__file__))
+        for name in os.listdir(site):
+            if name.startswith("jax_cuda") and name.endswith(".dist-info"):
+                plugin, release = name[: -len(".dist-info")].split("-")[:2]
+                if release.split("+")[0] != own.split("+")[0]:
+                    raise Problem(f"{plugin} is {release}, and must be {own} as jaxlib is")
+
     def gpus(self) -> "list[tuple[str, Any]]":
         return [(device.device_kind, device) for device in self.module.devices("gpu")]
 
@@ -156,16 +167,23 @@ class CuPy(Framework):
     def is_cuda_build(self) -> bool:
         return not getattr(self.module.cuda.runtime, "is_hip", False)
 
-    def try_compiler(self) -> None:
+    def try_without_gpu(self) -> None:
         source = '#include <cupy/carray.cuh>\nextern "C" __global__ void nothing() {}'
         try:
+            # Its own compile functions ask the driver for the GPU.
+            nvrtc = importlib.import_module("cupy_backends.cuda.libs.nvrtc")
+            report("nvrtc", ".".join(map(str, nvrtc.getVersion())))
             options = self.module._core.core.assemble_cupy_compiler_options(())
-            self.module.cuda.compiler.compile_using_nvrtc(source, options, arch="75")
+            program = nvrtc.createProgram(source, "nothing.cu", [], [])
+            with contextlib.suppress(nvrtc.NVRTCError):
+                nvrtc.compileProgram(program, list(options))
+            log = nvrtc.getProgramLog(program)
         except Exception as error:
             # Any other error may come from the want of a GPU, or from another release's interface.
-            for line in str(error).splitlines():
-                if "open source file" in line:
-                    report("uncompiled", line[line.rfind("error") :])
+            log = str(error)
+        for line in log.splitlines():
+            if "open source file" in line or "CUDA headers" in line:
+                report("uncompiled", line[max(line.rfind("error"), 0) :])
 
     def gpus(self) -> "list[tuple[str, Any]]":
         cuda = self.module.cuda
@@ -275,7 +293,7 @@ def try_framework(name: str, computing: bool, folder: str) -> None:
     elif computing:
         compute(framework)
     else:
-        framework.try_compiler()
+        framework.try_without_gpu()
         report("done", "it imports, and is a CUDA build")
 
 

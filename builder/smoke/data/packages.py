@@ -1,4 +1,4 @@
-"""Imports packages that have native code: packages.py REQUEST, where REQUEST is JSON.
+"""Imports packages that have or need native code: packages.py REQUEST, where REQUEST is JSON.
 
 Each import has a process of its own. Those that need PyTorch are forked after it is loaded, so that
 it is loaded once. Reports as builder/smoke/probe_output.h describes. Runs on Python 3.6 and later.
@@ -9,24 +9,35 @@ import importlib.util
 import json
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
 import tempfile
+from subprocess import PIPE, STDOUT
 from typing import Any, Dict, List, Tuple
 
-from frameworks import Problem, lacks_driver, prepare_environment, report, report_dependencies
+from frameworks import (
+    Problem,
+    lacks_driver,
+    mapped_libraries,
+    prepare_environment,
+    report,
+    report_dependencies,
+)
 
-Package = Dict[str, Any]  # folder, modules, and whether it comes after torch
+Package = Dict[str, Any]  # as package_probe.c lists it
 Outcome = Tuple[str, str]  # a key of the output, and the reason
 
 TIME_LIMIT_S = 120
+MOST_AT_ONCE = 4  # each may load a framework, and take a gigabyte
 # Errors that no GPU would cure. Any other may come from its absence.
 LASTING = re.compile(
     r"undefined symbol|cannot open shared object file|version `[^']+' not found|No module named"
     r"|_ARRAY_API not found|multiarray failed to import|numpy\.dtype size changed"
     r"|operator \S+ does not exist"
 )
+TORCH_SYMBOL = r"undefined symbol: (_ZNK?(?:2at|3c10|5torch)\w+|(?:aoti_)?torch_\w+)"
 
 
 def check_bitsandbytes(module: Any, _: List[int]) -> None:
@@ -40,7 +51,9 @@ def check_bitsandbytes(module: Any, _: List[int]) -> None:
     lenient = hasattr(sys.modules.get("bitsandbytes.cextension"), "_find_cuda_libs")
     wanted = cuda.split(".")[0] if lenient else cuda.replace(".", "")
     if not any(version.startswith(wanted) for version in built):
-        raise Problem(f"it has no library for PyTorch's CUDA {cuda}, only for {', '.join(built)}")
+        is_old = max(int(version or 0) for version in built) < int(cuda.replace(".", ""))
+        others = ("earlier ones: " if is_old else "") + ", ".join(built)
+        raise Problem(f"it has no library for PyTorch's CUDA {cuda}, only for {others}")
 
 
 def check_triton(module: Any, capabilities: List[int]) -> None:
@@ -54,7 +67,7 @@ def check_triton(module: Any, capabilities: List[int]) -> None:
         source.flush()
         for capability in capabilities:
             arguments = [f"--gpu-name=sm_{capability}", source.name, "-o", os.devnull]
-            runs = [subprocess.run([a, *arguments], stderr=subprocess.PIPE) for a in assemblers]
+            runs = [subprocess.run([a, *arguments], stderr=PIPE) for a in assemblers]
             if runs and all(b"is not defined for option" in run.stderr for run in runs):
                 raise Problem(f"its ptxas cannot compile for sm_{capability}")
 
@@ -62,44 +75,87 @@ def check_triton(module: Any, capabilities: List[int]) -> None:
 CHECKS = {"bitsandbytes": check_bitsandbytes, "triton": check_triton}
 
 
+def check_extension(path: str) -> None:
+    """Many load it only once they see a GPU, or hide its error. This links it and runs nothing."""
+    torch = importlib.util.find_spec("torch")
+    if not torch or not torch.origin or not shutil.which("ldd") or path in mapped_libraries():
+        return
+    folders = [os.path.dirname(torch.origin) + "/lib", os.environ.get("LD_LIBRARY_PATH")]
+    env = {**os.environ, "LD_LIBRARY_PATH": ":".join(filter(None, folders))}
+    done = subprocess.run(["ldd", "-r", path], env=env, stdout=PIPE, stderr=STDOUT)
+    said = done.stdout.decode(errors="replace")
+    lacking = re.search(TORCH_SYMBOL + re.escape(f"\t({path})"), said)
+    if lacking and not re.search(r"lib(torch|c10)\S* => not found", said):
+        name = os.path.basename(path)
+        raise Problem(f"{name} was built for another PyTorch: undefined symbol: {lacking.group(1)}")
+
+
+def explain(error: BaseException, is_native: bool) -> Outcome:
+    if lacks_driver(error):
+        return "skip", "it cannot be imported without a driver"
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    lasting = [line for line in lines if LASTING.search(line)]
+    reason = ": ".join([type(error).__name__] + (lasting or lines)[:1])
+    # Plain Python often leaves a requirement, or a setting, to whoever needs it.
+    if not is_native and (not lasting or "No module named" in reason):
+        return "doubt" if lasting else "skip", reason
+    return "broken" if lasting else "doubt", reason
+
+
 def import_here(package: Package, capabilities: List[int]) -> Outcome:
+    outcome = "done", "it imports"
     try:
-        for name in package["modules"]:
-            module = importlib.import_module(name)
-            if name in CHECKS:
-                CHECKS[name](module, capabilities)
+        try:
+            for name in package["modules"]:
+                module = importlib.import_module(name)
+                if name in CHECKS:
+                    CHECKS[name](module, capabilities)
+        except Problem:
+            raise
+        except BaseException as error:
+            outcome = explain(error, package["native"])
+        for path in package["extensions"] if outcome[0] != "broken" else []:
+            check_extension(path)
     except Problem as problem:
-        return "unfit", str(problem)
-    except BaseException as error:
-        if lacks_driver(error):
-            return "skip", "it cannot be imported without a driver"
-        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-        lasting = [line for line in lines if LASTING.search(line)]
-        reason = ": ".join([type(error).__name__] + (lasting or lines)[:1])
-        return "broken" if lasting else "doubt", reason
-    finally:
-        report_dependencies()
-    return "done", "it imports"
+        outcome = "unfit", str(problem)
+    report_dependencies()
+    return outcome
 
 
-def import_apart(package: Package, capabilities: List[int]) -> Outcome:
-    reading, writing = os.pipe()
-    child = os.fork()
-    if not child:
-        signal.alarm(TIME_LIMIT_S)
-        os.write(writing, json.dumps(import_here(package, capabilities))[:4000].encode())
-        os._exit(0)
-    os.close(writing)
-    status = os.waitpid(child, 0)[1]
+def read_outcome(pipe: int, status: int) -> Outcome:
     # A process that the import started may still hold the pipe.
-    os.set_blocking(reading, False)
+    os.set_blocking(pipe, False)
     try:
-        key, reason = json.loads(os.read(reading, 4096).decode())
+        key, reason = json.loads(os.read(pipe, 4096).decode())
         return key, reason
     except (OSError, ValueError):
         return "doubt", f"its import ended the process, or took too long (wait status {status})"
     finally:
-        os.close(reading)
+        os.close(pipe)
+
+
+def import_apart(packages: Dict[int, Package], capabilities: List[int]) -> Dict[int, Outcome]:
+    waiting = list(packages)
+    running: Dict[int, Tuple[int, int]] = {}
+    outcomes = {}
+    while waiting or running:
+        if waiting and len(running) < min(len(os.sched_getaffinity(0)), MOST_AT_ONCE):
+            number = waiting.pop(0)
+            reading, writing = os.pipe()
+            child = os.fork()
+            if not child:
+                signal.alarm(TIME_LIMIT_S)
+                key, reason = import_here(packages[number], capabilities)
+                os.write(writing, json.dumps([key, reason[:600]]).encode())
+                os._exit(0)
+            os.close(writing)
+            running[child] = number, reading
+        else:
+            child, status = os.wait()
+            if child in running:
+                number, reading = running.pop(child)
+                outcomes[number] = read_outcome(reading, status)
+    return outcomes
 
 
 def main(request: Dict[str, Any]) -> None:
@@ -107,25 +163,25 @@ def main(request: Dict[str, Any]) -> None:
     sys.path = [path for path in sys.path if path != os.path.dirname(__file__)]
     prepare_environment(False)
     folders = set(map(os.path.realpath, sys.path))
-    packages = [
-        (number, package)
+    packages = {
+        number: package
         for number, package in enumerate(request["packages"])
         if os.path.realpath(package["folder"]) in folders
-    ]
+    }
     has_torch = importlib.util.find_spec("torch") is not None
-    later = []
-    for number, package in packages:
-        waits = has_torch and package["after_torch"]
-        key, reason = ("", "") if waits else import_apart(package, request["capabilities"])
-        # PyTorch loads libraries that others count on finding there.
-        if waits or (has_torch and key == "broken" and "shared object" in reason):
-            later.append((number, package))
-        else:
-            report(f"package-{number}", f"{key} {reason}")
+    first = {n: each for n, each in packages.items() if not (has_torch and each["after_torch"])}
+    outcomes = import_apart(first, request["capabilities"])
+    # PyTorch loads libraries that others count on finding there.
+    later = {
+        number: package
+        for number, package in packages.items()
+        if number not in first or (has_torch and "shared object" in outcomes[number][1])
+    }
     if later:
-        import_here({"modules": ["torch"]}, [])
-    for number, package in later:
-        report(f"package-{number}", " ".join(import_apart(package, request["capabilities"])))
+        import_here({"modules": ["torch"], "native": True, "extensions": []}, [])
+    outcomes.update(import_apart(later, request["capabilities"]))
+    for number, outcome in outcomes.items():
+        report(f"package-{number}", " ".join(outcome))
     report_dependencies()
 
 

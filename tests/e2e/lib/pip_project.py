@@ -7,7 +7,7 @@ from pathlib import Path
 from channel import FileServer
 from wheels import Index
 
-IMAGE = "pip-test"
+IMAGE = "localhost/pip-test"
 
 
 class PipProject:
