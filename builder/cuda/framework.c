@@ -38,6 +38,15 @@ Version framework_newest_release(const char *framework)
     return builds->len ? ((FrameworkBuild *)builds->pdata[0])->last : (Version){ 0 };
 }
 
+char *framework_build_dup_range(const FrameworkBuild *build)
+{
+    Version after = build->last;
+    after.field[after.count - 1]++;
+    bool newest = version_compare(build->last, framework_newest_release(build->framework)) >= 0;
+    return g_strdup_printf("%s>=%s%s%s", build->framework, version_format(build->first).text,
+                           newest ? "" : ",<", newest ? "" : version_format(after).text);
+}
+
 static bool has_code_for(const FrameworkBuild *build, const Gpu *gpu, bool can_compile_ptx)
 {
     for (guint i = 0; i < build->code->len; i++) {

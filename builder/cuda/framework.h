@@ -25,6 +25,9 @@ GPtrArray *framework_list_builds(const char *framework, Version release);
 /* The newest release in the table. One that is newer deserves a warning and a best effort. */
 Version framework_newest_release(const char *framework);
 
+/* As pip writes it: "jax>=0.6.0,<0.7.1". The newest row stands for later releases too. */
+char *framework_build_dup_range(const FrameworkBuild *build);
+
 /* A GPU of the target that the build is known to have no usable code for, or NULL. Borrowed. */
 const Gpu *framework_build_find_unserved_gpu(const FrameworkBuild *build, const Target *target);
 /* Judges its CUDA version and its code. Never COMPAT_FORWARD: a package has no compat library. */

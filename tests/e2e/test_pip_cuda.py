@@ -1,5 +1,7 @@
 """The target's say in pip steps. Tiny wheels on loopback stand in for the frameworks."""
 
+import platform
+
 import pytest
 from channel import FileServer
 from pip_project import PipProject
@@ -98,6 +100,68 @@ def test_torch_takes_the_cuda_of_tensorflow(project):
     project.index.add("nvidia-cudnn-cu12")
     moved = lock_for(project, "580", "torch", "tensorflow")["moved"]
     assert moved == {"torch": "2.14.0+cu126", "tensorflow": "2.20.0", "nvidia-cudnn-cu12": "1.0"}
+
+
+COMPILED = f"cp39-abi3-manylinux_2_28_{platform.machine()}"
+
+
+def test_what_is_compiled_for_one_torch_keeps_that_torch_s_cuda(project):
+    project.index.add("server", "1.0", ["torch==2.10.0"], tag=COMPILED)
+    project.index.add("server", "2.0", ["torch==2.14.0"], tag=COMPILED)
+    project.index.add("tokens", "1.0", ["torch"], tag=COMPILED)
+    assert lock_for(project, "580", "server")["moved"] == {"server": "2.0", "torch": "2.14.0"}
+    result = lock_for(project, "535", "server")
+    assert result["moved"] == {"server": "1.0", "torch": "2.10.0"}
+    assert "held back server at 1.0, not 2.0, for CUDA 12 and torch 2.10.0 on T4" in result["log"]
+    assert lock_for(project, "535", "tokens")["moved"]["torch"] == "2.14.0+cu126"
+    assert "no build of torch suits" in project.fail({"pip": ["server==2.0"]}, status=1)
+
+
+@pytest.fixture
+def boost(project):
+    """A package that no table knows, and that shows its CUDA by the NCCL that it needs."""
+    for version, needs in [("1.0", None), ("2.0", 12), ("3.0", 13), ("3.1", 13)]:
+        project.index.add("boost", version, [f"nvidia-nccl-cu{needs}"] if needs else [])
+    for major in (12, 13):
+        project.index.add(f"nvidia-nccl-cu{major}", "2.0")
+    return project
+
+
+def test_any_package_is_held_back_for_the_driver(boost):
+    assert lock_for(boost, "580", "boost")["moved"]["boost"] == "3.1"
+    for driver, gpu in [("535", "T4"), ("580", "V100")]:
+        result = lock_for(boost, driver, "boost", gpus=[gpu])
+        assert result["moved"] == {"boost": "2.0", "nvidia-nccl-cu12": "2.0"}
+        assert f"held back boost at 2.0, not 3.1, for CUDA 12 on {gpu}" in result["log"]
+    boost.index.add("app", requires=["boost"])
+    assert "held back boost at 2.0" in lock_for(boost, "535", "app")["log"]
+
+
+def test_a_package_is_not_held_back_past_its_pin_or_to_a_release_without_cuda(boost):
+    for driver, wanted in [("535", "boost>=3"), ("470", "boost")]:
+        result = lock_for(boost, driver, wanted)
+        assert result["moved"]["boost"] == "3.1"
+        assert "so nvidia-nccl-cu13 stays" in result["log"]
+
+
+def test_two_major_versions_are_not_mixed(boost):
+    boost.index.add("index-cu12")
+    boost.index.add("torch", "2.14.1", ["nvidia-cuda-runtime"])
+    boost.index.add("nvidia-cuda-runtime", "13.0.96")
+    assert lock_for(boost, "580", "boost", "index-cu12")["moved"]["boost"] == "2.0"
+    assert lock_for(boost, "580", "boost<3", "torch")["moved"]["torch"] == "2.14.0+cu126"
+    steps = [{"pip": ["nvidia-nccl-cu12"]}, {"pip": ["boost"]}]
+    del boost.settings["target"]
+    boost.lock_file.unlink()
+    assert boost.lock(*steps)["moved"]["boost"] == "2.0"
+
+
+def test_a_package_that_needs_no_wheel_of_nvidia_s_is_held_back_by_its_rows(project):
+    for version in ("1.26.0", "1.28.0", "1.32.0"):
+        project.index.add("onnxruntime-gpu", version)
+    for driver, gpu, version in [("580", "T4", "32"), ("535", "T4", "26"), ("580", "B200", "28")]:
+        moved = lock_for(project, driver, "onnxruntime-gpu", gpus=[gpu])["moved"]
+        assert moved == {"onnxruntime-gpu": f"1.{version}.0"}
 
 
 def test_no_suitable_torch_is_a_verdict(project):

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "builder/cuda/framework.h"
+#include "builder/install/pip/hold_back.h"
 #include "builder/install/pip/torch.h"
 #include "support/progress.h"
 #include "support/text.h"
@@ -127,21 +128,11 @@ static CudaExtra extra_for(const PipJob *job, const FrameworkBuild *build)
                         g_strdup_printf("nvidia-cudnn-cu%u", build->cuda.field[0]) };
 }
 
-/* The table's newest release stands for those after it. */
-static char *dup_release_range(const FrameworkBuild *build)
-{
-    Version after = build->last;
-    after.field[after.count - 1]++;
-    bool newest = version_compare(build->last, framework_newest_release(build->framework)) >= 0;
-    return g_strdup_printf("%s>=%s%s%s", build->framework, version_format(build->first).text,
-                           newest ? "" : ",<", newest ? "" : version_format(after).text);
-}
-
 static bool try_build(PipSolution *solution, const FrameworkBuild *build)
 {
     const char *name = build->framework;
     g_auto(CudaExtra) extra = extra_for(solution->job, build);
-    g_autofree char *range = dup_release_range(build);
+    g_autofree char *range = framework_build_dup_range(build);
     g_autofree char *requirement =
         extra.extra ? g_strdup_printf("%s[%s]", name, extra.extra) : g_strdup(name);
     PipChoice choice = { .requirements = requirement, .constraints = range };
@@ -285,32 +276,26 @@ static void judge_names(const PipSolution *solution)
     }
 }
 
-/* TensorFlow has one build of each release, so it is PyTorch that must adapt. */
-static unsigned cuda_major_beside_torch(const PipSolution *solution)
-{
-    Version release = version_scan(pins_find(solution->pins, "tensorflow").version);
-    if (!release.count)
-        return cuda_of_wheels(solution, NULL).field[0];
-    g_autoptr(GPtrArray) builds = framework_list_builds("tensorflow", (Version){ 0 });
-    for (guint i = 0; i < builds->len; i++) {
-        const FrameworkBuild *build = builds->pdata[i];
-        if (version_compare(build->first, release) <= 0)
-            return build->cuda.field[0];
-    }
-    return 0;
-}
-
 json_t *pip_cuda_resolve(PipJob *job, GError **error)
 {
     g_auto(PipSolution) solution = { job };
     g_autoptr(PipRequirement) cupy = withhold_cupy(job);
-    if (!solve_first(&solution, error) ||
-        !pip_torch_choose(&solution, cuda_major_beside_torch(&solution), error))
+    if (!solve_first(&solution, error))
+        return NULL;
+    json_auto_t *first = json_incref(solution.pins);
+    pip_hold_back_listed(&solution);
+    unsigned major = cuda_of_wheels(&solution, NULL).field[0] ?: pip_choose_cuda_major(&solution);
+    if (!pip_torch_choose(&solution, major, error))
         return NULL;
     choose_extra(&solution, "tensorflow", "tensorflow");
     choose_extra(&solution, "jax", "jaxlib");
     if (cupy && !add_cupy(&solution, cupy, error))
         return NULL;
+
+    /* The frameworks' builds may be for an earlier CUDA than the driver asked for. */
+    pip_hold_back_listed(&solution);
+    pip_hold_back_rest(&solution);
+    pip_explain_held_back(&solution, first);
 
     if (!target_is_empty(job->context->target))
         judge_names(&solution);

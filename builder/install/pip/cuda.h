@@ -1,5 +1,5 @@
 /*
- * Resolves a pip step so that its frameworks suit the target, and says what it chose.
+ * Resolves a pip step so that its packages suit the target, and says what it chose.
  *
  * A framework that the image has stays if it can. One that the user chose by build, index or hash
  * is only judged. Fails with ERROR_VERDICT if PyTorch was left to cukiln and no build suits.

@@ -134,6 +134,7 @@ static bool adopt_settings(PipJob *job, const json_t *settings, GError **error)
 static bool adopt_inspection(PipJob *job, const json_t *answer, GError **error)
 {
     job->present = json_incref(json_object_get(answer, "present"));
+    job->compiled = json_object();
     job->python_version = g_strdup(json_get_text(answer, "version"));
     job->prefix = g_strdup(json_get_text(answer, "prefix"));
     job->platform = g_strdup(json_get_text(answer, "platform"));
@@ -184,6 +185,7 @@ void pip_job_free(PipJob *job)
     temp_dir_free(job->private_dir);
     g_free(job->dir);
     json_decref(job->present);
+    json_decref(job->compiled);
     json_decref(job->versions);
     json_decref(job->identities);
     g_free(job->python_version);

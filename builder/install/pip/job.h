@@ -29,6 +29,7 @@ typedef struct {
     json_t *present;
     json_t *identities; /* as in PackageOrder, while the step installs */
     json_t *versions;   /* likewise: name -> its line in PYTHON_PINS_FILE, or null for none */
+    json_t *compiled;   /* name -> true, for what was resolved to a wheel with extension modules */
     char *python_version;
     char *platform;  /* all else that decides which of a release's wheels is taken */
     char *prefix;    /* the environment's folder for data */

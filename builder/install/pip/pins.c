@@ -168,6 +168,8 @@ static bool read_package(const PipJob *job, const char *package, json_t *pins, G
          g_strcmp0(version, pip_job_get_present_version(job, name)) == 0))
         return true;
 
+    if (g_regex_match_simple("-cp3\\d+-(cp3\\d+t?|abi3)-", package, G_REGEX_RAW, 0))
+        json_object_set_new(job->compiled, name, json_true());
     json_t *pin = pins_add(pins, name, version ?: PIP_LOCAL_VERSION);
     if (direct)
         read_place(job, package, pin);

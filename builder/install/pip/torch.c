@@ -4,6 +4,7 @@
 
 #include "builder/cuda/framework.h"
 #include "builder/install/index_auth.h"
+#include "builder/install/pip/hold_back.h"
 #include "builder/install/pip/index.h"
 #include "image/platform.h"
 #include "support/progress.h"
@@ -21,6 +22,7 @@ typedef struct {
     const Target *target;
     unsigned cuda_major;     /* that other wheels are for, or 0 */
     unsigned failed_indexes; /* how many of pip_index_list_torch() */
+    bool is_tied;            /* as ties_other_package() has found */
 } Search;
 
 /* "cu118" of "2.7.1+cu118"; NULL if there is no label that names an index. */
@@ -117,16 +119,71 @@ static void settle_on(const Search *search, json_t *pins, const char *variant)
     pip_solution_accept(search->solution, &choice, pins);
 }
 
+static const PipRequirement *find_said(const PipJob *job, const char *name)
+{
+    const PipRequirement *wanted = requirements_find(job->asked->wanted, name);
+    return wanted && (*wanted->versions || wanted->url || wanted->path)
+               ? wanted
+               : requirements_find(job->asked->constraints, name);
+}
+
+static bool names_version(const PipJob *job)
+{
+    for (const char *const *name = family; *name; name++) {
+        if (find_said(job, *name))
+            return true;
+    }
+    return false;
+}
+
+/* Whether the variant is for another major version of CUDA than that release's default build. */
+static bool leaves_default_major(Version release, const char *variant)
+{
+    const FrameworkBuild *usual = find_build(release, NULL);
+    return variant && usual && cuda_of(NULL, variant).field[0] != usual->cuda.field[0];
+}
+
+/*
+ * Whether a package with extension modules accepts only this release. It was then compiled against
+ * the default build, as vLLM is, and needs that build's CUDA.
+ */
+static bool ties_other_package(const Search *search, const json_t *pins, Version release)
+{
+    const PipJob *job = search->solution->job;
+    g_autoptr(GPtrArray) suspects = g_ptr_array_new();
+    PINS_FOR_EACH (pin, pins) {
+        if (json_object_get(job->compiled, pin.name) && !pip_follows_cuda(pin.name) &&
+            !get_variant(pin.version))
+            g_ptr_array_add(suspects, pin.json);
+    }
+    if (!suspects->len || names_version(job))
+        return false;
+    g_autofree char *other =
+        g_strdup_printf("torch!=%s.*", version_format(version_cut(release, 2)).text);
+    json_auto_t *without =
+        pip_solution_try(search->solution, &(PipChoice){ .constraints = other }, NULL);
+    for (guint i = 0; i < suspects->len; i++) {
+        Pin pin = pin_of(suspects->pdata[i]);
+        const char *version = pins_find(without, pin.name).version;
+        if (!without || (version && !g_str_equal(version, pin.version)))
+            return true;
+    }
+    return false;
+}
+
 static bool try_release(Search *search, Version release, const char *variant)
 {
     g_autoptr(GString) constraints = g_string_new(NULL);
     g_string_printf(constraints, "torch==%s.*", version_format(release).text);
-    for (int i = 0; i < MOST_PATCH_RELEASES; i++) {
+    bool may_mix = leaves_default_major(release, variant);
+    for (int i = 0; i < MOST_PATCH_RELEASES && !(may_mix && search->is_tied); i++) {
         json_auto_t *pins = try_variant(search, constraints->str, variant);
         const char *version = pins_find(pins, "torch").version;
         if (!version)
             break;
         if (g_strcmp0(get_variant(version), variant) == 0 && judge(pins, search->target).suits) {
+            if (may_mix && (search->is_tied = ties_other_package(search, pins, release)))
+                break;
             settle_on(search, pins, variant);
             return true;
         }
@@ -164,23 +221,6 @@ static bool try_builds(Search *search, Version newest_allowed, unsigned cuda_maj
             (!cuda_major || build->cuda.field[0] == cuda_major) &&
             framework_build_fit(build, search->target).suits &&
             try_release(search, version_cut(build->first, 2), variant))
-            return true;
-    }
-    return false;
-}
-
-static const PipRequirement *find_said(const PipJob *job, const char *name)
-{
-    const PipRequirement *wanted = requirements_find(job->asked->wanted, name);
-    return wanted && (*wanted->versions || wanted->url || wanted->path)
-               ? wanted
-               : requirements_find(job->asked->constraints, name);
-}
-
-static bool names_version(const PipJob *job)
-{
-    for (const char *const *name = family; *name; name++) {
-        if (find_said(job, *name))
             return true;
     }
     return false;
@@ -229,10 +269,12 @@ static void explain_choice(const Search *search, const char *first, const Fit *f
 static bool try_to_match_others(Search *search, const char *first)
 {
     Version cuda = cuda_of(search->solution->pins, NULL);
+    Fit fit = judge(search->solution->pins, search->target);
     if (!search->cuda_major || !cuda.count || cuda.field[0] == search->cuda_major ||
         !try_builds(search, version_scan(first), search->cuda_major))
         return false;
-    Fit fit = fit_refusal("the other wheels are for CUDA %u", search->cuda_major);
+    if (fit.suits)
+        fit = fit_refusal("the other wheels are for CUDA %u", search->cuda_major);
     explain_choice(search, first, &fit);
     return true;
 }

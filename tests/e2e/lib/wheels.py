@@ -12,11 +12,12 @@ from channel import as_bytes
 from harness import PROJECT, cached
 
 
-def write_wheel(folder, name, version="1.0", requires=(), files=None, script=None):
+def write_wheel(folder, name, version="1.0", requires=(), files=None, script=None, tag=None):
     """Gives the wheel's path. Its module has the name and a VERSION, unless `files` says more.
 
-    `script` names a command that prints the version.
+    `script` names a command that prints the version. `tag` is the wheel's, if it is not pure.
     """
+    tag = tag or "py3-none-any"
     module = name.replace("-", "_")
     info = f"{module}-{version}.dist-info"
     extras = sorted(set(re.findall(r"extra == '([\w-]+)'", " ".join(requires))))
@@ -27,7 +28,7 @@ def write_wheel(folder, name, version="1.0", requires=(), files=None, script=Non
         f"{module}/__init__.py": f"VERSION = '{version}'\ndef main():\n    print(VERSION)\n",
         **(files or {}),
         f"{info}/METADATA": "\n".join(metadata) + "\n",
-        f"{info}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
+        f"{info}/WHEEL": f"Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: {tag}\n",
     }
     if script:
         members[f"{info}/entry_points.txt"] = f"[console_scripts]\n{script} = {module}:main\n"
@@ -35,7 +36,7 @@ def write_wheel(folder, name, version="1.0", requires=(), files=None, script=Non
     members[f"{info}/RECORD"] = "".join(record) + f"{info}/RECORD,,\n"
 
     folder.mkdir(parents=True, exist_ok=True)
-    wheel = folder / f"{module}-{version}-py3-none-any.whl"
+    wheel = folder / f"{module}-{version}-{tag}.whl"
     with zipfile.ZipFile(wheel, "w") as archive:
         for path, text in members.items():
             archive.writestr(zipfile.ZipInfo(path), text)
