@@ -1,10 +1,7 @@
 """A build imports the packages that it was asked for, if they have or need native code."""
 
-import shutil
-from pathlib import Path
-
 import pytest
-from check_parts import library
+from check_parts import library, toolkit_folder
 from pip_project import IMAGE, PipProject
 
 
@@ -154,7 +151,7 @@ def test_bitsandbytes_needs_a_library_for_torch_s_cuda(project, built, status):
 @pytest.mark.parametrize(("gpu", "status"), [("A100", 0), ("sm_200", 1)])
 def test_triton_s_own_ptxas_must_know_the_gpu(project, gpu, status):
     add(project, "triton")
-    ptxas = Path(shutil.which("nvcc")).resolve().with_name("ptxas")
+    ptxas = toolkit_folder() / "bin/ptxas"
     (project.cukiln.folder / "ptxas").write_bytes(ptxas.read_bytes())
     project.settings["env"] = {"TRITON_PTXAS_PATH": "/ptxas"}
     copy = {"copy": {"from": "ptxas", "to": "/", "chmod": "755"}}

@@ -1,26 +1,16 @@
 """A recipe's `stages`: compile in one, ship in another."""
 
 import json
-import re
 import shutil
-import subprocess
-from pathlib import Path
 
 from channel import Channel, FileServer
-from check_parts import toolkit_runtime
+from check_parts import toolkit_folder, toolkit_runtime
 from images import write_layout
 
 KERNEL = """
 __global__ void twice(float *x) { x[threadIdx.x] *= 2; }
 extern "C" void run(float *x) { twice<<<1, 32>>>(x); }
 """
-
-
-def toolkit_folder():
-    """nvcc is asked, since the one on PATH may be a script that runs the real one."""
-    command = ["nvcc", "--dryrun", "-E", "-x", "cu", "/dev/null"]
-    settings = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
-    return Path(re.search(r"^#\$ _HERE_=(.*)", settings, re.MULTILINE)[1]).parent
 
 
 def test_a_kernel_is_compiled_for_the_target_and_checked_in_the_image(cukiln, built_base, debian):

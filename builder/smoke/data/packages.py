@@ -68,8 +68,9 @@ def check_triton(module: Any, capabilities: List[int]) -> None:
         for capability in capabilities:
             arguments = [f"--gpu-name=sm_{capability}", source.name, "-o", os.devnull]
             runs = [subprocess.run([a, *arguments], stderr=PIPE) for a in assemblers]
-            if runs and all(b"is not defined for option" in run.stderr for run in runs):
-                raise Problem(f"its ptxas cannot compile for sm_{capability}")
+            if runs and all(run.returncode for run in runs):
+                said = " ".join(runs[0].stderr.decode(errors="replace").split())
+                raise Problem(f"its ptxas cannot compile for sm_{capability}: {said}")
 
 
 CHECKS = {"bitsandbytes": check_bitsandbytes, "triton": check_triton}

@@ -5,8 +5,10 @@ is a dictionary of files, as images.write_layout() takes.
 """
 
 import json
+import re
 import shutil
 import subprocess
+from pathlib import Path
 
 import pytest
 from harness import cached, conda_prefix
@@ -44,6 +46,13 @@ def library(soname, source="", needs=(), versions=None, runpath=None, objects=()
 
     inputs = soname, source, needs, versions, runpath, objects, program
     return (cached("check-gcc", make, inputs) / "out").read_bytes()
+
+
+def toolkit_folder():
+    """nvcc is asked, since the one on PATH may be a script that runs the real one."""
+    command = ["nvcc", "--dryrun", "-E", "-x", "cu", "/dev/null"]
+    settings = subprocess.check_output(command, stderr=subprocess.STDOUT, text=True)
+    return Path(re.search(r"^#\$ _HERE_=(.*)", settings, re.MULTILINE)[1]).parent
 
 
 def kernels(*codes, name="k"):
