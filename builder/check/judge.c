@@ -67,12 +67,30 @@ void check_clear(Check *check)
     report_free(check->report);
 }
 
+static bool links_into(const Binary *binary, const Workload *framework)
+{
+    for (guint i = 0; i < binary->needed->len; i++) {
+        const Loaded *loaded = link_map_find(framework->map, binary->needed->pdata[i]);
+        if (loaded && loaded->file &&
+            g_str_has_prefix(loaded->file->path, framework->framework->folder->path))
+            return true;
+    }
+    return false;
+}
+
+static bool depends_on(const Workload *workload, const Workload *other)
+{
+    const Binary *binary = workload->file ? workload->file->binary : NULL;
+    return workload == other ||
+           (binary && other->framework && other->map && links_into(binary, other));
+}
+
 static void mark_stopped(Check *check, const Fault *fault, Support support)
 {
     for (guint i = 0; i < check->workloads->len; i++) {
         Workload *workload = check->workloads->pdata[i];
         /* A fatal fault in an extension is the loss of the stack that it extends. */
-        if (fault->workload && fault->workload->is_main && fault->workload != workload)
+        if (fault->workload && fault->workload->is_main && !depends_on(workload, fault->workload))
             continue;
         for (guint node = 0; node < check->nodes->len; node++)
             if (!fault->node || fault->node->index == node)

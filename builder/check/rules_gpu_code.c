@@ -37,7 +37,8 @@ static void judge_kernels(Check *check, Workload *workload, const InventoryFile 
     bool decisive = file == workload->kernels->pdata[0];
     if (coverage.kind == COVERAGE_NATIVE)
         return;
-    if (coverage.kind == COVERAGE_NONE && is_served_otherwise(check, workload, node)) {
+    bool is_part = is_served_otherwise(check, workload, node);
+    if (coverage.kind == COVERAGE_NONE && is_part) {
         Fault fault = { RULE_NO_GPU_CODE, .is_note = true, .path = file->path, .node = node,
                         .fix = "nothing, unless the work needs those parts" };
         check_add(check, &fault, "some parts of %s are for other GPUs alone", workload->title);
@@ -51,7 +52,7 @@ static void judge_kernels(Check *check, Workload *workload, const InventoryFile 
                     .node = node,
                     .workload = workload,
                     .fix = fix };
-    const char *part = decisive ? "" : "part of ";
+    const char *part = decisive && !is_part ? "" : "part of ";
     if (coverage.kind == COVERAGE_NONE) {
         g_autofree char *forms = coverage_describe(file->binary);
         fault.rule = RULE_NO_GPU_CODE;
@@ -73,6 +74,7 @@ static void judge_kernels(Check *check, Workload *workload, const InventoryFile 
         /* One message for every file, since the wait is the same whoever causes it. */
         fault.rule = RULE_PTX_ONLY;
         fault.fails = false;
+        fault.is_note = is_part;
         fault.fix = workload->framework ? KEEP_JIT_CACHE : fix;
         check_add(check, &fault,
                   "there is only PTX for these GPUs, which the driver compiles on first use: a new "

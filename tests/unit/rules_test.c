@@ -412,6 +412,18 @@ TEST(each_image_draws_its_finding_and_no_other)
         testing_fail(__FILE__, __LINE__, "%s", wrong->str);
 }
 
+TEST(an_extension_does_not_run_where_its_framework_does_not)
+{
+    json_auto_t *report =
+        judge(&(Case){ .nodes = "T4@470",
+                       "",
+                       { TORCH("sm=75 soname=libtorch_cuda.so"), "---", VLLM("75", "75") } });
+    const json_t *node = json_array_get(json_object_get(report, "nodes"), 0);
+    const json_t *cell = json_array_get(json_object_get(node, "frameworks"), 1);
+    assert_string_equal(json_get_text(cell, "name"), "vLLM 1");
+    assert_string_equal(json_get_text(cell, "support"), "none");
+}
+
 TEST(each_rule_has_a_case_that_breaks_it_and_one_that_does_not)
 {
     for (Rule rule = 0; rule < RULE_COUNT; rule++) {
