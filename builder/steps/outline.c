@@ -6,11 +6,15 @@
 #include "support/file.h"
 #include "support/text.h"
 
+enum {
+    OUTLINE_FORMAT = 2
+};
+
 static bool draw_file(TreeWriter *writer, const ScannedFile *file)
 {
     Entry entry = *file->entry;
     if (entry.kind != ENTRY_DIRECTORY)
-        entry = (Entry){ entry.kind, entry.path, entry.link, .mode = 0644 };
+        entry = (Entry){ entry.kind, entry.path, entry.link, .mode = 0644 | (entry.mode & 0111) };
     g_autoptr(Source) content = file->content ? source_bytes_new(file->content) : NULL;
     return tree_writer_add(writer, &entry, content, NULL);
 }
@@ -33,7 +37,7 @@ static Tree *draw(const Host *host, const Digest *id, const Digest *key, const R
 
 Tree *outline_open(const Host *host, const Digest *id, const Rootfs *below)
 {
-    json_auto_t *name = json_pack("[s, i, s]", "outline", SCAN_FORMAT, id->text);
+    json_auto_t *name = json_pack("[s, i, i, s]", "outline", OUTLINE_FORMAT, SCAN_FORMAT, id->text);
     Digest key = digest_of_json(name);
     auto_fd int lock = store_lock_key(host->store, &key, NULL);
     Tree *outline = lock < 0 ? NULL : tree_open(host->store, &key) ?: draw(host, id, &key, below);

@@ -2,8 +2,9 @@
  * Outlines: stand-ins for trees that were never unpacked here, drawn from their scans.
  *
  * An outline has its tree's ID, names and links, its folders exactly, and /etc/passwd and
- * /etc/group. Other files are empty. That is all that a copy step needs to know of what lies
- * below it, so it can follow gigabytes of cached steps without downloading them.
+ * /etc/group. Other files are empty, and keep only whether they are programs. That is all that a
+ * copy step or a cached import needs to know, so they can follow gigabytes of cached steps without
+ * downloading them.
  */
 #pragma once
 

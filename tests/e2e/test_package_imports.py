@@ -157,3 +157,13 @@ def test_triton_s_own_ptxas_must_know_the_gpu(project, gpu, status):
     copy = {"copy": {"from": "ptxas", "to": "/", "chmod": "755"}}
     result = project.build({"pip": ["triton"]}, copy, flags=["--gpu", gpu], status=status)
     assert outcomes(result) == {"triton": ["passed", "failed"][status]}
+
+
+def test_a_machine_that_has_only_the_cache_tries_the_packages_too(project):
+    add(project, "vision", "raise ImportError('libGL.so.1: cannot open shared object file')")
+    del project.settings["test"]
+    steps, flags = [{"pip": ["vision"]}], ["-t", IMAGE, "--smoke", "off", "--ignore", "no-cuda"]
+    waived = [*flags, "--ignore", "broken-import", "--cache-to", "oci:cache"]
+    assert outcomes(project.run("build", steps, waived)) == {"vision": "warned"}
+    fresh = [*flags, "--store", "fresh-store", "--cache-from", "oci:cache"]
+    assert outcomes(project.run("build", steps, fresh, status=1)) == {"vision": "failed"}
