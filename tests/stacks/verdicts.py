@@ -4,7 +4,7 @@
     tests/stacks/verdicts.py [--cukiln PROGRAM] [STACK...]
 
 Each STACK is a recipe beside this file. Exits with 1 if a stack fails other rules than expected, or
-has more than three warnings.
+has more than three warnings on the nodes that it suits.
 """
 
 import argparse
@@ -21,7 +21,8 @@ NODES = [
 MOST_WARNINGS = 3
 
 # The oldest driver branch and compute capability of each stack. By NVIDIA's tables, CUDA 11 starts
-# at 450 and 3.5, and CUDA 12 at 525 and 5.0. PyTorch builds its cu128 wheels from 7.0.
+# at 450 and 3.5, CUDA 12 at 525 and 5.0, and CUDA 13 at 580 and 7.5. PyTorch builds its cu128
+# wheels from 7.0. The GPUs of the last five are those that cuobjdump lists for their kernels.
 FLOORS = {
     "conda-torch118": (450, 3.5),
     "conda-torch12": (525, 5.0),
@@ -29,7 +30,17 @@ FLOORS = {
     "tensorflow": (525, 5.0),
     "jax": (525, 5.0),
     "cupy": (525, 5.0),
+    "pypi-torch13": (580, 7.5),
+    "vllm": (580, 7.5),
+    "xgboost": (580, 7.5),
+    "sglang": (525, 8.0),
+    "faster-whisper": (525, 5.3),
+    "onnxruntime": (525, 5.0),
+    "llama-cpp": (525, 8.0),
+    "faiss": (525, 7.5),
 }
+# An A100 gets only PTX from CUDA 12.9, which needs driver 575.
+NEWER_PTX = [("llama-cpp", "A100@570.86.15")]
 
 
 def build(cukiln: str, stack: str) -> None:
@@ -49,10 +60,12 @@ def check(cukiln: str, stack: str, nodes: list[str]) -> Any:
 
 
 def rules_at(report: Any, level: str) -> list[str]:
-    return [finding["rule"] for finding in report["findings"] if finding["level"] == level]
+    return sorted({finding["rule"] for finding in report["findings"] if finding["level"] == level})
 
 
 def expected_failures(stack: str, node: Any) -> list[str]:
+    if (stack, f"{node['gpu']}@{node['driver']}") in NEWER_PTX:
+        return ["ptx-too-new"]
     oldest_driver, oldest_gpu = FLOORS[stack]
     rules = ["driver-too-old"] if int(node["driver"].split(".")[0]) < oldest_driver else []
     return rules + (["no-gpu-code"] if float(node["capability"]) < oldest_gpu else [])
@@ -70,6 +83,7 @@ def main() -> int:
         build(options.cukiln, stack)
 
     problems = []
+    served: dict[str, list[str]] = {stack: [] for stack in options.stacks}
     print("| Node |", " | ".join(options.stacks), "|\n|---|" + "---|" * len(options.stacks))
     for name in NODES:
         cells = []
@@ -79,11 +93,12 @@ def main() -> int:
             failures = rules_at(report, "fail")
             if failures != expected_failures(stack, node):
                 problems.append(f"{stack} on {name} fails {failures}")
+            served[stack] += [] if failures else [name]
             cells.append(", ".join(failures) or node["frameworks"][0]["support"])
         print(f"| {name} |", " | ".join(cells), "|")
 
     for stack in options.stacks:
-        report = check(options.cukiln, stack, NODES)
+        report = check(options.cukiln, stack, served[stack])
         warnings = [finding for finding in report["findings"] if finding["level"] == "warn"]
         print(f"\n{stack}: {report['nodes'][0]['frameworks'][0]['name']}, CUDA {report['cuda']}")
         for warning in warnings:

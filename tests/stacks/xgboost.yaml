@@ -1,0 +1,5 @@
+target: {driver: 580.65.06, gpus: [A100]}
+base: bootstrap:debian/bookworm
+python: "3.12"
+steps:
+  - pip: [xgboost==3.5.0]
