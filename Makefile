@@ -55,6 +55,15 @@ $(BUILD)/probe: $(wildcard builder/smoke/probe/*.[ch] builder/smoke/probe/data/*
 
 $(BUILD)/builder/smoke/probe_files.o: $(BUILD)/probe
 
+# So do the stand-ins.
+$(BUILD)/libstand-in.so: $(wildcard builder/rehearsal/stand_in/*.[ch]) builder/cuda/gpu_code.h \
+		builder/inventory/fatbin_format.h builder/smoke/probe/old_glibc.h
+	@mkdir -p $(@D)
+	$(CC) -std=gnu11 -D_GNU_SOURCE -I. $(WARNINGS) -Os -s -shared -fPIC -fvisibility=hidden \
+		-o $@ $(filter %.c,$^) -Wl,-z,defs,-z,nodelete,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0
+
+$(BUILD)/builder/rehearsal/loan.o: $(BUILD)/libstand-in.so
+
 demo:
 	scripts/install-needs build demo
 	$(MAKE) -s -j$(JOBS)
@@ -141,6 +150,15 @@ stack-test: $(BUILD)/cukiln
 	@$(AS_ROOT) CUKILN_STORE=$(abspath $(BUILD))/test-cache/stacks \
 		$(PYTHON) -B -u tests/stacks/verdicts.py --cukiln $< $(STACKS)
 
+# Rehearses real PyTorch programs for three versions of CUDA. STACKS=cuda13 picks one.
+
+.PHONY: rehearsal-test
+
+rehearsal-test: $(BUILD)/cukiln
+	scripts/install-needs build test
+	@$(AS_ROOT) CUKILN_STORE=$(abspath $(BUILD))/test-cache/stacks \
+		$(PYTHON) -B -u tests/rehearsal/verdicts.py --cukiln $< $(STACKS)
+
 .PHONY: bench
 
 bench:
@@ -158,8 +176,9 @@ $(BUILD)/tests/bench/floor: $(BUILD)/tests/bench/floor.o $(BUILD)/libcukiln.a
 
 SOURCE_FOLDERS := $(wildcard cmd builder registry image support packaging tests)
 C_FILES := $(sort $(shell find $(SOURCE_FOLDERS) -name '*.[ch]'))
-# The probe is a program of its own.
-HEADERS := $(filter-out builder/smoke/probe/% tests/%,$(filter %.h,$(C_FILES)))
+# The probe and the stand-ins are programs of their own.
+HEADERS := $(filter-out builder/smoke/probe/% builder/rehearsal/stand_in/% tests/%, \
+	$(filter %.h,$(C_FILES)))
 RUFF ?= $(BUILD)/tools/bin/ruff
 MYPY ?= $(BUILD)/tools/bin/mypy
 

@@ -6,6 +6,7 @@
 #include "builder/publish/annotations.h"
 #include "builder/publish/registry_cache.h"
 #include "builder/publish/sbom.h"
+#include "builder/rehearsal/rehearsal.h"
 #include "builder/slim/summary.h"
 #include "builder/steps/configure.h"
 #include "builder/store/remote.h"
@@ -19,6 +20,7 @@ void build_result_clear(BuildResult *result)
     report_free(result->check);
     smoke_report_clear(&result->test);
     smoke_report_clear(&result->smoke);
+    smoke_report_clear(&result->rehearsal);
     json_decref(result->slim);
     image_free(result->image);
     g_bytes_unref(result->sbom);
@@ -98,6 +100,20 @@ static bool gate_config(const Plan *plan, const WorkingImage *working, GError **
     return leaks_refuse(leaks, plan->check, error);
 }
 
+static bool rehearse_trees(const BuildRequest *request, WorkingImage *working, SmokeReport *report,
+                           GError **error)
+{
+    const char *obstacle = !request->rehearses                           ? "--rehearse is off"
+                           : !request->check                             ? "--no-check is given"
+                           : request->smoke.mode == SMOKE_REQUIRE        ? "--smoke is require"
+                           : smoke_can_run(working, request->smoke.mode) ? "this host has a GPU"
+                                                                         : NULL;
+    text_assign(&report->reason, obstacle);
+    RehearsalOptions options = { request->options.target, request->options.plan->check,
+                                 request->smoke.timeout_s };
+    return obstacle || rehearse_build(working, &options, report, error);
+}
+
 static bool gate_trees(const BuildRequest *request, WorkingImage *working, BuildResult *result,
                        GError **error)
 {
@@ -105,9 +121,16 @@ static bool gate_trees(const BuildRequest *request, WorkingImage *working, Build
     const char *const *tests = (const char *const *)plan->test;
     if (request->check && !check_trees(&request->options, working, result, error))
         return false;
-    TestOptions options = { plan->check, tests, get_syntax(plan) };
+    /* It goes first to spare an import, but a test's failure is the plainer one to be told of. */
+    g_autoptr(GError) rehearsed = NULL;
+    rehearse_trees(request, working, &result->rehearsal, &rehearsed);
+    TestOptions options = { plan->check, tests, get_syntax(plan), &result->rehearsal };
     if ((request->check || *tests) && !smoke_run_tests(working, &options, &result->test, error))
         return false;
+    if (rehearsed) {
+        g_propagate_error(error, g_steal_pointer(&rehearsed));
+        return false;
+    }
     return smoke_run(working, plan->check, request->smoke, &result->smoke, error);
 }
 

@@ -25,6 +25,7 @@ typedef struct {
     bool sbom;
     bool check;
     SmokeOptions smoke;
+    bool rehearses;              /* if the smoke test cannot run */
     const Address *failure_name; /* for what a failed build leaves; may be NULL */
 } BuildRequest;
 
@@ -32,6 +33,7 @@ typedef struct {
 typedef struct {
     Report *check;
     SmokeReport test;
+    SmokeReport rehearsal;
     SmokeReport smoke;
     json_t *slim; /* NULL without --slim */
     Image *image;

@@ -17,7 +17,7 @@
 typedef struct {
     char *compression, *digest_file, *id_file, *keep_failed, *micromamba, *smoke, *smoke_timeout;
     GStrv tags, outputs, labels, secrets, ssh_agents, caches_from;
-    char *cache_to, *network;
+    char *cache_to, *network, *rehearse;
     gboolean push, pull, dry_run, locked, no_cache, no_check;
     GStrv annotations;
     gboolean no_git, sbom, replaces_cache;
@@ -92,7 +92,10 @@ static void build_flags_add(BuildFlags *flags, Cli *cli)
         FLAG_SWITCH("no-check", 0, &flags->no_check, "Publish without checking"),
         FLAG_VALUE("smoke", 0, &flags->smoke, "MODE",
                    "The test on a GPU: auto (if there is one), require or off"),
-        FLAG_VALUE("smoke-timeout", 0, &flags->smoke_timeout, "SECONDS", "Limit each smoke test"),
+        FLAG_VALUE("smoke-timeout", 0, &flags->smoke_timeout, "SECONDS",
+                   "Limit each smoke test and rehearsal"),
+        FLAG_VALUE("rehearse", 0, &flags->rehearse, "MODE",
+                   "As the target's GPUs: auto (if there is no smoke test) or off"),
         { NULL },
     };
     cli_add_flags(cli, entries);
@@ -300,8 +303,9 @@ static json_t *describe_layers(const Image *image)
 static json_t *describe_gates(const BuildResult *result)
 {
     return json_pack(
-        "{s:o?, s:o, s:o}", "check", result->check ? report_to_json(result->check) : NULL, "test",
-        smoke_report_to_json(&result->test), "smoke", smoke_report_to_json(&result->smoke));
+        "{s:o?, s:o, s:o, s:o}", "check", result->check ? report_to_json(result->check) : NULL,
+        "test", smoke_report_to_json(&result->test), "rehearsal",
+        smoke_report_to_json(&result->rehearsal), "smoke", smoke_report_to_json(&result->smoke));
 }
 
 static json_t *describe_image(const BuildRequest *request, const BuildResult *result,
@@ -332,6 +336,8 @@ static void summarise(const BuildRequest *request, const BuildResult *result, co
     if (sandbox)
         progress_note("sandbox %s", sandbox);
     progress_note("check   %s", json_get_text(json_object_get(facts, "check"), "verdict") ?: "off");
+    if (result->rehearsal.probes)
+        progress_note("rehearsal %s", smoke_status_name(result->rehearsal.status));
     progress_note("smoke   %s%s%s", smoke_status_name(result->smoke.status),
                   result->smoke.reason ? ": " : "", result->smoke.reason ?: "");
     for (guint i = 0; i < request->destinations->len; i++)
@@ -380,6 +386,9 @@ bool cmd_build(Cli *cli, GError **error)
         return false;
     if (flags.network && !g_strv_contains(STRINGS("default", "host", "none"), flags.network))
         return error_set(error, ERROR_USAGE, "--network is default, host or none");
+    bool rehearses = g_ascii_strcasecmp(flags.rehearse ?: "auto", "auto") == 0;
+    if (!rehearses && g_ascii_strcasecmp(flags.rehearse, "off") != 0)
+        return error_set(error, ERROR_USAGE, "--rehearse is auto or off, not '%s'", flags.rehearse);
     json_auto_t *from_git =
         flags.no_git || flags.dry_run ? NULL : annotations_from_git(cli->arguments[0] ?: ".");
     g_autoptr(GPtrArray) secrets = secrets_load(flags.secrets, error);
@@ -425,6 +434,7 @@ bool cmd_build(Cli *cli, GError **error)
         .replaces_cache = flags.replaces_cache,
         .sbom = flags.sbom,
         .check = !flags.no_check,
+        .rehearses = rehearses,
         .failure_name = failure_name,
     };
     if (!choose_names(&flags, plan, names, destinations, error) ||

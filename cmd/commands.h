@@ -20,4 +20,5 @@ bool cmd_inspect(Cli *cli, GError **error);
 bool cmd_diff(Cli *cli, GError **error);
 bool cmd_gc(Cli *cli, GError **error);
 bool cmd_rm(Cli *cli, GError **error);
+bool cmd_rehearse(Cli *cli, GError **error);
 bool cmd_smoke(Cli *cli, GError **error);

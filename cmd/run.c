@@ -2,12 +2,13 @@
 #include "builder/pull/unpack.h"
 #include "builder/smoke/host_gpu.h"
 #include "cmd/commands.h"
+#include "cmd/flags/container.h"
 #include "image/config.h"
 #include "support/text.h"
 
 typedef struct {
-    char *gpus, *user, *entrypoint, *workdir;
-    GStrv volumes, env;
+    ContainerFlags container;
+    char *gpus;
     gboolean interactive, tty, remove;
 } RunFlags;
 
@@ -18,14 +19,10 @@ static bool parse_flags(RunFlags *flags, Cli *cli, GError **error)
         FLAG_SWITCH("tty", 't', &flags->tty, "Tell the command what kind of terminal this is"),
         FLAG_SWITCH("rm", 0, &flags->remove, "Accepted; changes are always discarded"),
         FLAG_VALUE("gpus", 0, &flags->gpus, "all", "Lend the host's driver and GPUs"),
-        FLAG_LIST("volume", 'v', &flags->volumes, "SRC:DST[:ro]", "Mount a path of the host"),
-        FLAG_LIST("env", 'e', &flags->env, "NAME[=VALUE]", "Set a variable, or pass it on"),
-        FLAG_VALUE("user", 'u', &flags->user, "USER[:GROUP]", "Run as this user"),
-        FLAG_VALUE("workdir", 'w', &flags->workdir, "DIR", "Start in this folder"),
-        FLAG_VALUE("entrypoint", 0, &flags->entrypoint, "PROGRAM", "Replace the entrypoint"),
         { NULL },
     };
     cli_add_flags(cli, entries);
+    container_flags_add(&flags->container, cli);
     cli_add_sandbox_flags(cli);
     flags->interactive = flags->remove = true;
     if (!cli_parse(cli, 1, G_MAXUINT, error))
@@ -46,54 +43,12 @@ static bool parse_flags(RunFlags *flags, Cli *cli, GError **error)
     return true;
 }
 
-/* The mounts borrow from `volumes`, which are cut into their fields. */
-static bool add_volumes(GArray *mounts, GStrv volumes, GError **error)
-{
-    for (; volumes && *volumes; volumes++) {
-        if (!g_regex_match_simple("^[^:]+:/[^:]+(:r[ow])?$", *volumes, G_REGEX_RAW, 0)) {
-            error_set(error, ERROR_USAGE, "'%s' is not a volume", *volumes);
-            return error_hint(error, "write SOURCE:/TARGET, and :ro after it for read-only");
-        }
-        char *rest = *volumes;
-        Mount mount = { 0 };
-        mount.source = strsep(&rest, ":");
-        mount.target = strsep(&rest, ":");
-        mount.writable = g_strcmp0(rest, "ro") != 0;
-        if (access(mount.source, F_OK) < 0) {
-            error_errno(error, "cannot mount '%s'", mount.source);
-            return error_recode(error, ERROR_USAGE);
-        }
-        g_array_append_val(mounts, mount);
-    }
-    return true;
-}
-
-/* As in Docker: a command replaces the image's, and an entrypoint drops it. */
-static GStrv choose_argv(const RunFlags *flags, const json_t *config, char **command,
-                         GError **error)
-{
-    g_auto(GStrv) argv = json_to_strv(flags->entrypoint ? NULL : config_get(config, "Entrypoint"));
-    g_auto(GStrv) usual = json_to_strv(flags->entrypoint ? NULL : config_get(config, "Cmd"));
-    if (flags->entrypoint && *flags->entrypoint)
-        strv_append(&argv, flags->entrypoint);
-    strv_extend(&argv, (const char *const *)(*command ? command : usual));
-    if (*argv)
-        return g_steal_pointer(&argv);
-    error_set(error, ERROR_USAGE, "the image has no command of its own");
-    error_hint(error, "give one: cukiln run IMAGE -- COMMAND");
-    return NULL;
-}
-
 static GStrv choose_env(const RunFlags *flags, const DriverInjection *driver)
 {
     GStrv env = driver ? g_strdupv(driver->env) : NULL;
     if (flags->tty)
         env = g_environ_setenv(env, "TERM", g_getenv("TERM") ?: "xterm", TRUE);
-    for (char **setting = flags->env; setting && *setting; setting++) {
-        if (!strchr(*setting, '=') && g_getenv(*setting))
-            env = g_environ_setenv(env, *setting, g_getenv(*setting), TRUE);
-        env_overlay(&env, STRINGS(*setting));
-    }
+    container_flags_overlay_env(&flags->container, &env);
     return env;
 }
 
@@ -101,7 +56,8 @@ static bool run_image(Cli *cli, const RunFlags *flags, const Image *image, GArra
                       GError **error)
 {
     const Store *store = cli->host.store;
-    g_auto(GStrv) argv = choose_argv(flags, image->config, cli->arguments + 1, error);
+    g_auto(GStrv) argv =
+        container_flags_choose_argv(&flags->container, image->config, cli->arguments + 1, error);
     g_autoptr(HostGpu) gpu = NULL;
     if (!argv || (flags->gpus && !(gpu = host_gpu_find(store, error))))
         return false;
@@ -120,8 +76,8 @@ static bool run_image(Cli *cli, const RunFlags *flags, const Image *image, GArra
         .store = store,
         .rootfs = driver ? driver->rootfs : rootfs,
         .env = (const char *const *)image_env,
-        .user = flags->user ?: config_get_text(image->config, "User"),
-        .workdir = flags->workdir ?: config_get_text(image->config, "WorkingDir"),
+        .user = flags->container.user ?: config_get_text(image->config, "User"),
+        .workdir = flags->container.workdir ?: config_get_text(image->config, "WorkingDir"),
     };
     Command command = {
         .argv = (const char *const *)argv,
@@ -144,10 +100,11 @@ static bool run_image(Cli *cli, const RunFlags *flags, const Image *image, GArra
 bool cmd_run(Cli *cli, GError **error)
 {
     RunFlags flags = { 0 };
-    g_autoptr(GArray) mounts = g_array_new(TRUE, TRUE, sizeof(Mount));
-    if (!parse_flags(&flags, cli, error) || !add_volumes(mounts, flags.volumes, error))
+    if (!parse_flags(&flags, cli, error))
         return false;
-    g_autoptr(Address) address = address_parse(cli->arguments[0], NULL, error);
+    g_autoptr(GArray) mounts =
+        container_flags_list_volumes(&flags.container, (Mount){ .writable = true }, error);
+    g_autoptr(Address) address = mounts ? address_parse(cli->arguments[0], NULL, error) : NULL;
     if (!address || !cli_open_host(cli, HOST_TREES, error))
         return false;
     g_autoptr(Image) image = locate_image(&cli->host, address, NULL, error);

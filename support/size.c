@@ -45,3 +45,14 @@ SizeText size_format(uint64_t bytes)
     g_snprintf(size.text, sizeof size.text, "%.*f %s", decimals, value, units[unit]);
     return size;
 }
+
+SizeText size_format_binary(uint64_t bytes)
+{
+    uint64_t unit = bytes >= GIB ? GIB : bytes >= MIB ? MIB : KIB;
+    SizeText size;
+    g_snprintf(size.text, sizeof size.text, "%.1f %ciB", (double)bytes / (double)unit,
+               unit == GIB   ? 'G'
+               : unit == MIB ? 'M'
+                             : 'K');
+    return size;
+}

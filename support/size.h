@@ -18,3 +18,5 @@ typedef struct {
 
 /* Decimal, as registries show sizes: "4.09 GB". Pass size_format(n).text straight to printf. */
 SizeText size_format(uint64_t bytes);
+/* As memory is counted: "22.0 MiB", "79.5 GiB". */
+SizeText size_format_binary(uint64_t bytes);

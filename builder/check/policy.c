@@ -35,6 +35,7 @@ static const char *const names[] = {
     [RULE_MAX_GROWTH] = "max-growth",
     [RULE_CREDENTIAL] = "credential",
     [RULE_BROKEN_IMPORT] = "broken-import",
+    [RULE_REHEARSAL] = "rehearsal",
     NULL,
 };
 

@@ -43,6 +43,7 @@ typedef enum {
     /* A build applies these itself, since only it knows where a file came from, and runs things. */
     RULE_CREDENTIAL = RULE_COUNT,
     RULE_BROKEN_IMPORT,
+    RULE_REHEARSAL,
 } Rule;
 
 const char *rule_get_name(Rule rule);

@@ -194,7 +194,7 @@ static char *advise_on_old_library(const Check *check, const Workload *workload,
                              : (Version){ 0 };
         return remedy_install_library(check, workload, unmet->library->name, next, (Version){ 0 });
     }
-    if (remedy_get_installer(library) == ORIGIN_CONDA) {
+    if (library->owner && remedy_get_installer(library) == ORIGIN_CONDA) {
         const Package *package = library->owner->package;
         g_autofree char *spec = g_strconcat(package->name, ">", package->version, NULL);
         return remedy_join("update it", snippet_conda(&check->file, STRINGS(spec), (Version){ 0 }));

@@ -14,15 +14,6 @@ Version capability_to_version(int capability)
     return VERSION_OF((unsigned)capability / 10, (unsigned)capability % 10);
 }
 
-bool gpu_code_runs_on(GpuCode code, int capability)
-{
-    if (code.suffix == 'a')
-        return capability == code.capability;
-    bool any_later_family = code.ptx && !code.suffix;
-    return capability >= code.capability &&
-           (any_later_family || capability / 10 == code.capability / 10);
-}
-
 Gpu gpu_of_capability(const char *name, int capability)
 {
     Gpu gpu = { .capability = capability };
@@ -138,6 +129,16 @@ static char *dup_suggestions(const char *text, const char *words)
                         ?: text_nearest(type ?: text, (const char *const *)types));
 }
 
+static int scan_memory(const char *words)
+{
+    g_autoptr(GRegex) regex = g_regex_new("\\b\\d{1,3}(?= ?GI?B\\b)", G_REGEX_RAW, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    int start;
+    if (!g_regex_match(regex, words, 0, &match) || !g_match_info_fetch_pos(match, 0, &start, NULL))
+        return 0;
+    return (int)g_ascii_strtoll(words + start, NULL, 10);
+}
+
 static bool parse_model(const char *text, Gpu *gpu, GError **error)
 {
     g_autofree char *words = dup_model_words(text);
@@ -148,8 +149,10 @@ static bool parse_model(const char *text, Gpu *gpu, GError **error)
         return error_hint(error, "list them one by one");
     }
     if (row) {
+        int memory_gib = scan_memory(words + length);
         words[length] = '\0';
         *gpu = gpu_of_row(row, words);
+        gpu->memory_gib = memory_gib;
         return true;
     }
 
@@ -238,4 +241,32 @@ GArray *gpu_list_generations(void)
             g_array_insert_val(gpus, place, gpu);
     }
     return gpus;
+}
+
+/* Its own row, or else the largest of its capability, or else the largest of all. */
+static const MemoryRow *find_memory(const Gpu *gpu)
+{
+    const MemoryRow *alike = NULL, *largest = NULL;
+    TABLE_FOREACH (MemoryRow, row, TABLE_MEMORY) {
+        if (g_regex_match(row->model.regex, gpu->name, 0, NULL))
+            return row;
+        if (row->capability == gpu->capability && (!alike || row->memory_gib > alike->memory_gib))
+            alike = row;
+        if (!largest || row->memory_gib > largest->memory_gib)
+            largest = row;
+    }
+    return alike ?: largest;
+}
+
+GpuLimits gpu_get_limits(const Gpu *gpu)
+{
+    LimitsRow nearest = { 0 };
+    TABLE_FOREACH (LimitsRow, row, TABLE_LIMITS)
+        if (row->capability <= gpu->capability && row->capability > nearest.capability)
+            nearest = *row;
+    const MemoryRow *row = find_memory(gpu);
+    g_assert(row);
+    nearest.limits.memory_gib = gpu->memory_gib ?: row->memory_gib;
+    nearest.limits.multiprocessors = row->multiprocessors;
+    return nearest.limits;
 }

@@ -1,6 +1,7 @@
 /* GPU models, and the code that runs on them. A compute capability is a number: 86 for 8.6. */
 #pragma once
 
+#include "builder/cuda/gpu_code.h"
 #include "builder/cuda/version.h"
 
 typedef struct {
@@ -8,6 +9,7 @@ typedef struct {
     int capability;
     bool data_centre; /* so forward compatibility is sure; assumed for a bare capability */
     bool arm_host;    /* only ever found beside an arm64 CPU */
+    int memory_gib;   /* if its name gave that, as "A100 40GB" does; else 0 */
     char brand[16];   /* as NVIDIA_REQUIRE_* names it; empty if unknown */
     char cloud[16];   /* such as "aws" or "gcp" if named by instance type, else empty */
 } Gpu;
@@ -27,12 +29,10 @@ GArray *gpu_list_generations(void);
 /* 86 as 8.6, for version_format(). */
 Version capability_to_version(int capability);
 
-/* Compiled code for one architecture. */
 typedef struct {
-    int capability;
-    char suffix; /* 'a', 'f' or 0 */
-    bool ptx;    /* else SASS */
-} GpuCode;
+    int memory_gib, multiprocessors;
+    int shared_kib, block_shared_kib, threads, blocks; /* of one multiprocessor */
+} GpuLimits;
 
-/* PTX also needs a driver that knows its ISA version: see driver_newest_ptx(). */
-bool gpu_code_runs_on(GpuCode code, int capability);
+/* The memory is the most that the GPU's name allows. */
+GpuLimits gpu_get_limits(const Gpu *gpu);

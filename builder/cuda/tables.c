@@ -8,6 +8,8 @@
 EMBED_FILE(toolkits_txt, "builder/cuda/data/toolkits.txt");
 EMBED_FILE(capabilities_txt, "builder/cuda/data/capabilities.txt");
 EMBED_FILE(gpus_txt, "builder/cuda/data/gpus.txt");
+EMBED_FILE(memory_txt, "builder/cuda/data/memory.txt");
+EMBED_FILE(limits_txt, "builder/cuda/data/limits.txt");
 EMBED_FILE(instances_txt, "builder/cuda/data/instances.txt");
 EMBED_FILE(frameworks_txt, "builder/cuda/data/frameworks.txt");
 EMBED_FILE(families_txt, "builder/cuda/data/families.txt");
@@ -30,6 +32,15 @@ static bool read_flag(const char *cell, void *field, GError **error)
     *(bool *)field = g_ascii_strcasecmp(cell, "yes") == 0;
     return *(bool *)field || g_ascii_strcasecmp(cell, "no") == 0 ||
            error_set(error, ERROR_USAGE, "'%s' is neither yes nor no", cell);
+}
+
+static bool read_count(const char *cell, void *field, GError **error)
+{
+    guint64 count;
+    if (!g_ascii_string_to_unsigned(cell, 10, 1, 100000, &count, NULL))
+        return error_set(error, ERROR_USAGE, "'%s' is not a number from 1 to 100000", cell);
+    *(int *)field = (int)count;
+    return true;
 }
 
 static bool read_version(const char *cell, void *field, GError **error)
@@ -173,7 +184,7 @@ typedef struct {
     const char *file;
     const char *text;
     size_t row_size;
-    Column columns[30];
+    Column columns[40]; /* an empty one ends them */
     bool keyed; /* a row has too many cells for a line, so each is on its own, after its name */
 } Schema;
 
@@ -198,6 +209,19 @@ static const Schema schemas[TABLE_COUNT] = {
         { "capability", read_capability, offsetof(GpuRow, capability) },
         { "brand", read_text, offsetof(GpuRow, brand), true },
         { "arm", read_flag, offsetof(GpuRow, arm_host) },
+    } },
+    [TABLE_MEMORY] = { "memory.txt", memory_txt, sizeof(MemoryRow), {
+        { "model", read_whole_pattern, offsetof(MemoryRow, model) },
+        { "memory", read_count, offsetof(MemoryRow, memory_gib) },
+        { "multiprocessors", read_count, offsetof(MemoryRow, multiprocessors) },
+        { "capability", read_capability, offsetof(MemoryRow, capability) },
+    } },
+    [TABLE_LIMITS] = { "limits.txt", limits_txt, sizeof(LimitsRow), {
+        { "capability", read_capability, offsetof(LimitsRow, capability) },
+        { "shared", read_count, offsetof(LimitsRow, limits.shared_kib) },
+        { "block", read_count, offsetof(LimitsRow, limits.block_shared_kib) },
+        { "threads", read_count, offsetof(LimitsRow, limits.threads) },
+        { "blocks", read_count, offsetof(LimitsRow, limits.blocks) },
     } },
     [TABLE_INSTANCES] = { "instances.txt", instances_txt, sizeof(InstanceRow), {
         { "cloud", read_text, offsetof(InstanceRow, cloud) },
@@ -251,6 +275,7 @@ static const Schema schemas[TABLE_COUNT] = {
         { "title", read_text, offsetof(WorkloadRow, title) },
         { "r", read_flag, offsetof(WorkloadRow, is_r), true },
         { "optional", read_flag, offsetof(WorkloadRow, optional), true },
+        { "rehearses", read_flag, offsetof(WorkloadRow, rehearses), true },
         { "folder", read_words, offsetof(WorkloadRow, folders) },
         { "marker", read_words, offsetof(WorkloadRow, markers) },
         { "version", read_clue, offsetof(WorkloadRow, version), true },

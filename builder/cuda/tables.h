@@ -40,6 +40,16 @@ typedef struct {
 } GpuRow;
 
 typedef struct {
+    Pattern model;
+    int memory_gib, multiprocessors, capability;
+} MemoryRow;
+
+typedef struct {
+    int capability;
+    GpuLimits limits; /* of one multiprocessor */
+} LimitsRow;
+
+typedef struct {
     const char *cloud;
     Pattern type;
     const char *gpu;
@@ -85,7 +95,7 @@ typedef struct Clue {
 
 typedef struct {
     const char *name, *title;
-    bool is_r, optional;
+    bool is_r, optional, rehearses;
     GStrv folders, markers, gpu_files;
     Clue *version, *cuda, *cudnn, *gpu_if, *cpu_if;
     GStrv after, searches, preloads, modules, plugins, opens, may_open, kernels, compilers;
@@ -113,6 +123,8 @@ typedef enum {
     TABLE_TOOLKITS,
     TABLE_CAPABILITIES,
     TABLE_GPUS,
+    TABLE_MEMORY,
+    TABLE_LIMITS,
     TABLE_INSTANCES,
     TABLE_FRAMEWORKS, /* of FrameworkBuild */
     TABLE_FAMILIES,

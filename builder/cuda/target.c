@@ -108,8 +108,11 @@ static void gpu_list_add(GArray *gpus, const Gpu *gpu)
         Gpu *known = &g_array_index(gpus, Gpu, i);
         if (compare_gpus(known, gpu) != 0)
             continue;
+        /* Of two cards of one name, the image must fit the smaller. */
+        int memory_gib = MIN(known->memory_gib ?: gpu->memory_gib, gpu->memory_gib ?: G_MAXINT);
         if (!*known->cloud)
             *known = *gpu;
+        known->memory_gib = memory_gib;
         if (!*gpu->cloud || g_str_equal(known->cloud, gpu->cloud))
             return;
     }

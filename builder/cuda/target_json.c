@@ -53,6 +53,7 @@ static bool read_gpu(const json_t *object, Node *node, GError **error)
         .data_centre = json_is_true(json_object_get(object, "data_centre")),
         .arm_host = json_is_true(json_object_get(object, "arm_host")),
     };
+    gpu.memory_gib = (int)CLAMP(json_get_integer(object, "memory"), 0, 100000);
     g_strlcpy(gpu.name, name, sizeof gpu.name);
     g_strlcpy(gpu.brand, json_get_text(object, "brand") ?: "", sizeof gpu.brand);
     g_strlcpy(gpu.cloud, json_get_text(object, "cloud") ?: "", sizeof gpu.cloud);
@@ -97,6 +98,20 @@ Target *target_from_json(const json_t *value, GError **error)
     return g_steal_pointer(&target);
 }
 
+/* It steers no choice, so it stays out of cache keys and lock files. */
+static void add_memory(const Target *target, json_t *value)
+{
+    for (guint i = 0; i < target->nodes->len; i++) {
+        const GArray *gpus = ((const Node *)target->nodes->pdata[i])->gpus;
+        json_t *listed =
+            json_object_get(json_array_get(json_object_get(value, "nodes"), i), "gpus");
+        for (guint j = 0; j < gpus->len; j++)
+            if (g_array_index(gpus, Gpu, j).memory_gib)
+                json_object_set_new(json_array_get(listed, j), "memory",
+                                    json_integer(g_array_index(gpus, Gpu, j).memory_gib));
+    }
+}
+
 void target_record(const Target *target, json_t *config)
 {
     if (target_is_empty(target)) {
@@ -104,6 +119,7 @@ void target_record(const Target *target, json_t *config)
         return;
     }
     json_auto_t *value = target_to_json(target);
+    add_memory(target, value);
     char *text = json_dumps(value, JSON_COMPACT | JSON_SORT_KEYS);
     config_set_label(config, TARGET_LABEL, text);
     free(text);

@@ -4,19 +4,9 @@
 #include <stddef.h>
 #include <string.h>
 
-#define CONTAINER_MAGIC 0xBA55ED50
+#include "builder/inventory/fatbin_format.h"
 
 enum {
-    CONTAINER_ALIGNMENT = 8,
-    CONTAINER_VERSION = 1,
-    ENTRY_VERSION = 0x101,
-    KIND_PTX = 1,
-    KIND_CUBIN = 2,
-    KIND_LTO = 8,
-    KIND_CONCATENATED = 0x100,
-    SHORTEST_ENTRY_HEADER = 64,
-    FLAG_SUFFIX_A = 0x100000,
-    FLAG_SUFFIX_F = 0x200000,
     /* 64-bit, debug, Linux, LZ4, zstd, and one that plain cubins have from sm_100 on. */
     HARMLESS_FLAGS = 0x1 | 0x2 | 0x10 | 0x2000 | 0x8000 | 0x1000000,
     FIRST_WITH_SUFFIX = 90,
@@ -28,33 +18,6 @@ enum {
     MOST_ENTRIES = 65536,
     MOST_GROUPS = 512,
 };
-
-typedef struct {
-    uint32_t magic;
-    uint16_t version;
-    uint16_t header_size;
-    uint64_t entries_size;
-} ContainerHeader;
-
-/* Text in an entry's header, from the start of that. A NUL follows it. */
-typedef struct {
-    uint32_t offset;
-    uint32_t length;
-} HeaderText;
-
-typedef struct {
-    uint16_t kind;
-    uint16_t version;
-    uint32_t header_size; /* in a member of a concatenation, the offset of its payload instead */
-    uint64_t payload_size;
-    uint32_t compressed_size;
-    uint32_t options_offset; /* of a HeaderText, or in a concatenation of the MemberList */
-    uint16_t minor;
-    uint16_t major;
-    uint32_t capability;
-    HeaderText name;
-    uint64_t flags;
-} EntryHeader;
 
 /* The members' headers follow it, back to back. */
 typedef struct {
@@ -87,11 +50,9 @@ static FatbinEntry describe_entry(const EntryHeader *header, uint64_t offset)
     FatbinEntry entry = {
         .extent = { offset, header->header_size + header->payload_size },
         .is_code = header->kind == KIND_PTX || header->kind == KIND_CUBIN,
-        .form.code = { .capability = (int)header->capability, .ptx = header->kind == KIND_PTX },
+        .form.code = fatbin_entry_get_code(header),
     };
     entry.form.size = entry.extent.size;
-    if (header->flags & (FLAG_SUFFIX_A | FLAG_SUFFIX_F))
-        entry.form.code.suffix = header->flags & FLAG_SUFFIX_A ? 'a' : 'f';
     if (entry.form.code.ptx)
         entry.form.ptx_isa = VERSION_OF(header->major, header->minor);
     entry.form.needs_cuda_13 = header->kind == KIND_CUBIN && header->major == 1 &&

@@ -3,9 +3,9 @@
 #include <unistd.h>
 
 /* Byte strings throughout, since paths and arguments need not be UTF-8. */
-#define LAUNCH_TYPE "(ayayaybua(ayaybt)aayaayayuuaubbi)"
-#define LAUNCH_FIELDS "(^ay^ay^aybu@a(ayaybt)^aay^aay^ayuu@aubbi)"
-#define MOUNT_FIELDS "(^ay^aybt)"
+#define LAUNCH_TYPE "(ayayaybua(ayaybtb)aayaayayuuaubbi)"
+#define LAUNCH_FIELDS "(^ay^ay^aybu@a(ayaybtb)^aay^aay^ayuu@aubbi)"
+#define MOUNT_FIELDS "(^ay^aybtb)"
 
 static void mount_free(void *item)
 {
@@ -56,11 +56,11 @@ bool launch_mount_is_device(const LaunchMount *mount)
 GBytes *launch_encode(const Launch *launch)
 {
     GVariantBuilder mounts;
-    g_variant_builder_init(&mounts, G_VARIANT_TYPE("a(ayaybt)"));
+    g_variant_builder_init(&mounts, G_VARIANT_TYPE("a(ayaybtb)"));
     for (guint i = 0; i < launch->mounts->len; i++) {
         const LaunchMount *mount = launch->mounts->pdata[i];
         g_variant_builder_add(&mounts, MOUNT_FIELDS, mount->source, mount->target, mount->writable,
-                              (guint64)mount->size);
+                              (guint64)mount->size, mount->discards_writes);
     }
     GVariant *groups = g_variant_new_fixed_array(G_VARIANT_TYPE_UINT32, launch->groups->data,
                                                  launch->groups->len, sizeof(gid_t));
@@ -78,7 +78,7 @@ Launch *launch_decode(GBytes *bytes)
         g_variant_ref_sink(g_variant_new_from_bytes(G_VARIANT_TYPE(LAUNCH_TYPE), bytes, FALSE));
     g_autoptr(GVariant) mounts = NULL;
     g_autoptr(GVariant) groups = NULL;
-    gboolean has_namespaces, offline, keep_terminal, writable;
+    gboolean has_namespaces, offline, keep_terminal, writable, discards_writes;
     Launch *launch = launch_new();
     g_variant_get(value, LAUNCH_FIELDS, &launch->folder, &launch->root, &launch->overlay,
                   &has_namespaces, &launch->interception, &mounts, &launch->argv, &launch->env,
@@ -91,8 +91,11 @@ Launch *launch_decode(GBytes *bytes)
     for (gsize i = 0; i < g_variant_n_children(mounts); i++) {
         g_autofree char *source = NULL, *target = NULL;
         guint64 size;
-        g_variant_get_child(mounts, i, MOUNT_FIELDS, &source, &target, &writable, &size);
-        launch_add_mount(launch, source, target, writable)->size = size;
+        g_variant_get_child(mounts, i, MOUNT_FIELDS, &source, &target, &writable, &size,
+                            &discards_writes);
+        LaunchMount *mount = launch_add_mount(launch, source, target, writable);
+        mount->size = size;
+        mount->discards_writes = discards_writes;
     }
     gsize count;
     const gid_t *ids = g_variant_get_fixed_array(groups, &count, sizeof(gid_t));

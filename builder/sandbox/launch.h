@@ -26,6 +26,7 @@ typedef struct {
     char *target; /* as support/root.h spells it */
     bool writable;
     uint64_t size;
+    bool discards_writes;
 } LaunchMount;
 
 typedef struct {

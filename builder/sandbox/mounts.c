@@ -5,6 +5,7 @@
 #include <sys/statvfs.h>
 #include <sys/syscall.h>
 
+#include "builder/sandbox/caller.h"
 #include "support/file.h"
 #include "support/root.h"
 #include "support/text.h"
@@ -120,12 +121,30 @@ static bool mount_image(const Launch *launch, GError **error)
            error_errno(error, "cannot mount the image");
 }
 
-static bool mount_requested(const LaunchMount *wanted, GError **error)
+/* Through descriptors, since the options have no way to quote a path. */
+static bool try_overlay(const Launch *launch, const char *source, const char *target)
+{
+    g_autofree char *folder = g_build_filename(launch->folder, "volume-XXXXXX", NULL);
+    auto_fd int lower = file_open(AT_FDCWD, source, O_PATH | O_DIRECTORY, NULL);
+    auto_fd int scratch = lower >= 0 && g_mkdtemp(folder) ? open(folder, O_PATH | O_CLOEXEC) : -1;
+    if (scratch < 0 || mkdirat(scratch, "work", 0700) < 0 || mkdirat(scratch, "upper", 0700) < 0 ||
+        fchmodat(scratch, "upper", 0777, 0) < 0)
+        return false;
+    g_autofree char *options = g_strdup_printf(
+        "userxattr,volatile,index=off,lowerdir=%s,upperdir=%s/upper,workdir=%s/work",
+        fd_path(lower).text, fd_path(scratch).text, fd_path(scratch).text);
+    return make_mount_point(target, true, NULL) &&
+           mount("overlay", target, "overlay", MS_NODEV, options) == 0;
+}
+
+static bool mount_requested(const Launch *launch, const LaunchMount *wanted, GError **error)
 {
     /* An earlier mount may have brought links that cukiln could not see from outside. */
     g_autofree char *target = root_resolve(AT_FDCWD, wanted->target, error);
     if (!target)
         return false;
+    if (wanted->discards_writes && try_overlay(launch, wanted->source, target))
+        return true;
     if (*wanted->source)
         return mount_bind(wanted->source, target, wanted->writable, error);
     g_autofree char *options = wanted->size
@@ -145,7 +164,7 @@ bool mounts_enter(const Launch *launch, GError **error)
         !mount_bind("/sys", "sys", false, error))
         return false;
     for (guint i = 0; i < launch->mounts->len; i++) {
-        if (!mount_requested(launch->mounts->pdata[i], error))
+        if (!mount_requested(launch, launch->mounts->pdata[i], error))
             return false;
     }
     /* Stacks the old root on the new one, to be dropped without a folder to hold it. */

@@ -129,6 +129,7 @@ static bool add_mounts(const SandboxMode *mode, const Command *command, Launch *
             mount->source ? g_canonicalize_filename(mount->source, NULL) : NULL;
         LaunchMount *added = launch_add_mount(launch, source, mount->target, mount->writable);
         added->size = mount->size;
+        added->discards_writes = mount->discards_writes;
         /* NVIDIA's driver does not start without /proc. */
         if (!launch->has_namespaces && !mode->can_intercept && launch_mount_is_device(added))
             return error_set(error, ERROR_DENIED, "on this kernel, a chroot cannot be lent '%s'",

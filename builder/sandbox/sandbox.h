@@ -21,6 +21,8 @@ typedef struct {
     const char *target; /* in the image; made if missing */
     bool writable;
     uint64_t size; /* of a tmpfs; 0 for the kernel's default */
+    /* In place of `writable`: they succeed and are lost or, where the host cannot do that, fail. */
+    bool discards_writes;
 } Mount;
 
 typedef struct {

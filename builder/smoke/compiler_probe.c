@@ -52,6 +52,8 @@ json_t *smoke_list_compilers(const Smoke *smoke)
 
 static char *advise(const Smoke *smoke, const Compiler *compiler, const char *reason)
 {
+    if (strstr(reason, "module 'numpy' has no attribute"))
+        return g_strdup("pin an earlier NumPy, which still has what this Numba uses");
     if (compiler->advice)
         return g_strdup(compiler->advice);
     const Framework *torch = find_framework(smoke, compiler);

@@ -110,6 +110,27 @@ static bool run_python_probe(const Smoke *smoke, ProbeRunner *runner, FrameworkP
     return true;
 }
 
+bool smoke_can_do_without(const Smoke *smoke, const Framework *framework)
+{
+    return framework->row->optional &&
+           !purpose_includes(smoke->purpose, framework->marker->owner) &&
+           has_other_cuda_framework(smoke->inventory, framework);
+}
+
+/* A rehearsal that was clear has done all that an import does. */
+static bool take_from_rehearsal(const SmokeReport *rehearsal, ProbeResult *result)
+{
+    for (guint i = 0; rehearsal && rehearsal->probes && i < rehearsal->probes->len; i++) {
+        const ProbeResult *rehearsed = rehearsal->probes->pdata[i];
+        if (rehearsed->status == SMOKE_CLEAR && g_strcmp0(rehearsed->path, result->path) == 0) {
+            probe_result_set(result, SMOKE_PASSED, "it imports, and is a CUDA build");
+            result->cached = rehearsed->cached;
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool try_framework(const Smoke *smoke, ProbeRunner *runner, const Framework *framework,
                           bool needs_cuda, ProbeResult *result, GError **error)
 {
@@ -150,11 +171,10 @@ bool smoke_try_frameworks(const Smoke *smoke, ProbeRunner *runner, bool needs_cu
         if (framework->is_ignored)
             continue;
         g_autoptr(ProbeResult) result = smoke_framework_result_new(framework);
-        if (!try_framework(smoke, runner, framework, needs_cuda, result, error))
+        if (!take_from_rehearsal(smoke->rehearsal, result) &&
+            !try_framework(smoke, runner, framework, needs_cuda, result, error))
             return error_wrap(error, "cannot try %s", result->name);
-        if (result->status == SMOKE_FAILED && framework->row->optional &&
-            !purpose_includes(smoke->purpose, framework->marker->owner) &&
-            has_other_cuda_framework(smoke->inventory, framework))
+        if (result->status == SMOKE_FAILED && smoke_can_do_without(smoke, framework))
             result->status = SMOKE_WARNED;
         smoke_report_take(report, g_steal_pointer(&result));
     }

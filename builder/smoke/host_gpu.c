@@ -34,7 +34,7 @@ static void driver_file_free(DriverFile *file)
     g_free(file);
 }
 
-static HostGpu *host_gpu_new(void)
+HostGpu *host_gpu_new(void)
 {
     HostGpu *gpu = g_new0(HostGpu, 1);
     gpu->files = g_ptr_array_new_with_free_func((GDestroyNotify)driver_file_free);

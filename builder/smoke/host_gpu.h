@@ -47,8 +47,9 @@ int host_gpu_get_capability(const char *device);
 /* 550.54.15 of ".../libcuda.so.550.54.15". Unknown for a name such as libcuda.so.1.1. */
 Version driver_library_version(const char *path);
 
-/* These three serve host_gpu_find(). */
+/* These serve host_gpu_find(), and a rehearsal's stand-in for a driver. */
 
+HostGpu *host_gpu_new(void);
 /* The first file given for a target stays. */
 void host_gpu_add_file(HostGpu *gpu, DriverFileKind kind, const char *source, const char *target);
 

@@ -62,7 +62,7 @@ static Digest fingerprint(const Sandbox *sandbox, const json_t *output)
 static Digest make_key(const Sandbox *sandbox, const ImportRun *run)
 {
     json_auto_t *inputs = json_pack(
-        "[i, s, o, o, o, o, o]", RECORD_FORMAT, probe_files_digest().text,
+        "[i, s*, s, o, o, o, o, o]", RECORD_FORMAT, run->setting, probe_files_digest().text,
         json_from_strv(run->argv), list_suppliers(sandbox->rootfs, run->folder),
         json_from_strv(sandbox->env), json_text(sandbox->user), json_text(sandbox->workdir));
     return digest_of_json(inputs);
@@ -77,17 +77,23 @@ static json_t *recall(const Sandbox *sandbox, const Digest *key)
     return holds ? json_incref(output) : NULL;
 }
 
+bool import_run_recall(const Smoke *smoke, const ProbeRunner *runner, ImportRun *run)
+{
+    WorkingImage *working = smoke->working;
+    if (!smoke->is_test)
+        return false;
+    run->key = make_key(&runner->sandbox, run);
+    if (working)
+        working_image_note_record(working, RECORDS_IMPORTS, &run->key);
+    run->output = working && working->no_cache ? NULL : recall(&runner->sandbox, &run->key);
+    return run->cached = run->output != NULL;
+}
+
 bool import_run_start(const Smoke *smoke, ProbeRunner *runner, ImportRun *run, GError **error)
 {
     WorkingImage *working = smoke->working;
-    if (smoke->is_test) {
-        run->key = make_key(&runner->sandbox, run);
-        if (working)
-            working_image_note_record(working, RECORDS_IMPORTS, &run->key);
-        run->output = working && working->no_cache ? NULL : recall(&runner->sandbox, &run->key);
-        if ((run->cached = run->output != NULL))
-            return true;
-    }
+    if (import_run_recall(smoke, runner, run))
+        return true;
     /* Until something is to run, an outline serves as the files. */
     if (working && !(runner->sandbox.rootfs = working_image_get_rootfs(working, error)))
         return false;

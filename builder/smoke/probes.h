@@ -15,13 +15,15 @@ typedef struct {
     WorkingImage *working; /* in a build's tests; else NULL */
     bool in_place;         /* `rootfs` is the root that cukiln itself runs in */
     const Purpose *purpose;
-    BuildFile file; /* in the tests */
+    BuildFile file;               /* in the tests */
+    const SmokeReport *rehearsal; /* likewise; may be NULL */
 } Smoke;
 
 /* One script that imports something. In the tests it runs offline, and is remembered. */
 typedef struct {
     const char *const *argv;
-    const char *folder; /* what is imported, which belongs to the key */
+    const char *folder;  /* what is imported, which belongs to the key */
+    const char *setting; /* what else does; may be NULL */
 
     /* These start as zero. */
     json_t *output;
@@ -30,6 +32,9 @@ typedef struct {
     Digest key;
 } ImportRun;
 
+/* Whether `output` could be taken from a record. */
+bool import_run_recall(const Smoke *smoke, const ProbeRunner *runner, ImportRun *run);
+/* Recalls it, or else runs it. */
 bool import_run_start(const Smoke *smoke, ProbeRunner *runner, ImportRun *run, GError **error);
 /*
  * The same for a script that takes a list under `key` and the target's GPUs, with the Python on
@@ -51,6 +56,9 @@ char *smoke_describe_foreign_platform(const json_t *config);
 bool smoke_has_target(const json_t *config);
 
 ProbeResult *smoke_framework_result_new(const Framework *framework);
+
+/* Whether it only came along with another, so that its failure is a warning. */
+bool smoke_can_do_without(const Smoke *smoke, const Framework *framework);
 
 /* Computes with each framework in the smoke test, and otherwise imports it. */
 bool smoke_try_frameworks(const Smoke *smoke, ProbeRunner *runner, bool needs_cuda,

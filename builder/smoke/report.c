@@ -2,6 +2,7 @@
 
 #include "support/progress.h"
 #include "support/redact.h"
+#include "support/size.h"
 #include "support/text.h"
 
 ProbeResult *probe_result_new(const char *kind, const char *name, const char *path)
@@ -29,6 +30,10 @@ void probe_result_free(ProbeResult *result)
     g_free(result->hint);
     g_free(result->driver);
     g_strfreev(result->devices);
+    g_free(result->node);
+    g_free(result->error);
+    g_free(result->library);
+    g_free(result->kernel);
     g_free(result);
 }
 
@@ -41,10 +46,8 @@ void smoke_report_clear(SmokeReport *report)
 const char *smoke_status_name(SmokeStatus status)
 {
     static const char *const names[] = {
-        [SMOKE_SKIPPED] = "skipped",
-        [SMOKE_PASSED] = "passed",
-        [SMOKE_WARNED] = "warned",
-        [SMOKE_FAILED] = "failed",
+        [SMOKE_SKIPPED] = "skipped",           [SMOKE_PASSED] = "passed", [SMOKE_CLEAR] = "clear",
+        [SMOKE_INCONCLUSIVE] = "inconclusive", [SMOKE_WARNED] = "warned", [SMOKE_FAILED] = "failed",
     };
     return names[status];
 }
@@ -59,8 +62,9 @@ static char *summarise(const ProbeResult *result)
 {
     if (!result->reason)
         return g_strdup(result->name);
-    return g_strdup_printf("%s: %.*s%s", result->name, (int)strcspn(result->reason, "\n"),
-                           result->reason, result->cached ? " (cached)" : "");
+    return g_strdup_printf("%s%s%s: %.*s%s", result->name, result->node ? " as " : "",
+                           result->node ?: "", (int)strcspn(result->reason, "\n"), result->reason,
+                           result->cached ? " (cached)" : "");
 }
 
 /* A test is named by its command, and its reason is what that wrote. */
@@ -74,6 +78,7 @@ void smoke_report_take(SmokeReport *report, ProbeResult *result)
 {
     redact_field(&result->name);
     redact_field(&result->reason);
+    redact_field(&result->error);
     if (!report->probes)
         report->probes = g_ptr_array_new_with_free_func((GDestroyNotify)probe_result_free);
     g_ptr_array_add(report->probes, result);
@@ -109,14 +114,21 @@ bool smoke_report_conclude(SmokeReport *report, const char *title, GError **erro
 
 static json_t *probe_result_to_json(const ProbeResult *result)
 {
-    return json_pack("{s:s, s:o, s:o, s:s, s:o, s:o, s:o, s:o, s:o, s:b}", "kind", result->kind,
-                     "name", json_text(result->name), "path", json_text(result->path), "status",
-                     smoke_status_name(result->status), "reason", json_text(result->reason), "hint",
-                     json_text(result->hint), "cuda_error",
-                     result->cuda_error ? json_integer(result->cuda_error) : json_null(), "driver",
-                     json_text(result->driver), "devices",
-                     json_from_strv((const char *const *)result->devices), "cached",
-                     result->cached);
+    json_t *value =
+        json_pack("{s:s, s:o, s:o, s:s, s:o, s:o, s:o, s:o, s:o, s:b}", "kind", result->kind,
+                  "name", json_text(result->name), "path", json_text(result->path), "status",
+                  smoke_status_name(result->status), "reason", json_text(result->reason), "hint",
+                  json_text(result->hint), "cuda_error",
+                  result->cuda_error ? json_integer(result->cuda_error) : json_null(), "driver",
+                  json_text(result->driver), "devices",
+                  json_from_strv((const char *const *)result->devices), "cached", result->cached);
+    if (result->node)
+        json_object_update_new(
+            value,
+            json_pack("{s:o, s:I, s:o, s:o, s:o}", "node", json_text(result->node), "peak_bytes",
+                      (json_int_t)result->peak_bytes, "error", json_text(result->error), "library",
+                      json_text(result->library), "kernel", json_text(result->kernel)));
+    return value;
 }
 
 json_t *smoke_report_to_json(const SmokeReport *report)
@@ -128,13 +140,39 @@ json_t *smoke_report_to_json(const SmokeReport *report)
                      json_text(report->reason), "probes", probes);
 }
 
+static void print_field(const char *name, const char *value, FILE *to)
+{
+    g_autofree char *line = value ? text_make_printable(value) : NULL;
+    if (line)
+        fprintf(to, "    %-8s %s\n", name, line);
+}
+
+static void print_rehearsed(const ProbeResult *result, FILE *to)
+{
+    bool is_short = result->status == SMOKE_CLEAR || !result->peak_bytes;
+    g_autofree char *peak =
+        g_strconcat("at least ", size_format_binary(result->peak_bytes).text, NULL);
+    fprintf(to, "  %s: %s\n", result->node, smoke_status_name(result->status));
+    print_field("ran", result->name, to);
+    print_field(result->status >= SMOKE_WARNED ? "error" : "result", result->reason, to);
+    print_field("library", result->library, to);
+    print_field("kernel", result->kernel, to);
+    print_field("memory", is_short ? NULL : peak, to);
+    print_field("fix", result->hint, to);
+}
+
 void smoke_report_print(const SmokeReport *report, const char *title, FILE *to)
 {
-    bool explained = report->reason && report->status != SMOKE_FAILED;
+    bool is_rehearsal = count_probes(report) && ((ProbeResult *)report->probes->pdata[0])->node;
+    bool explained = report->reason && report->status != SMOKE_FAILED && !is_rehearsal;
     fprintf(to, "%s: %s%s%s\n", title, smoke_status_name(report->status), explained ? ": " : "",
             explained ? report->reason : "");
     for (guint i = 0; i < count_probes(report); i++) {
         const ProbeResult *result = report->probes->pdata[i];
+        if (is_rehearsal) {
+            print_rehearsed(result, to);
+            continue;
+        }
         g_autofree char *summary = summarise(result);
         fprintf(to, "  %-7s  %s\n", smoke_status_name(result->status), summary);
         if (result->path)

@@ -1,6 +1,7 @@
-/* What came of running things in an image: of its tests, or of its smoke test. */
+/* What came of running things in an image: of its tests, its smoke test or a rehearsal. */
 #pragma once
 
+#include <stdint.h>
 #include <stdio.h>
 
 #include "support/json.h"
@@ -8,6 +9,8 @@
 typedef enum {
     SMOKE_SKIPPED,
     SMOKE_PASSED,
+    SMOKE_CLEAR, /* these two are a rehearsal's, which never passes */
+    SMOKE_INCONCLUSIVE,
     SMOKE_WARNED, /* of a probe only: it failed, but the image can do its job without */
     SMOKE_FAILED,
 } SmokeStatus;
@@ -32,6 +35,12 @@ typedef struct {
     GStrv devices; /* the GPUs that gave the right result */
     bool cached;
     bool unfound; /* skipped, because the interpreter does not import the framework at `path` */
+
+    /* Of a rehearsal only. */
+    char *node;
+    char *error;            /* the program's own words */
+    char *library, *kernel; /* at fault */
+    uint64_t peak_bytes;
 } ProbeResult;
 
 ProbeResult *probe_result_new(const char *kind, const char *name, const char *path);

@@ -270,6 +270,14 @@ bool smoke_run(WorkingImage *working, const CheckPolicy *policy, SmokeOptions op
     return run_probes(&smoke, gpu, options, report, error);
 }
 
+bool smoke_can_run(const WorkingImage *working, SmokeMode mode)
+{
+    g_auto(SmokeReport) unused = { 0 };
+    g_autoptr(HostGpu) gpu = NULL;
+    return find_gpu(working->host, working->config, mode, &gpu, &unused, NULL) && gpu &&
+           !find_unserved_device(gpu, working->config);
+}
+
 bool smoke_run_image(const Host *host, const Image *image, const CheckPolicy *policy,
                      SmokeOptions options, SmokeReport *report, GError **error)
 {

@@ -15,9 +15,10 @@
 #define SMOKE_LABEL "io.cukiln.smoke"
 
 typedef struct {
-    const CheckPolicy *policy;   /* for its waivers; may be NULL */
-    const char *const *commands; /* the recipe's `test`; may be NULL */
-    Syntax syntax;               /* of the hints */
+    const CheckPolicy *policy;    /* for its waivers; may be NULL */
+    const char *const *commands;  /* the recipe's `test`; may be NULL */
+    Syntax syntax;                /* of the hints */
+    const SmokeReport *rehearsal; /* which spares the imports that it did; may be NULL */
 } TestOptions;
 
 /*
@@ -62,7 +63,9 @@ GStrv smoke_read_commands(const json_t *config, GError **error);
  */
 bool smoke_run(WorkingImage *working, const CheckPolicy *policy, SmokeOptions options,
                SmokeReport *report, GError **error);
-/* The same for a finished image. */
+/* Whether smoke_run() would find a GPU that the image is for. */
+bool smoke_can_run(const WorkingImage *working, SmokeMode mode);
+/* As smoke_run(), for a finished image. */
 bool smoke_run_image(const Host *host, const Image *image, const CheckPolicy *policy,
                      SmokeOptions options, SmokeReport *report, GError **error);
 /* The same for the container that cukiln itself is in, as its user and with its variables. */

@@ -42,6 +42,7 @@ static bool run_tests(Smoke smoke, const Image *image, const TestOptions *option
     smoke.is_test = true;
     smoke.policy = options->policy;
     smoke.purpose = purpose;
+    smoke.rehearsal = options->rehearsal;
     smoke.file = (BuildFile){ smoke.inventory, smoke.config, options->syntax };
     json_auto_t *packages = smoke_list_packages(&smoke), *compilers = smoke_list_compilers(&smoke);
     bool has_commands = options->commands && *options->commands;

@@ -115,6 +115,15 @@ def list_fixes(result):
     ]
 
 
+def test_a_healthy_cupy_needs_no_fix(cukiln, base):
+    flags = [
+        *write_recipe(cukiln, base, ["cupy-cuda12x[ctk]==14.3.0"], []),
+        "--node",
+        "T4@535.183.01",
+    ]
+    assert not list_fixes(cukiln.json("build", "-t", IMAGE, "--smoke", "off", *flags))
+
+
 @pytest.mark.parametrize("write", [write_recipe, write_dockerfile], ids=["recipe", "Dockerfile"])
 @pytest.mark.parametrize("name", CASES)
 def test_the_pasted_fix_cures_the_image(cukiln, base, name, write):

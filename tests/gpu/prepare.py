@@ -8,6 +8,7 @@ import tarfile
 import tempfile
 from pathlib import Path
 
+import rehearsal_parts
 import slimmed
 import smoke_parts as parts
 from harness import BUILD, PROJECT
@@ -28,7 +29,7 @@ def pack_programs(archive):
             tar.add(path, path.name)
 
 
-def write_images(layout, runtime):
+def write_images(layout, runtime, cases=()):
     """Writes one layout, so that they share layers. runtime(major) gives a CUDA Runtime's files."""
     manifests = []
 
@@ -44,19 +45,30 @@ def write_images(layout, runtime):
         add(f"runtime-{major}", glibc, runtime(major), User="app")
     add("glibc-2.17", parts.centos_glibc(), runtime(11))
     add("stub", glibc, runtime(11), stub, env={"LD_LIBRARY_PATH": "/stubs"})
+    if cases:
+        add("cases", glibc, *cases)
     add("command", glibc, Labels={"io.cukiln.smoke": json.dumps(["nvidia-smi -L"])})
     (layout / "index.json").write_text(json.dumps({"schemaVersion": 2, "manifests": manifests}))
 
 
+def list_cases():
+    """The layers of an image with tests/rehearsal/cases.cu in several forms."""
+    forms = ["sm_75", "sm_90", "compute_75"]
+    programs = {f"bin/cases-{form}": rehearsal_parts.cases(form) for form in forms}
+    return rehearsal_parts.runtime(13, "13.0.96"), programs
+
+
 def main(folder):
     shutil.rmtree(folder / "images", ignore_errors=True)
-    write_images(folder / "images", parts.real_runtime)
+    write_images(
+        folder / "images", parts.real_runtime, list_cases() if shutil.which("nvcc") else ()
+    )
     pack_programs(folder / "programs.tar.gz")
     shutil.rmtree(folder / "slimmed", ignore_errors=True)
     if shutil.which("nvcc"):
         slimmed.write_files(folder / "slimmed")
     else:
-        print("slimmed libraries are left out: they need nvcc, from CUDA 13.0")
+        print("slimmed libraries and rehearsals are left out: they need nvcc, from CUDA 13.0")
     size = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
     print(f"{folder}: {size / 1e6:.1f} MB")
     return "that is too much to carry" if size > MOST_BYTES else 0

@@ -1,4 +1,4 @@
-"""Tries a framework inside an image: frameworks.py NAME import|compute [FOLDER].
+"""Tries a framework inside an image: frameworks.py NAME import|compute|rehearse [FOLDER].
 
 Reports as builder/smoke/probe_output.h describes. Runs on Python 3.6 and later. An import is on
 the critical path of every build, so this loads little of its own.
@@ -39,6 +39,8 @@ def report(key: str, value: object) -> None:
 
 
 def verify(work: str, found: Any, expected: "list[float]") -> None:
+    if sys.argv[2:3] == ["rehearse"]:
+        return  # nothing was computed
     if len(found) != len(expected):
         raise Problem(f"the {work} has {len(found)} elements, not {len(expected)}")
     for index, right in enumerate(expected):
@@ -173,7 +175,11 @@ class CuPy(Framework):
             # Its own compile functions ask the driver for the GPU.
             nvrtc = importlib.import_module("cupy_backends.cuda.libs.nvrtc")
             report("nvrtc", ".".join(map(str, nvrtc.getVersion())))
-            options = self.module._core.core.assemble_cupy_compiler_options(())
+            core = self.module._core.core
+            options = core.assemble_cupy_compiler_options(())
+            # From 14.3 on, the folders are added apart.
+            for name in "add_runtime_include_dirs", "add_cupy_include_dirs":
+                options = getattr(core, name, tuple)(options)
             program = nvrtc.createProgram(source, "nothing.cu", [], [])
             with contextlib.suppress(nvrtc.NVRTCError):
                 nvrtc.compileProgram(program, list(options))
@@ -182,7 +188,8 @@ class CuPy(Framework):
             # Any other error may come from the want of a GPU, or from another release's interface.
             log = str(error)
         for line in log.splitlines():
-            if "open source file" in line or "CUDA headers" in line:
+            # If its own header is not found, these were not the options that it uses.
+            if ("open source file" in line and '"cupy/' not in line) or "CUDA headers" in line:
                 report("uncompiled", line[max(line.rfind("error"), 0) :])
 
     def gpus(self) -> "list[tuple[str, Any]]":
@@ -300,21 +307,21 @@ def try_framework(name: str, computing: bool, folder: str) -> None:
 def main(name: str, mode: str, folder: str = "") -> int:
     sys.dont_write_bytecode = True
     sys.path = [path for path in sys.path if path != os.path.dirname(__file__)]
-    prepare_environment(mode == "compute")
+    prepare_environment(mode != "import")
+    status = 1
     try:
-        try_framework(name, mode == "compute", folder)
+        try_framework(name, mode != "import", folder)
+        status = 0
     except Problem as problem:
         report("problem", problem)
-        return 1
     except Exception as error:
         import traceback
 
         traceback.print_exc()
         lines = [line for line in str(error).splitlines() if any(c.isalpha() for c in line)]
         report("problem", ": ".join([type(error).__name__] + lines[:1]))
-        return 1
     report_dependencies()
-    return 0
+    return status
 
 
 if __name__ == "__main__":
