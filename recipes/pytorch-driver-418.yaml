@@ -17,6 +17,6 @@ steps:
 test:
   - python -c "import tabulate, torch; assert torch.version.cuda == '10.1'"
 
-# Runs where there is a GPU: in `cukiln build`, or later in `cukiln smoke` on a node.
+# Runs on a GPU, in `cukiln build` or later in `cukiln smoke`. A build with none rehearses it.
 smoke:
   - python -c "import torch; assert torch.ones(8, device='cuda').sum() == 8"

@@ -46,10 +46,16 @@ static Verdict weigh_missing(const Check *check, const Workload *workload, const
     if (g_str_has_prefix(missing->name, "ld-linux"))
         return VERDICT_PASS;
     const InventoryFile *file = workload->file;
-    /* A program may import another framework first, and then finds what that has loaded. */
+    /*
+     * A program may import another framework first, and then finds what that has loaded. One that
+     * leaves the loading to the program falls back on the CPU in silence if it does not.
+     */
     if (workload->framework && workload->framework->row->optional &&
         main_workload_loads(check, missing->name))
-        return VERDICT_PASS;
+        return workload->is_main && workload->framework->row->may_preload.count &&
+                       missing->need == LOAD_REQUIRED
+                   ? VERDICT_WARN
+                   : VERDICT_PASS;
     /* Few programs need the rarer libraries, and leaving them out saves gigabytes. */
     if (missing->need == LOAD_ON_DEMAND && library_is_from_toolkit(missing->name) &&
         missing->dlopened && !name_has_prefix_in(missing->name, STRINGS("libcudnn", "libcublas")))

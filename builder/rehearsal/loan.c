@@ -252,8 +252,14 @@ bool loan_set_node(Loan *loan, const NodeModel *node, GError **error)
     for (guint i = 0; i < loan->replaced->len; i++)
         if (!replace_library(loan->replaced->pdata[i], node, get_shim_path(loan, i), error))
             return false;
+    uintmax_t mebibytes = node->memory / MIB;
+    g_autofree char *facts = g_strdup_printf(
+        "name %s\ncount 1\nindex 0\ndriver_version %s\ncompute_cap %d.%d\nmemory.total %ju MiB\n"
+        "memory.free %ju MiB\nmemory.used 0 MiB\n",
+        node->name, node->driver, node->capability / 10, node->capability % 10, mebibytes,
+        mebibytes);
     return lend_file(loan, STAND_IN_NODE, node, sizeof *node, 0644, error) &&
-           lend_file(loan, "name", node->name, strlen(node->name), 0644, error) &&
+           lend_file(loan, "facts", facts, strlen(facts), 0644, error) &&
            lend_file(loan, STAND_IN_EVENTS, "", 0, 0666, error);
 }
 
@@ -272,6 +278,7 @@ Digest loan_digest(void)
     g_autoptr(Hasher) hasher = hasher_new();
     Digest table = functions_digest();
     hasher_add(hasher, table.text, strlen(table.text));
+    hasher_add(hasher, nvidia_smi_script, strlen(nvidia_smi_script));
     hasher_add(hasher, stand_in_library, (size_t)(stand_in_library_end - stand_in_library));
     return hasher_finish(hasher);
 }

@@ -41,8 +41,12 @@ static void set_driver(NodeModel *model, const Node *node, Version driver)
 static void set_gpu(NodeModel *model, const Gpu *gpu)
 {
     GpuLimits limits = gpu_get_limits(gpu);
-    /* Some programs tell the maker by the name. */
-    g_snprintf(model->name, sizeof model->name, "NVIDIA %s", gpu->name);
+    /* As the driver has it, but for the form and the memory that it may add. */
+    bool is_tesla = gpu->data_centre && gpu->capability <= 75 && *gpu->brand;
+    const char *maker = g_str_equal(gpu->brand, "geforce") ? "NVIDIA GeForce"
+                        : is_tesla                         ? "Tesla"
+                                                           : "NVIDIA";
+    g_snprintf(model->name, sizeof model->name, "%s %s", maker, gpu->name);
     model->capability = gpu->capability;
     model->memory = (uint64_t)limits.memory_gib * GIB;
     model->multiprocessors = limits.multiprocessors;

@@ -45,12 +45,14 @@ static const NodeFault node_faults[] = {
 static const struct {
     const char *signs, *reason, *remedy;
 } own_faults[] = {
-    { "Read-only file system", "it wrote to a volume that is read-only",
+    { "Read-only file system|Invalid cross-device link",
+      "it changed a volume in a way that cannot be discarded",
       "end the volume with :rw if its files may get values that were never computed" },
     { "(?i)device.ordinal|device_count|\\b(\\d+|two|multiple|more|enough|available) "
       "gpus\\b|multi.gpu",
       "a rehearsal has one GPU", "rehearse the command as one rank" },
-    { "undefined symbol: (cu[A-Z]|nvml)|Function Not Found|/dev/nvidia|/proc/driver/nvidia|"
+    { "undefined symbol: (cu[A-Z]|nvml)|Function Not Found|rehearsal does not "
+      "model|/dev/nvidia|/proc/driver/nvidia|"
       "lib(nvidia-|nvcuvid|nvoptix)[\\w.-]*: cannot open",
       "it needs a part of the driver that a rehearsal lacks" },
     { "\\bMemoryError|Cannot allocate memory|can't allocate memory|No space left on device",
@@ -132,7 +134,8 @@ static const NodeFault *find_node_fault(const json_t *output, const char *said)
 static char *dup_program_error(const char *said, const NodeFault *fault)
 {
     g_auto(GStrv) lines = g_strsplit(said, "\n", 0);
-    const char *patterns[] = { fault ? fault->signs : "$.", "\\w(Error|Exception)(:|$)", "\\S" };
+    const char *patterns[] = { fault ? fault->signs : "$.", "\\w(Error|Exception)(:|$)|^Error\\b",
+                               "\\S" };
     for (size_t i = 0; i < G_N_ELEMENTS(patterns); i++)
         for (guint line = g_strv_length(lines); line > 0; line--)
             if (matches(patterns[i], lines[line - 1]) && !strstr(lines[line - 1], "Search for `"))
@@ -176,7 +179,8 @@ static bool skip_if_unreached(const json_t *output, ProbeResult *result)
 }
 
 /* Why the node might not fail as the rehearsal did, or NULL. */
-static char *explain_doubt(const json_t *output, const char *said, ProbeResult *result)
+static char *explain_doubt(const json_t *output, const NodeModel *node, const char *said,
+                           ProbeResult *result)
 {
     const char *linked = probe_output_get(output, "linked");
     const char *unmodelled = probe_output_get(output, "unmodelled");
@@ -187,6 +191,8 @@ static char *explain_doubt(const json_t *output, const char *said, ProbeResult *
             return g_strdup(own_faults[i].reason);
         }
     }
+    if (result->error && strstr(result->error, node->name))
+        return g_strdup("the node may give its GPU a longer name");
     if (linked)
         return g_strdup_printf("%s has a CUDA Runtime linked in, which is out of reach", linked);
     if (unmodelled)
@@ -202,7 +208,8 @@ static char *explain_doubt(const json_t *output, const char *said, ProbeResult *
     return NULL;
 }
 
-static void judge_failure(const json_t *output, const char *ending, ProbeResult *result)
+static void judge_failure(const json_t *output, const NodeModel *node, const char *ending,
+                          ProbeResult *result)
 {
     const char *problem = probe_output_get(output, "problem");
     const char *said = problem ?: probe_output_get(output, "tail") ?: "";
@@ -215,12 +222,17 @@ static void judge_failure(const json_t *output, const char *ending, ProbeResult 
     if (!fault && skip_if_unreached(output, result))
         return;
 
-    g_autofree char *doubt = fault ? NULL : explain_doubt(output, said, result);
+    g_autofree char *doubt = fault ? NULL : explain_doubt(output, node, said, result);
     if (doubt) {
         probe_result_set(result, SMOKE_INCONCLUSIVE, "%s; then: %s", doubt, error);
         return;
     }
-    probe_result_set(result, SMOKE_FAILED, "%s", error);
+    /* A launcher such as torchrun says only that its child has failed. */
+    if (fault && !matches(fault->signs, said))
+        probe_result_set(result, SMOKE_FAILED, "%s; then: %s",
+                         cuda_error_find("", fault->code)->meaning, error);
+    else
+        probe_result_set(result, SMOKE_FAILED, "%s", error);
     blame(output, fault ? fault->code : get_last_error(output), result);
     text_assign(&result->hint, fault ? fault->remedy : NULL);
 }
@@ -244,8 +256,10 @@ static void judge_success(const json_t *output, const NodeModel *node, ProbeResu
     const CudaError *survived = cuda_error_find("", get_last_error(output));
     const char *missed =
         probe_output_get(output, "linked") ?: probe_output_get(output, "unmodelled");
-    if (survived && survived->code != OUT_OF_MEMORY)
-        g_string_append_printf(reason, "; it went on without the GPU, since %s", survived->meaning);
+    if (result->peak_bytes > node->memory / 10 * 9)
+        g_string_append(reason, ", which may be more than a real card has free");
+    if (survived)
+        g_string_append_printf(reason, "; it went on after an error: %s", survived->meaning);
     else if (missed)
         g_string_append_printf(reason, "; it did without %s, which is not modelled", missed);
     probe_result_set(result, SMOKE_CLEAR, "%s", reason->str);
@@ -265,7 +279,7 @@ void verdict_judge(const json_t *output, const NodeModel *node, ProbeResult *res
         probe_result_set(result, SMOKE_SKIPPED, "%s",
                          probe_output_get(output, "skip") ?: "it did not get as far as the GPU");
     } else if (ending || probe_output_get(output, "problem")) {
-        judge_failure(output, ending ?: "", result);
+        judge_failure(output, node, ending ?: "", result);
     } else {
         judge_success(output, node, result);
     }

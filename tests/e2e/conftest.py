@@ -34,7 +34,8 @@ def cukiln(tmp_path, shared_store):
     """Runs in the test's folder. The store is shared, so that each base unpacks once."""
     yield Cukiln(tmp_path, shared_store)
     if "CUKILN_TEST_KEEP" not in os.environ:
-        shutil.rmtree(tmp_path)
+        # A cukiln that was killed may still be clearing its own scratch files.
+        shutil.rmtree(tmp_path, ignore_errors=True)
 
 
 @pytest.fixture

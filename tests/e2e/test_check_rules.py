@@ -835,4 +835,5 @@ def test_every_rule_is_tested_and_documented(cukiln):
         *rules,
         "credential",
         "broken-import",
+        "rehearsal",
     ]

@@ -66,6 +66,9 @@ def rehearse(cukiln, image, node, command, *flags):
         (T4, "cases wait 20GiB", "failed", "out of memory"),
         (T4, "cases wait wait wait wait wait wait 20GiB", "inconclusive", "had read values"),
         # What the stand-ins cannot tell.
+        (A100, "cases pinned", "inconclusive", "pinned memory"),
+        (A100, ["sh", "-c", "echo KeyError: NVIDIA A100; false"], "inconclusive", "longer name"),
+        (T4, ["sh", "-c", "cases 20GiB 2>/dev/null"], "failed", "no free memory"),
         (A100, "cases share", "inconclusive", "cudaIpcGetMemHandle, which is not modelled"),
         (A100, "cases second-gpu", "inconclusive", "one GPU"),
         (A100, "cases-linked launch", "skipped", "cases-linked has a CUDA Runtime linked in"),
@@ -97,10 +100,23 @@ def test_the_report_names_what_is_at_fault_on_each_node(cukiln, image):
 @pytest.mark.parametrize(("major", "version"), [(11, 11080), (12, 12090), (13, 13000)])
 def test_each_runtime_describes_the_node_in_its_own_layout(cukiln, image, major, version):
     probe = rehearse(cukiln, image, T4, f"properties-{major}")
-    expected = f"NVIDIA T4, sm_75, 16 GiB, 40 of 1024 threads and 64 KiB, CUDA {version} on 13000"
+    expected = f"Tesla T4, sm_75, 16 GiB, 40 of 1024 threads and 64 KiB, CUDA {version} on 13000"
     assert probe["status"] == "clear" and expected in probe["log"]
     older = rehearse(cukiln, image, "T4@535.183.01", f"properties-{major}")
     assert older["status"] == ("failed" if major == 13 else "clear")
+
+
+def test_nvidia_smi_answers_the_common_queries(cukiln, image):
+    query = "nvidia-smi --query-gpu=count,name,memory.total --format=csv,noheader,nounits; false"
+    probe = rehearse(cukiln, image, "RTX 4090@580", ["sh", "-c", query])
+    assert (probe["status"], probe["error"]) == ("failed", "1, NVIDIA GeForce RTX 4090, 24576")
+
+
+def test_renaming_a_volume_s_folder_is_not_held_against_the_command(cukiln, debian_python):
+    cukiln.write("work/latest/checkpoint", "real")
+    command = ["python3", "-c", "import os; os.rename('/work/latest', '/work/previous')"]
+    probe = rehearse(cukiln, debian_python, A100, command, "-v", "work:/work")
+    assert probe["status"] != "failed" and (cukiln.folder / "work/latest").exists()
 
 
 def test_a_command_that_never_ends_is_inconclusive(cukiln, image):

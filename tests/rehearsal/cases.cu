@@ -56,6 +56,14 @@ static void take_step(const char *step, int *number)
         check(cudaMemset(number, 1, sizeof *number));
         for (char flag = 0; !flag;)
             check(cudaMemcpy(&flag, number, 1, cudaMemcpyDeviceToHost));
+    } else if (strcmp(step, "pinned") == 0) {
+        int *pinned;
+        check(cudaMallocHost(&pinned, sizeof *pinned));
+        *pinned = 0;
+        count_up<<<1, 1>>>(pinned);
+        check(cudaDeviceSynchronize());
+        if (*pinned != 1)
+            exit(1);
     } else if (strcmp(step, "share") == 0) {
         cudaIpcMemHandle_t handle;
         check(cudaIpcGetMemHandle(&handle, number));

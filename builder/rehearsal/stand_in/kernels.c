@@ -94,6 +94,7 @@ static Status launch(const void *key, Dimensions grid, Dimensions block, size_t 
         return note_error(INVALID_VALUE, kernel->module->origin, kernel->name);
     note_work();
     contents_forget();
+    memory_note_launch();
     if (!atomic_exchange(&kernel->was_launched, true))
         note("kernels", "%u", ++count);
     return SUCCESS;
@@ -174,6 +175,28 @@ STAND_IN(Status, driver_launch_configured, const Configuration *configuration, c
 {
     return launch(key, configuration->grid, configuration->block,
                   (unsigned)configuration->shared_memory);
+}
+
+/* XLA builds its graphs by hand. A node is judged when it is added, as its launch would be. */
+STAND_IN(Status, add_kernel_node, void **added, UNREAD, UNREAD, UNREAD, const void *parameters)
+{
+    const struct {
+        const void *key;
+        Dimensions grid, block;
+        unsigned shared_memory;
+    } *given = parameters;
+    *added = handle_new();
+    return launch(given->key, given->grid, given->block, given->shared_memory);
+}
+
+STAND_IN(Status, add_node, void **added, UNREAD, UNREAD, UNREAD, UNREAD, const int *parameters)
+{
+    enum {
+        KERNEL_NODE = 0
+    };
+    *added = handle_new();
+    return *parameters == KERNEL_NODE ? stand_in_add_kernel_node(added, 0, 0, 0, parameters + 4)
+                                      : SUCCESS;
 }
 
 enum {

@@ -27,6 +27,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static void *regions;
 static _Atomic uint64_t used;
 static uint64_t peak;
+static atomic_bool has_pinned, may_have_written_pinned;
 
 static int compare_regions(const void *a, const void *b)
 {
@@ -132,6 +133,7 @@ STAND_IN(Status, allocate_rows, void **address, size_t *pitch, size_t width, siz
 
 STAND_IN(Status, allocate_pinned, void **address, size_t size)
 {
+    has_pinned = true;
     return map(address, size, MEMORY_HOST, false);
 }
 
@@ -160,6 +162,7 @@ STAND_IN(Status, release, void *address)
 
 STAND_IN(Status, pin, char *address, size_t size)
 {
+    has_pinned = true;
     add_region((Region){ address, size, MEMORY_HOST });
     return SUCCESS;
 }
@@ -167,6 +170,20 @@ STAND_IN(Status, pin, char *address, size_t size)
 STAND_IN(Status, unpin, void *address)
 {
     take_region(address);
+    return SUCCESS;
+}
+
+void memory_note_launch(void)
+{
+    may_have_written_pinned = has_pinned;
+}
+
+/* Any kernel may write to pinned memory, which the host reads with no other call than this. */
+STAND_IN(Status, wait, void)
+{
+    static atomic_bool told;
+    if (may_have_written_pinned && !atomic_exchange(&told, true))
+        note_read("pinned memory that a kernel may have written");
     return SUCCESS;
 }
 
@@ -249,6 +266,7 @@ static Status describe(void *value, int attribute, void *address)
     case 4: /* on the host */
         *(void **)value = region.kind ? address : NULL;
         return SUCCESS;
+    case 14: /* the kinds of handle by which it may be shared */
     case 17: /* pool */
         *(void **)value = NULL;
         return SUCCESS;
@@ -266,7 +284,8 @@ static Status describe(void *value, int attribute, void *address)
         *(size_t *)value = region.size;
         return SUCCESS;
     default:
-        return note_unmodelled("an attribute of a pointer");
+        note("unmodelled", "attribute %d of a pointer", attribute);
+        return NOT_SUPPORTED;
     }
 }
 

@@ -56,6 +56,13 @@ STAND_IN(Status, nvml_get_capability, UNREAD, int *major, int *minor)
     return SUCCESS;
 }
 
+STAND_IN(Status, nvml_get_use, UNREAD, unsigned *percentages)
+{
+    note_read("how busy the GPU is");
+    percentages[0] = percentages[1] = 0;
+    return SUCCESS;
+}
+
 STAND_IN(Status, nvml_get_memory, UNREAD, uint64_t *memory)
 {
     uint64_t used = memory_in_use();

@@ -68,6 +68,7 @@ void *handle_new(void);
 
 /* memory.c */
 
+void memory_note_launch(void);
 bool memory_is_device(const void *address);
 uint64_t memory_in_use(void);
 /* Addresses on the device that do not count, since each module's variables are few. */

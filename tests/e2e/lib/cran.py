@@ -15,6 +15,7 @@ libtorch_url <- function()
 torch_install_path <- function() system.file(package = "torch")
 torch_is_installed <- function() file.exists(file.path(torch_install_path(), "lib/liblantern.so"))
 torch_ones <- function(size) lapply(Sys.glob(file.path(torch_install_path(), "lib/*.so")), dyn.load)
+cuda_is_available <- function() file.exists("/dev/nvidiactl")
 install_torch <- function(reinstall = FALSE) {
     lantern <- sprintf("%slantern-%s.zip", Sys.getenv("LANTERN_BASE_URL"), kind())
     for (url in c(libtorch_url(), lantern)) {
