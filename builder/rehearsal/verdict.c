@@ -186,12 +186,12 @@ static char *explain_doubt(const json_t *output, const NodeModel *node, const ch
     const char *unmodelled = probe_output_get(output, "unmodelled");
     const char *read = probe_output_get(output, "read");
     for (size_t i = 0; i < G_N_ELEMENTS(own_faults); i++) {
-        if (matches(own_faults[i].signs, said)) {
+        if ((own_faults[i].remedy || !unmodelled) && matches(own_faults[i].signs, said)) {
             text_assign(&result->hint, own_faults[i].remedy);
             return g_strdup(own_faults[i].reason);
         }
     }
-    if (result->error && strstr(result->error, node->name))
+    if (result->error && strstr(result->error, node->name) && strstr(result->error, "Error"))
         return g_strdup("the node may give its GPU a longer name");
     if (linked)
         return g_strdup_printf("%s has a CUDA Runtime linked in, which is out of reach", linked);

@@ -223,6 +223,8 @@ static const Case cases[] = {
     { "fail missing-library", T4, "", { TORCH("sm=75"), "---", WHEEL("boost", "sm=75 needs=libcublas.so.11") } },
     { "warn missing-library", T4, "", { RUNTIME_12, "---", WHEEL("boost", "sm=75 opens=libcublas.so.12") }, "by name" },
     { "pass missing-library", T4, "", { WHEEL_CUBLAS, "---", WHEEL("boost", "sm=75 opens=libcublas.so.12") } },
+    { "warn missing-library", T4, "", { TORCH("sm=75 needs=libcublas.so.12 rpath=$ORIGIN/../../nvidia/cublas/lib"), WHEEL_CUBLAS, "---",
+                                        ORT_GPU("1.26.0", "sm=75 needs=libcublas.so.12") }, "unless the program preloads it" },
     { "fail missing-library", T4, "", { TORCH("sm=75"), WHEEL_CUBLAS, "---", ORT_GPU("1.20.2", "sm=75 needs=libcublas.so.12") } },
     { "fail cpu-build", T4, "", { TORCH("sm=75"), "---", ORT_GPU("1.20.2", "sm=75"), "---", ORT_MODULE("onnxruntime-1.20.1") } },
     { "warn missing-library", T4, "cmd=sh,/start.sh", { TORCH("sm=75 needs=liba.so"), "a/liba.so elf" }, "the command sets" },

@@ -80,6 +80,12 @@ STAND_IN(Status, begin_capture, void)
     return SUCCESS;
 }
 
+STAND_IN(Status, begin_capture_to, UNREAD, void *graph)
+{
+    captured_graph = graph;
+    return SUCCESS;
+}
+
 STAND_IN(Status, end_capture, UNREAD, void **graph)
 {
     *graph = atomic_exchange(&captured_graph, NULL);
