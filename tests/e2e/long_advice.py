@@ -49,11 +49,11 @@ CASES = {
         ["onnxruntime-gpu[cuda,cudnn]==1.28.0"], ort_provider(), "A100@580.65.06"
     ),
     "ONNX Runtime's CPU wheel over the other": Case(
-        ["onnxruntime-gpu==1.20.1", "onnxruntime==1.20.1"],
+        ["onnxruntime-gpu==1.20.2", "onnxruntime==1.20.1"],
         "import onnxruntime as o\nassert 'CUDAExecutionProvider' in o.get_available_providers()",
     ),
     "XGBoost for CUDA 13": Case(
-        ["xgboost==3.4.1"],
+        ["xgboost-cu13==3.2.0"],
         "import xgboost\nassert xgboost.build_info()['CUDA_VERSION'][0] == 12",
         "T4@535.183.01",
     ),
@@ -93,6 +93,12 @@ def base(built_base, debian):
     )
 
 
+@pytest.fixture(autouse=True)
+def small_store(cukiln):
+    yield
+    cukiln("gc", "--max-size", "8GB")
+
+
 def write_recipe(cukiln, base, steps, pasted):
     lines = [f"base: {base}", "steps:", *(f"- pip: {json.dumps(step.split())}" for step in steps)]
     lines += [line for line in pasted if line.startswith("- ")]
@@ -102,9 +108,9 @@ def write_recipe(cukiln, base, steps, pasted):
 
 
 def write_dockerfile(cukiln, base, steps, pasted):
-    lines = ["FROM base", *(f"RUN pip install {shlex.join(step.split())}" for step in steps)]
+    lines = [f"FROM {base}", *(f"RUN pip install {shlex.join(step.split())}" for step in steps)]
     path = cukiln.write("Dockerfile", "\n".join(lines + pasted))
-    return ["-f", path, "--build-context", f"base={base}"]
+    return ["-f", path]
 
 
 def list_fixes(result):

@@ -189,7 +189,8 @@ class CuPy(Framework):
             log = str(error)
         for line in log.splitlines():
             # If its own header is not found, these were not the options that it uses.
-            if ("open source file" in line and '"cupy/' not in line) or "CUDA headers" in line:
+            is_missing = "open source file" in line and '"cupy/' not in line
+            if is_missing or "CUDA headers" in line or "CUDA root directory" in line:
                 report("uncompiled", line[max(line.rfind("error"), 0) :])
 
     def gpus(self) -> "list[tuple[str, Any]]":
