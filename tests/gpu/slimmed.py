@@ -56,7 +56,8 @@ def write_files(folder):
     (folder / "libcudart.so.13").write_bytes(*parts.real_runtime(13).values())
     (folder / "functions").write_text(" ".join(VARIANTS) + "\n")
     old_glibc = "-Wl,--wrap=__libc_start_main,--no-as-needed,-l:libdl.so.2,-l:libpthread.so.0"
-    (folder / "launch").write_bytes(parts.compile_c("tests/gpu/launch.c", old_glibc))
+    start = str(PROJECT / "builder/smoke/probe/old_start.c")
+    (folder / "launch").write_bytes(parts.compile_c("tests/gpu/launch.c", old_glibc, start))
     (folder / "launch").chmod(0o755)
 
     with tempfile.TemporaryDirectory() as scratch:

@@ -100,8 +100,8 @@ def compile_c(source, *flags):
         command = ["cc", "-O1", f"-I{PROJECT}", *flags, "-o", folder / "output", "-xc", path]
         subprocess.run(command, check=True)
 
-    api = (PROJECT / "builder/smoke/probe/cuda_api.h").read_text()
-    return (cached("simulated", make, path.read_text(), api, flags) / "output").read_bytes()
+    shared = [file.read_text() for file in sorted(PROJECT.glob("builder/smoke/probe/*.[ch]"))]
+    return (cached("simulated", make, path.read_text(), shared, flags) / "output").read_bytes()
 
 
 def library(soname, source=None, *flags):
