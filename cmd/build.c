@@ -424,6 +424,7 @@ bool cmd_build(Cli *cli, GError **error)
                      .ssh_agents = flags.ssh_agents,
                      .pull = flags.pull,
                      .refuses_misfit = plan->dockerfile && !flags.no_check,
+                     .unchecked = flags.no_check,
                      .offline = g_strcmp0(flags.network, "none") == 0 },
         .names = names,
         .destinations = destinations,

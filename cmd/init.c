@@ -34,7 +34,7 @@ bool cmd_init(Cli *cli, GError **error)
     TargetFlags target_flags = { 0 };
     cli_add_flags(cli,
                   FLAGS(FLAG_LIST("from", 0, &sources, "FILE",
-                                  "Helm values, an environment.yml or a requirements.txt"),
+                                  "A lock file, a list of packages or Helm values"),
                         FLAG_VALUE("base", 0, &base, "BASE", "Start from this image"),
                         FLAG_LIST("tag", 't', &tags, "REF", "Name the image in the recipe"),
                         FLAG_VALUE("file", 'f', &file, "FILE",

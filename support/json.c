@@ -35,6 +35,12 @@ json_t *json_text(const char *text)
     return json_string(g_string_append(valid, text)->str);
 }
 
+char *json_quote(const char *text)
+{
+    json_auto_t *string = json_text(text);
+    return json_dumps(string, JSON_ENCODE_ANY);
+}
+
 const char *json_get_text(const json_t *object, const char *key)
 {
     return json_string_value(json_object_get(object, key));

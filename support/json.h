@@ -15,6 +15,8 @@ GBytes *json_to_bytes(const json_t *value);
  * hexadecimal, so texts that differ only in such bytes still give different keys.
  */
 json_t *json_text(const char *text);
+/* `text` in quotes and with escapes, which TOML reads as JSON does. */
+char *json_quote(const char *text);
 const char *json_get_text(const json_t *object, const char *key);
 json_int_t json_get_integer(const json_t *object, const char *key);
 

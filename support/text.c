@@ -15,6 +15,31 @@ char *text_replace(const char *text, const char *pattern, const char *replacemen
     return g_regex_replace(regex, text, -1, 0, replacement, 0, NULL);
 }
 
+bool text_matches(const char *text, const char *pattern)
+{
+    return g_regex_match_simple(pattern, text, G_REGEX_RAW, 0);
+}
+
+char *text_capture(const char *text, const char *pattern)
+{
+    g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    return g_regex_match(regex, text, 0, &match) ? g_match_info_fetch(match, 1) : NULL;
+}
+
+GStrv text_capture_all(const char *text, const char *pattern)
+{
+    g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
+    g_autoptr(GMatchInfo) match = NULL;
+    g_autoptr(GStrvBuilder) groups = g_strv_builder_new();
+    for (g_regex_match(regex, text, 0, &match); g_match_info_matches(match);
+         g_match_info_next(match, NULL)) {
+        g_autofree char *group = g_match_info_fetch(match, 1);
+        g_strv_builder_add(groups, group);
+    }
+    return g_strv_builder_end(groups);
+}
+
 char *text_make_printable(const char *text)
 {
     g_autofree char *valid = g_utf8_make_valid(text, -1);

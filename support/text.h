@@ -25,6 +25,11 @@ void text_assign(char **slot, const char *value);
 /* Replaces each match of a pattern in the bytes of `text`. \1 in `replacement` is a group. */
 char *text_replace(const char *text, const char *pattern, const char *replacement);
 
+/* These three also work on bytes. The last two give the pattern's first group. */
+bool text_matches(const char *text, const char *pattern);
+/* NULL if nothing matches. */
+char *text_capture(const char *text, const char *pattern);
+GStrv text_capture_all(const char *text, const char *pattern);
 /* A copy that is one line of valid UTF-8, and cannot steer a terminal. */
 char *text_make_printable(const char *text);
 

@@ -36,6 +36,8 @@ struct YamlNode {
 
 /* Reads UTF-8, or UTF-16 with a byte order mark. An empty document is a YAML_NULL node. */
 YamlNode *yaml_node_parse(const char *file, const void *data, size_t length, GError **error);
+/* The same for what a tool has written, such as a lock file, with `scale` times the limits. */
+YamlNode *yaml_node_parse_large(const char *file, const char *text, unsigned scale, GError **error);
 /* The same for a file on the host. A missing one is ERROR_NOT_FOUND. */
 YamlNode *yaml_node_load(const char *path, GError **error);
 void yaml_node_free(YamlNode *node);

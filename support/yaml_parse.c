@@ -19,6 +19,7 @@ typedef struct {
     GHashTable *anchors; /* name -> a copy of the YamlNode */
     size_t nodes;        /* this and `bytes` count what was made, against the limits */
     size_t bytes;
+    size_t scale; /* of those limits */
 } YamlReader;
 
 static void yaml_reader_clear(YamlReader *reader)
@@ -113,9 +114,10 @@ static YamlNode *node_new(YamlReader *reader, const YamlNode *model, int depth, 
 {
     YamlNode place = place_of(reader, reader->event.start_mark);
     reader->bytes += model->text ? strlen(model->text) : 0;
-    if (++reader->nodes > YAML_MOST_NODES || reader->bytes > YAML_MOST_BYTES) {
-        yaml_node_fail(&place, error, "the document is larger than %d values or %d MiB of text",
-                       YAML_MOST_NODES, YAML_MOST_BYTES >> 20);
+    if (++reader->nodes > YAML_MOST_NODES * reader->scale ||
+        reader->bytes > YAML_MOST_BYTES * reader->scale) {
+        yaml_node_fail(&place, error, "the document is larger than %zu values or %zu MiB of text",
+                       YAML_MOST_NODES * reader->scale, (YAML_MOST_BYTES >> 20) * reader->scale);
         error_hint(error, "an alias counts as a copy of what it names");
         return NULL;
     }
@@ -302,12 +304,14 @@ static YamlNode *read_stream(YamlReader *reader, GError **error)
     return NULL;
 }
 
-YamlNode *yaml_node_parse(const char *file, const void *data, size_t length, GError **error)
+static YamlNode *parse(const char *file, const void *data, size_t length, unsigned scale,
+                       GError **error)
 {
     g_auto(YamlReader) reader = {
         .file = g_intern_string(file),
         .data = data ?: "",
         .length = length,
+        .scale = scale,
         .anchors =
             g_hash_table_new_full(g_str_hash, g_str_equal, g_free, (GDestroyNotify)yaml_node_free),
     };
@@ -315,6 +319,16 @@ YamlNode *yaml_node_parse(const char *file, const void *data, size_t length, GEr
         g_error("out of memory");
     yaml_parser_set_input_string(&reader.parser, (const unsigned char *)reader.data, length);
     return read_stream(&reader, error);
+}
+
+YamlNode *yaml_node_parse(const char *file, const void *data, size_t length, GError **error)
+{
+    return parse(file, data, length, 1, error);
+}
+
+YamlNode *yaml_node_parse_large(const char *file, const char *text, unsigned scale, GError **error)
+{
+    return parse(file, text, strlen(text), scale, error);
 }
 
 YamlNode *yaml_node_load(const char *path, GError **error)

@@ -4,6 +4,8 @@
 
 #include "builder/cuda/nvidia_smi.h"
 #include "builder/init/new_recipe.h"
+#include "builder/init/sources.h"
+#include "builder/install/pip/pyproject.h"
 #include "builder/recipe/recipe.h"
 #include "support/file.h"
 #include "support/progress.h"
@@ -13,11 +15,14 @@
 #include "support/yaml_node.h"
 
 #define USUAL_PYTHON "3.12"
-#define EXAMPLE_COMMENT "An example, since there is no environment.yml or requirements.txt."
+#define EXAMPLE_COMMENT "An example, since there is no file that lists packages."
 
 static void new_recipe_clear(NewRecipe *recipe)
 {
     g_free(recipe->base);
+    g_free(recipe->r_base);
+    g_free(recipe->python_needs);
+    g_strfreev(recipe->system_packages);
     target_free(recipe->target);
     g_string_free(recipe->steps, TRUE);
     g_strfreev(recipe->requirements);
@@ -34,12 +39,34 @@ void new_recipe_add_step(NewRecipe *recipe, const char *comment, const char *ins
     json_decref(value);
 }
 
+void new_recipe_need(NewRecipe *recipe, const char *packages)
+{
+    g_auto(GStrv) names = g_strsplit(packages, " ", 0);
+    strv_extend(&recipe->system_packages, NULL);
+    for (char **name = names; *name; name++) {
+        if (!g_strv_contains((const char *const *)recipe->system_packages, *name))
+            strv_append(&recipe->system_packages, *name);
+    }
+}
+
 /* Reading */
 
 static bool read_source(NewRecipe *recipe, const char *path, GError **error)
 {
     progress_note("reading %s", path);
-    if (g_regex_match_simple("\\.(txt|in)\\z", path, G_REGEX_CASELESS | G_REGEX_RAW, 0))
+    if (!project_check_file(path, error))
+        return false;
+    if (init_is_project_file(path))
+        return new_recipe_read_project(recipe, path, error);
+    if (init_is_conda_list(path))
+        return new_recipe_read_environment(recipe, path, error);
+    if (g_file_test(path, G_FILE_TEST_IS_DIR)) {
+        recipe->needs_python = recipe->has_project = true;
+        new_recipe_add_step(recipe, "The project, with what its setup.py asks for.", "pip",
+                            json_pack("[s]", "."));
+        return true;
+    }
+    if (g_regex_match_simple("\\.(txt|in|lock)\\z", path, G_REGEX_CASELESS | G_REGEX_RAW, 0))
         return new_recipe_read_requirements(recipe, path, error);
     bool is_piped = g_str_equal(path, "-");
     g_autoptr(YamlNode) root = yaml_node_load(is_piped ? "/dev/stdin" : path, error);
@@ -51,26 +78,6 @@ static bool read_source(NewRecipe *recipe, const char *path, GError **error)
         return new_recipe_read_environment(recipe, path, error);
     error_set(error, ERROR_USAGE, "a build reads a conda environment again, so it must be a file");
     return error_hint(error, "save it as environment.yml, beside the recipe");
-}
-
-/* In this order, since an environment may include the requirements. */
-static GStrv find_sources(const char *folder, GError **error)
-{
-    g_autoptr(GPtrArray) names = directory_list(AT_FDCWD, folder, error);
-    if (!names)
-        return NULL;
-    GStrv found = g_new0(char *, 1);
-    for (const char *const *usual =
-             STRINGS("\\Aenvironment\\.ya?ml\\z", "\\Arequirements\\.txt\\z");
-         *usual; usual++) {
-        for (guint i = 0; i < names->len; i++) {
-            if (!g_regex_match_simple(*usual, names->pdata[i], G_REGEX_CASELESS | G_REGEX_RAW, 0))
-                continue;
-            g_autofree char *path = g_build_filename(folder, names->pdata[i], NULL);
-            strv_append(&found, g_str_equal(folder, ".") ? names->pdata[i] : path);
-        }
-    }
-    return found;
 }
 
 /* Old drivers refuse the first question. */
@@ -127,13 +134,14 @@ static void write_nodes(GString *text, const char *origin, const Target *target)
         progress_warn("the target has no driver; add the one that nvidia-smi shows on a node");
 }
 
-static bool write_target(GString *text, const Target *given, Target *found, GError **error)
+static bool write_target(GString *text, const Target *given, Target *found, const Target *hosts,
+                         GError **error)
 {
     const char *origin = !target_is_empty(given)   ? "the command line"
                          : !target_is_empty(found) ? "the chart's node selectors"
-                         : ask_host(found)         ? "this host's nvidia-smi"
+                         : !target_is_empty(hosts) ? "this host's nvidia-smi"
                                                    : NULL;
-    const Target *target = target_is_empty(given) ? found : given;
+    const Target *target = !target_is_empty(given) ? given : target_is_empty(found) ? hosts : found;
     if (target == found && !target_finish(found, error))
         return false;
     if (origin && !target_is_empty(target)) {
@@ -153,25 +161,36 @@ static bool write_target(GString *text, const Target *given, Target *found, GErr
     return true;
 }
 
-/* What pyenv and uv keep in .python-version, else the usual one. */
-static json_t *python_version_new(const char *folder)
+/* What pyenv and uv keep in .python-version, else the most usual one that the project allows. */
+static json_t *python_version_new(const NewRecipe *recipe)
 {
-    g_autofree char *path = g_build_filename(folder, ".python-version", NULL);
+    g_autofree char *path = g_build_filename(recipe->folder, ".python-version", NULL);
     g_autofree char *text = file_read_text(AT_FDCWD, path, KIB, NULL);
-    g_auto(GStrv) lines = text_split_lines(text ?: "");
-    Version version = version_cut(version_scan(lines[0]), 2);
-    return json_string(version.count == 2 ? version_format(version).text : USUAL_PYTHON);
+    g_autofree char *pinned = text_capture(text ?: "", "(?m)^\\s*(?:c?python[-@]?)?(\\d+\\.\\d+)");
+    for (const char *const *minor = STRINGS(pinned ?: USUAL_PYTHON, USUAL_PYTHON, "3.11", "3.13",
+                                            "3.10", "3.14", "3.9", "3.8", "3.15");
+         *minor; minor++) {
+        /* conda takes the last patch release. */
+        g_autofree char *last = g_strconcat(*minor, ".99", NULL);
+        if (pyproject_allows_python(recipe->python_needs ?: "", last))
+            return json_string(*minor);
+    }
+    g_autofree char *exact =
+        text_capture(recipe->python_needs, "python *= *[\"'][^\"'\\d]*(\\d[\\d.]*\\d)");
+    return json_string(exact ?: USUAL_PYTHON);
 }
 
 static void write_base(GString *text, const char *given, const NewRecipe *recipe)
 {
     bool lacks_python = recipe->needs_python && !recipe->has_python;
-    if (given || recipe->base) {
+    if (given || recipe->base || recipe->r_base) {
         write_entry(text,
                     "With no tag, or a * in it, the target chooses. `cukiln resolve` shows how.",
-                    "base:", json_text(given ?: recipe->base));
-        if (given && lacks_python)
-            g_string_append(text, "# python: " USUAL_PYTHON "  # if the base has none\n");
+                    "base:", json_text(given ?: recipe->base ?: recipe->r_base));
+        json_auto_t *python = python_version_new(recipe);
+        if (!recipe->base && lacks_python)
+            g_string_append_printf(text, "# python: \"%s\"  # if the base has none\n",
+                                   json_string_value(python));
         return;
     }
     g_autofree char *bootstrapper = g_find_program_in_path("mmdebstrap");
@@ -179,18 +198,22 @@ static void write_base(GString *text, const char *given, const NewRecipe *recipe
         text, "Plain Debian is enough, since conda's and pip's packages bring their own CUDA.",
         "base:", json_string(bootstrapper ? "bootstrap:debian/bookworm" : "debian:bookworm-slim"));
     if (lacks_python)
-        write_entry(text, NULL, "python:", python_version_new(recipe->folder));
+        write_entry(text, NULL, "python:", python_version_new(recipe));
 }
 
 static void write_steps(GString *text, const NewRecipe *recipe)
 {
     g_string_append(text, "\nsteps:\n");
-    if (recipe->needs_git)
-        g_string_append(text, "  # For the requirements that are Git repositories.\n"
-                              "  - apt: [ca-certificates, git]\n");
+    if (recipe->system_packages) {
+        g_string_append(text,
+                        "  # What the packages below need of the system, to install or to run.\n");
+        write_entry(text, NULL,
+                    "  - apt:", json_from_strv((const char *const *)recipe->system_packages));
+    }
     g_string_append(text, recipe->steps->str);
-    g_string_append(text, "  # - copy: {from: src, to: /app}\n"
-                          "\n# Commands that must succeed in the image. They get no GPU.\n"
+    if (!recipe->has_project)
+        g_string_append(text, "  # - copy: {from: src, to: /app}\n");
+    g_string_append(text, "\n# Commands that must succeed in the image. They get no GPU.\n"
                           "# test: [python -c \"import numpy\"]\n");
     if (recipe->base)
         write_entry(text, "Kubernetes reads zstd, which unpacks faster. Docker before 23 does not.",
@@ -209,11 +232,17 @@ char *init_compose(const InitRequest *request, GError **error)
 {
     g_auto(NewRecipe) recipe = { request->folder, .target = target_new(),
                                  .steps = g_string_new(NULL) };
-    g_auto(GStrv) at_hand = find_sources(request->folder, error);
+    g_auto(GStrv) at_hand = request->sources ? NULL : init_find_sources(request->folder, error);
     const char *const *sources = request->sources ?: (const char *const *)at_hand;
-    bool read = at_hand != NULL;
-    for (size_t i = 0; read && sources[i]; i++)
+    g_autoptr(Target) hosts = target_new();
+    if (target_is_empty(request->target) && ask_host(hosts) && !target_finish(hosts, error))
+        return NULL;
+    recipe.chosen = target_is_empty(request->target) ? hosts : request->target;
+    bool read = sources != NULL;
+    for (size_t i = 0; read && sources[i]; i++) {
+        recipe.reads_last = at_hand && !sources[i + 1];
         read = read_source(&recipe, sources[i], error);
+    }
     if (!read) {
         error_recode(error, ERROR_USAGE);
         return NULL;
@@ -225,7 +254,7 @@ char *init_compose(const InitRequest *request, GError **error)
 
     g_autoptr(GString) text = g_string_new(
         "# `cukiln lock` pins this recipe, and `cukiln build` makes and checks the image.\n");
-    if (!write_target(text, request->target, recipe.target, error))
+    if (!write_target(text, request->target, recipe.target, hosts, error))
         return NULL;
     write_base(text, request->base, &recipe);
     write_steps(text, &recipe);

@@ -1,14 +1,16 @@
 /* Steps for an environment.yml or a requirements.txt, which are read as a build will read them. */
 #include <stdlib.h>
+#include <string.h>
 
 #include "builder/init/new_recipe.h"
+#include "builder/init/sources.h"
 #include "builder/install/conda/input.h"
 #include "builder/install/conda/spec.h"
 #include "builder/install/pip/requirements.h"
 #include "support/root.h"
 #include "support/text.h"
 
-static char *dup_path_in_context(const NewRecipe *recipe, const char *path, GError **error)
+char *new_recipe_dup_path(const NewRecipe *recipe, const char *path, GError **error)
 {
     g_autofree char *top = realpath(recipe->folder, NULL), *real = realpath(path, NULL);
     if (!top || !real) {
@@ -25,6 +27,16 @@ static char *dup_path_in_context(const NewRecipe *recipe, const char *path, GErr
     return g_strdup(inside + (*inside == '/'));
 }
 
+/* The last list is followed by the code beside it. */
+static json_t *step_new(NewRecipe *recipe, const char *file)
+{
+    bool adds_code = recipe->reads_last && !strchr(file, '/') && !recipe->has_project &&
+                     init_has_code(recipe->folder);
+    recipe->has_project |= adds_code;
+    return json_pack("{s:o, s:s*}", "file", json_text(file), "project",
+                     adds_code ? PROJECT_HOME : NULL);
+}
+
 static bool survey_requirements(NewRecipe *recipe, const InstallRequest *request, GError **error)
 {
     g_autoptr(Inputs) inputs = inputs_new((InputSources){ .context_dir = recipe->folder });
@@ -34,7 +46,15 @@ static bool survey_requirements(NewRecipe *recipe, const InstallRequest *request
         return false;
     for (guint i = 0; i < requirements->wanted->len; i++) {
         const PipRequirement *wanted = requirements->wanted->pdata[i];
-        recipe->needs_git |= g_str_has_prefix(wanted->url ?: "", "git+");
+        if (g_str_has_prefix(wanted->url ?: "", "git+"))
+            new_recipe_need(recipe, "ca-certificates git");
+        new_recipe_note_needs(recipe, wanted->name ?: "");
+        if (wanted->name && wanted->path && *wanted->path == '/') {
+            error_set(error, ERROR_USAGE,
+                      "%s comes from '%s', on the machine where 'pip freeze' ran", wanted->name,
+                      wanted->path);
+            return error_hint(error, "write the file with 'pip list --format=freeze' instead");
+        }
     }
     const char *file;
     json_t *digest;
@@ -47,7 +67,7 @@ static bool survey_requirements(NewRecipe *recipe, const InstallRequest *request
 bool new_recipe_read_environment(NewRecipe *recipe, const char *path, GError **error)
 {
     char *nothing[] = { NULL };
-    g_autofree char *file = dup_path_in_context(recipe, path, error);
+    g_autofree char *file = new_recipe_dup_path(recipe, path, error);
     if (!file)
         return false;
     InstallRequest conda = {
@@ -64,14 +84,14 @@ bool new_recipe_read_environment(NewRecipe *recipe, const char *path, GError **e
 
     recipe->has_python |= conda_specs_name((const char *const *)input->specs, "python");
     new_recipe_add_step(recipe, "The target chooses the CUDA builds, unless the file names them.",
-                        "conda", json_pack("{s:o}", "file", json_text(file)));
+                        "conda", step_new(recipe, file));
     return true;
 }
 
 bool new_recipe_read_requirements(NewRecipe *recipe, const char *path, GError **error)
 {
     char *nothing[] = { NULL };
-    g_autofree char *file = dup_path_in_context(recipe, path, error);
+    g_autofree char *file = new_recipe_dup_path(recipe, path, error);
     if (!file)
         return false;
     if (recipe->requirements && g_strv_contains((const char *const *)recipe->requirements, file))
@@ -81,6 +101,6 @@ bool new_recipe_read_requirements(NewRecipe *recipe, const char *path, GError **
         return false;
     new_recipe_add_step(recipe,
                         "PyTorch, JAX, TensorFlow and CuPy come as builds that suit the target.",
-                        "pip", json_pack("{s:o}", "file", json_text(file)));
+                        "pip", step_new(recipe, file));
     return true;
 }

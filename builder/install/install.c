@@ -12,6 +12,10 @@ void install_request_clear(InstallRequest *request)
     g_strfreev(request->channels);
     g_free(request->prefix);
     g_strfreev(request->args);
+    g_strfreev(request->extras);
+    g_strfreev(request->groups);
+    g_free(request->environment);
+    g_free(request->project);
     *request = (InstallRequest){ 0 };
 }
 
@@ -24,6 +28,12 @@ json_t *install_request_describe(const InstallRequest *request, const InstallCon
                   json_from_strv((const char *const *)request->channels),
                   json_text(request->prefix), json_from_strv((const char *const *)request->args));
     json_t *described = json_ensure_object(inputs, "described");
+    if (request->extras || request->groups || request->environment)
+        json_object_set_new(described, "part",
+                            json_pack("[o, o, o]",
+                                      json_from_strv((const char *const *)request->extras),
+                                      json_from_strv((const char *const *)request->groups),
+                                      json_text(request->environment)));
     return request->installer->describe(request, context, described, error)
                ? g_steal_pointer(&inputs)
                : NULL;

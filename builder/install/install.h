@@ -15,14 +15,18 @@
 typedef struct Target Target;
 typedef struct Installer Installer;
 
-/* What a step asks for. The lists are never NULL. */
+/* What a step asks for. The first three lists are never NULL. */
 typedef struct {
     const Installer *installer;
     GStrv packages;
-    char *file;     /* conda, pip: an environment or requirements file, relative to the context */
+    char *file;     /* a list of packages or a project's file, relative to the context */
     GStrv channels; /* conda */
     char *prefix;   /* conda: a path, or the name of an environment */
     GStrv args;     /* conda, pip: options */
+    /* These four go with a project's file, and are NULL unless the recipe gives them. */
+    GStrv extras, groups;
+    char *environment;
+    char *project; /* where its folder is copied to, or "false" to leave the project out */
     /* pip: where in the context relative paths in `packages` start; NULL for its top. Borrowed. */
     const char *folder;
 } InstallRequest;
@@ -53,6 +57,10 @@ typedef struct {
     bool retargeted;
     /* In solve(): installer's name -> pins of earlier steps that were solved but not installed. */
     const json_t *planned;
+    /* In install(): a list that receives the folders of a project's local packages. */
+    json_t *local_packages;
+    /* Whether a project's lock that cannot suit the target stops the step, as the check would. */
+    bool refuses_misfit;
 } InstallContext;
 
 struct Installer {

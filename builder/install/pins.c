@@ -19,6 +19,8 @@ Pin pin_of(const json_t *json)
         .spec = json_get_text(json, "spec"),
         .hashes = json_array_size(hashes) ? hashes : NULL,
         .torch = json_get_text(json, "torch"),
+        .files = json_object_get(json, "files"),
+        .index_url = json_get_text(json, "index"),
         .url = json_get_text(json, "url"),
         .commit = json_get_text(json, "commit"),
         .subdirectory = json_get_text(json, "subdirectory"),

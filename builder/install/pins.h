@@ -26,6 +26,8 @@ typedef struct {
     /* pip */
     const json_t *hashes;     /* "sha256" as a list: the files that this Python can install */
     const char *torch;        /* the variant, if cukiln chose one of PyTorch's indexes */
+    json_t *files;            /* address -> SHA-256 or null, where a project has chosen the index */
+    const char *index_url;    /* "index", unless that is the main one */
     const char *url, *commit; /* for a file or a repository, in place of an index */
     const char *subdirectory; /* of a project below the top of `url` */
     const char *path;         /* as in a PipRequirement */

@@ -5,7 +5,8 @@
 #include <sys/stat.h>
 
 #include "builder/install/index_auth.h"
-#include "builder/install/install.h"
+#include "builder/install/project.h"
+#include "builder/install/renv.h"
 #include "builder/store/tree_access.h"
 #include "image/config.h"
 #include "support/embed.h"
@@ -54,6 +55,7 @@ typedef struct {
     char *torch_dir;  /* NULL unless the image has torch already */
     Version torch;    /* its release */
     json_t *plan;     /* pins of what is to be installed */
+    Version locked_r; /* the release that a renv.lock was made with */
     char *cuda;       /* NULL unless the step installs torch */
 } RSession;
 
@@ -113,6 +115,10 @@ static void read_answer(RSession *r, const char *line)
         return;
     if (g_str_equal(fields[1], "library")) {
         strv_append(&r->libraries, fields[2]);
+    } else if (g_str_equal(fields[1], "R")) {
+        if (!version_has_prefix(version_scan(fields[2]), version_cut(r->locked_r, 2)))
+            progress_warn("the project was locked with R %s, and the image has %s",
+                          version_format(r->locked_r).text, fields[2]);
     } else if (count == 4 && g_str_equal(fields[1], "package")) {
         pins_add(r->plan, fields[2], fields[3]);
     } else if (count == 4 && g_str_equal(fields[1], "torch")) {
@@ -159,6 +165,31 @@ static bool read_requests(RSession *r, const InstallRequest *request, GError **e
     return true;
 }
 
+static bool read_lock(const InstallRequest *request, Inputs *inputs, RenvLock *lock, GError **error)
+{
+    g_autofree char *path = inputs_resolve(inputs, request->file, error);
+    g_autofree char *text = path ? project_read(inputs, path, error) : NULL;
+    return text && renv_lock_parse(lock, request->file, text, error);
+}
+
+static bool read_locked_requests(RSession *r, const InstallRequest *request, GError **error)
+{
+    g_auto(RenvLock) lock = { 0 };
+    if (!read_lock(request, r->context->inputs, &lock, error))
+        return false;
+    strv_extend(&r->requests, NULL);
+    PINS_FOR_EACH (pin, lock.pins) {
+        g_autofree char *argument = g_strjoin("=", pin.name, pin.version, NULL);
+        strv_append(&r->requests, argument);
+    }
+    r->names_torch = pins_have(lock.pins, "torch");
+    r->locked_r = lock.r;
+    g_autofree char *places = renv_lock_dup_places(&lock);
+    g_autofree char *path = g_build_filename(r->lent, "places.tsv", NULL);
+    set_variable(r, "CUKILN_PLACES", R_LENT_DIR "/places.tsv");
+    return file_write(AT_FDCWD, path, places, strlen(places), 0644, error);
+}
+
 /* The script, and room on disk for sources and for LibTorch's archive of several gigabytes. */
 static bool lend_folder(RSession *r, GError **error)
 {
@@ -188,7 +219,9 @@ static bool r_open(RSession *r, const InstallRequest *request, const InstallCont
     set_variable(r, "TMPDIR", R_LENT_DIR);
     /* Loading torch must neither download its libraries nor need them. */
     strv_extend(&r->env, STRINGS("TORCH_INSTALL=0", "TORCH_LOAD=0", "TORCH_VERIFY_LOAD=FALSE"));
-    if (!read_requests(r, request, error) || !lend_folder(r, error) || !r_ask(r, "inspect", error))
+    if (!lend_folder(r, error) ||
+        !(request->file ? read_locked_requests : read_requests)(r, request, error) ||
+        !r_ask(r, "inspect", error))
         return false;
     if (!r->libraries)
         return error_set(error, ERROR_FAILED, "'%s' names no library of packages", program);
@@ -276,12 +309,16 @@ static bool r_check_package(const char *text, GError **error)
 static bool r_must_run_before(const InstallRequest *earlier, const InstallRequest *request,
                               G_GNUC_UNUSED const char *user)
 {
-    return earlier->installer != request->installer;
+    return earlier->installer != request->installer || earlier->file;
 }
 
-static bool r_describe(G_GNUC_UNUSED const InstallRequest *request, const InstallContext *context,
-                       json_t *inputs, G_GNUC_UNUSED GError **error)
+static bool r_describe(const InstallRequest *request, const InstallContext *context, json_t *inputs,
+                       GError **error)
 {
+    g_auto(RenvLock) lock = { 0 };
+    if (request->file && !read_lock(request, context->inputs, &lock, error))
+        return false;
+    json_object_set(inputs, PROJECT_LOCK_KEY, lock.pins);
     inputs_use_mirrors(context->inputs, STRINGS("cran", "torch"));
     /* Any package may depend on torch. A dated snapshot of CRAN decides the versions. */
     json_object_set_new(inputs, "target", target_to_json(context->target));
@@ -296,6 +333,8 @@ static json_t *r_solve(const InstallRequest *request, const InstallContext *cont
     g_auto(RSession) r = { 0 };
     if (!r_open(&r, request, context, error) || !r_plan(&r, NULL, error))
         return NULL;
+    if (request->file)
+        json_array_clear(r.plan);
     pins_subtract(r.plan, json_object_get(context->planned, "r"));
     return g_steal_pointer(&r.plan);
 }
@@ -303,9 +342,13 @@ static json_t *r_solve(const InstallRequest *request, const InstallContext *cont
 static bool r_install(const InstallRequest *request, const InstallContext *context, GError **error)
 {
     g_auto(RSession) r = { 0 };
-    if (!r_open(&r, request, context, error) || !r_plan(&r, context->pins, error) ||
-        !install_check_versions(context, r.plan, error))
+    if (!r_open(&r, request, context, error) ||
+        !r_plan(&r, request->file ? NULL : context->pins, error) ||
+        (!request->file && !install_check_versions(context, r.plan, error)))
         return false;
+    /* Else the project's .Rprofile would hide these packages behind an empty library of its own. */
+    if (request->file)
+        config_set_env(context->config, "RENV_CONFIG_AUTOLOADER_ENABLED", "FALSE");
     return r_run_as_owner(&r, r.libraries[0], "install", (const char *const *)r.requests, error) &&
            (!r.cuda || install_libtorch(&r, error)) &&
            tree_inherit_access(context->sandbox.draft, context->sandbox.rootfs, NULL, error);
@@ -313,7 +356,7 @@ static bool r_install(const InstallRequest *request, const InstallContext *conte
 
 const Installer r_installer = {
     .name = "r",
-    .keys = STRINGS("packages"),
+    .keys = STRINGS("packages", "file", "project"),
     .uses_target = true,
     .check_package = r_check_package,
     .must_run_before = r_must_run_before,

@@ -4,6 +4,7 @@
 
 #include "builder/install/conda/spec.h"
 #include "builder/install/index_auth.h"
+#include "builder/install/project.h"
 #include "builder/install/python_site.h"
 #include "builder/recipe/variables.h"
 #include "image/config.h"
@@ -140,7 +141,7 @@ static json_t *describe_step(StepPins *step, const Store *store, GStrv env, json
         return json_from_strv((const char *const *)operation->settings.env);
     if (operation->kind == OPERATION_EXEC)
         return json_from_strv((const char *const *)operation->argv);
-    if (operation->kind == OPERATION_COPY)
+    if (operation->kind == OPERATION_COPY || operation->kind == OPERATION_PROJECT)
         return json_text(operation->title);
 
     const Plan *plan = step->policy->plan;
@@ -173,6 +174,19 @@ static Digest chain_digest(const Digest *below, json_t *description, GStrv env,
     return digest_of_data(bare, strlen(bare));
 }
 
+/* A project's lock decides no pin of its own step, but later steps were solved beside it. */
+static void defer_project_lock(StepPins *step, json_t *described, json_t *earlier)
+{
+    json_t *own = json_object_get(described, PROJECT_LOCK_KEY);
+    if (own) {
+        step->reads_more = true;
+        json_array_append(earlier, own);
+        json_object_del(described, PROJECT_LOCK_KEY);
+    } else if (json_array_size(earlier) && step->installer && step->installer->follows_pins) {
+        json_object_set(described, "beside", earlier);
+    }
+}
+
 /* Each step's inputs take in those of all before it. What copied files hold is left to `reads`. */
 static bool digest_steps(StagePins *pins, const Store *store, const json_t *config, GError **error)
 {
@@ -181,6 +195,7 @@ static bool digest_steps(StagePins *pins, const Store *store, const json_t *conf
         json_pack("[O, s, s]", current->target, current->base, current->base_digest.text);
     Digest chain = digest_of_json(head), literal = chain;
     g_auto(GStrv) env = config_dup_env(config);
+    json_auto_t *project_locks = json_array();
     for (StepPins *step = pins->steps; step->operation; step++) {
         const Operation *operation = step->operation;
         if (operation->kind == OPERATION_CONFIGURE)
@@ -191,6 +206,7 @@ static bool digest_steps(StagePins *pins, const Store *store, const json_t *conf
         json_auto_t *description = describe_step(step, store, own_env, &tokenless, error);
         if (!description)
             return plan_blame(pins->policy->plan, operation->position, operation->title, error);
+        defer_project_lock(step, json_object_get(description, "described"), project_locks);
         step->literal_inputs = literal =
             chain_digest(&literal, description, operation->env, g_strdup);
         json_object_update(json_object_get(json_object_get(description, "described"), "files"),

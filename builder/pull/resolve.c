@@ -1,9 +1,12 @@
 #include "builder/pull/resolve.h"
 
 #include "builder/check/policy.h"
+#include "builder/install/project.h"
 #include "builder/install/r.h"
+#include "builder/install/renv.h"
 #include "builder/pull/locate.h"
 #include "builder/pull/names.h"
+#include "support/file.h"
 #include "support/progress.h"
 
 void resolved_base_clear(ResolvedBase *base)
@@ -13,8 +16,18 @@ void resolved_base_clear(ResolvedBase *base)
     g_clear_pointer(&base->image, image_free);
 }
 
-static void note_r_torch(const InstallRequest *request, BaseNeeds *needs)
+static void note_r_torch(const Plan *plan, const InstallRequest *request, BaseNeeds *needs)
 {
+    /* The step itself reports a mistake in the file. */
+    g_autofree char *path =
+        request->file ? g_build_filename(plan->context_dir, request->file, NULL) : NULL;
+    g_autofree char *locked =
+        path ? file_read_text(AT_FDCWD, path, PROJECT_MOST_BYTES, NULL) : NULL;
+    g_auto(RenvLock) lock = { 0 };
+    if (locked && renv_lock_parse(&lock, path, locked, NULL) && pins_have(lock.pins, "torch")) {
+        needs->r_torch = true;
+        needs->r_torch_release = version_scan(pins_find(lock.pins, "torch").version);
+    }
     for (char **text = request->packages; *text; text++) {
         g_auto(RPackage) package = { 0 };
         if (r_package_parse(*text, &package, NULL) && g_str_equal(package.name, "torch")) {
@@ -33,7 +46,7 @@ BaseNeeds base_needs_of_stage(const Plan *plan, const Stage *stage, const Target
         const Operation *operation = stage->operations->pdata[i];
         if (operation->kind == OPERATION_INSTALL &&
             g_str_equal(operation->install.installer->name, "r"))
-            note_r_torch(&operation->install, &needs);
+            note_r_torch(plan, &operation->install, &needs);
     }
     return needs;
 }

@@ -100,6 +100,8 @@ static void operation_free(Operation *operation)
     case OPERATION_INSTALL:
         install_request_clear(&operation->install);
         break;
+    case OPERATION_PROJECT:
+        break;
     case OPERATION_CONFIGURE:
         settings_clear(&operation->settings);
         break;
@@ -125,6 +127,7 @@ Operation *stage_add_operation(Stage *stage, OperationKind kind, Position positi
         operation->mounts = g_ptr_array_new_with_free_func((GDestroyNotify)run_mount_free);
         break;
     case OPERATION_COPY:
+    case OPERATION_PROJECT:
         break;
     case OPERATION_INSTALL:
         operation->install = (InstallRequest){ .packages = empty_list(),

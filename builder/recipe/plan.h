@@ -123,6 +123,7 @@ typedef enum {
     OPERATION_EXEC,
     OPERATION_COPY,
     OPERATION_INSTALL,
+    OPERATION_PROJECT, /* adds the code of the project whose needs the one before has installed */
     OPERATION_CONFIGURE,
 } OperationKind;
 
@@ -144,6 +145,7 @@ typedef struct {
         };
         CopyRequest copy;
         InstallRequest install;
+        const InstallRequest *project; /* of the operation before */
         Settings settings;
     };
 } Operation;

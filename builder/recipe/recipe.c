@@ -201,7 +201,7 @@ static bool read_stages(const YamlNode *stages, Plan *plan, GError **error)
     return true;
 }
 
-static bool text_matches(const YamlNode *node, const char *pattern)
+static bool scalar_matches(const YamlNode *node, const char *pattern)
 {
     return node->text &&
            g_regex_match_simple(pattern, node->text, G_REGEX_CASELESS | G_REGEX_RAW, 0);
@@ -214,9 +214,9 @@ static bool read_any_uid(const YamlNode *root, Plan *plan, GError **error)
     const YamlNode *node = NULL;
     YAML_FOR_EACH (value, root)
         node = g_str_equal(value->key->text, "any-uid") ? value : node;
-    if (!node || text_matches(node, "^(false|no|off)$"))
+    if (!node || scalar_matches(node, "^(false|no|off)$"))
         return true;
-    if (node->kind != YAML_MAP && !text_matches(node, "^(true|yes|on)$")) {
+    if (node->kind != YAML_MAP && !scalar_matches(node, "^(true|yes|on)$")) {
         yaml_node_fail(node->key, error, "'any-uid' takes true, false or a map");
         return error_hint(error, "write 'any-uid: true', or 'any-uid: {writable: [/data]}'");
     }

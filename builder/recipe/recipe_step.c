@@ -1,6 +1,7 @@
 /* One item of a recipe's `steps`. */
 #include <string.h>
 
+#include "builder/install/project.h"
 #include "builder/recipe/recipe.h"
 #include "support/mode.h"
 #include "support/text.h"
@@ -105,6 +106,25 @@ static bool parse_line(const char *text, void *context, GError **error)
                                           : append_arguments(text, &request->packages, error);
 }
 
+static bool append_name(const char *text, void *names, GError **error)
+{
+    if (text_matches(text, "^\\w[\\w.-]*\\z"))
+        return recipe_append(text, names, error);
+    error_set(error, ERROR_USAGE, "'%s' is not a name", text);
+    return error_hint(error, "write a list of names, as in [gpu, serve]");
+}
+
+static bool set_project(const char *text, void *project, GError **error)
+{
+    bool is_off = text_matches(text, "(?i)^(false|no|off)\\z");
+    if (!is_off && (*text != '/' || !text[1])) {
+        error_set(error, ERROR_USAGE, "'project' is neither a folder in the image nor false");
+        return error_hint(error, "write, for example, 'project: " PROJECT_HOME "'");
+    }
+    text_assign(project, is_off ? "false" : text);
+    return true;
+}
+
 static bool read_request(const YamlNode *node, InstallRequest *request, GError **error)
 {
     if (node->kind == YAML_TEXT)
@@ -116,14 +136,20 @@ static bool read_request(const YamlNode *node, InstallRequest *request, GError *
            read_words(yaml_node_get(node, "channels"), recipe_append, &request->channels, error) &&
            read_words(yaml_node_get(node, "args"), recipe_append, &request->args, error) &&
            recipe_read_text(yaml_node_get(node, "file"), &request->file, error) &&
+           read_words(yaml_node_get(node, "extras"), append_name, &request->extras, error) &&
+           read_words(yaml_node_get(node, "groups"), append_name, &request->groups, error) &&
+           recipe_read_text(yaml_node_get(node, "environment"), &request->environment, error) &&
+           recipe_read_one(yaml_node_get(node, "project"), set_project, &request->project, error) &&
            recipe_read_text(yaml_node_get(node, "prefix"), &request->prefix, error);
 }
 
 static bool check_package(const Installer *installer, const char *text, GError **error)
 {
-    if (installer->file_form && g_regex_match_simple(installer->file_form, text, 0, 0)) {
+    const Installer *reader = project_get_tool(project_format_of(text))->installer;
+    if (reader ||
+        (installer->file_form && g_regex_match_simple(installer->file_form, text, 0, 0))) {
         error_set(error, ERROR_USAGE, "'%s' is a file, not a package", text);
-        return error_hint(error, "write '%s: {file: %s}'", installer->name, text);
+        return error_hint(error, "write '%s: {file: %s}'", (reader ?: installer)->name, text);
     }
     return !installer->check_package || installer->check_package(text, error);
 }
@@ -136,6 +162,8 @@ static bool read_install(const YamlNode *node, Operation *operation, GError **er
         return false;
     if (!request->packages[0] && !request->file && !request->args[0])
         return yaml_node_fail(node, error, "'%s' names nothing to install", name);
+    if (!project_check_request(request, error))
+        return yaml_node_blame(node, error);
 
     const YamlNode *list = yaml_node_get(node, "packages") ?: node;
     for (size_t i = 0; request->packages[i]; i++) {
@@ -203,6 +231,20 @@ static bool append_secret(const char *id, void *secrets, GError **error)
     return recipe_append(id, secrets, error);
 }
 
+static bool add_project(Stage *stage, const Operation *needs)
+{
+    if (needs->kind != OPERATION_INSTALL ||
+        (!project_format_of(needs->install.file) && !needs->install.project))
+        return true;
+    Operation *operation = stage_add_operation(stage, OPERATION_PROJECT, needs->position);
+    operation->project = &needs->install;
+    operation->user = g_strdup(needs->user);
+    strv_extend(&operation->env, (const char *const *)needs->env);
+    strv_extend(&operation->secrets, (const char *const *)needs->secrets);
+    operation_set_title(operation, "the project of", needs->install.file);
+    return true;
+}
+
 bool recipe_read_step(const YamlNode *step, const Plan *plan, Stage *stage, GError **error)
 {
     const YamlNode *action = find_action(step, error);
@@ -225,5 +267,6 @@ bool recipe_read_step(const YamlNode *step, const Plan *plan, Stage *stage, GErr
            recipe_read_text(yaml_node_get(step, "workdir"), &operation->workdir, error) &&
            recipe_read_pairs(yaml_node_get(step, "env"), &operation->env, error) &&
            recipe_read_each(yaml_node_get(step, "secrets"), append_secret, &operation->secrets,
-                            error);
+                            error) &&
+           add_project(stage, operation);
 }

@@ -1,5 +1,6 @@
 #include "builder/steps/install_step.h"
 
+#include "builder/check/policy.h"
 #include "builder/cuda/target.h"
 #include "image/config.h"
 
@@ -44,6 +45,20 @@ static json_t *dup_visible_config(const Job *job)
                      "User", config_get(config, "User"));
 }
 
+/* Not where the check might let the image pass: with a waiver, or a base's compatibility library.
+ */
+static bool refuses_misfit(const BuildOptions *options)
+{
+    const CheckPolicy *policy = options->plan->check;
+    for (guint i = 0; policy && i < policy->waivers->len; i++) {
+        Rule rule = ((Waiver *)policy->waivers->pdata[i])->rule;
+        if (rule == RULE_CPU_BUILD || rule == RULE_DRIVER_TOO_OLD || rule == RULE_NO_GPU_CODE)
+            return false;
+    }
+    return !options->unchecked && !target_is_empty(options->target) &&
+           options->target->compat != COMPAT_FORWARD;
+}
+
 static InstallContext context_of(const Job *job, json_t *config, const Rootfs *below, Tree *draft)
 {
     const InstallStep *step = job->step;
@@ -59,6 +74,7 @@ static InstallContext context_of(const Job *job, json_t *config, const Rootfs *b
         .python = uses_target ? plan->python : NULL,
         .jobs = step->options->host->jobs,
         .no_cache = step->options->no_cache,
+        .refuses_misfit = refuses_misfit(step->options),
     };
     context.sandbox.rootfs = below;
     context.sandbox.draft = draft;
@@ -108,6 +124,7 @@ static bool install(const Rootfs *below, Tree *draft, void *data, GError **error
     InstallContext context = context_of(job, config, below, draft);
     context.pins = pins;
     context.mismatch = &job->mismatch;
+    context.local_packages = job->step->working->local_packages;
     if (!job->request->installer->install(job->request, &context, error) ||
         !inputs_finish(job->inputs, below, error))
         return false;

@@ -7,6 +7,7 @@
 #include "builder/steps/configure.h"
 #include "builder/steps/copy.h"
 #include "builder/steps/install_step.h"
+#include "builder/steps/project.h"
 #include "builder/steps/run_mounts.h"
 #include "builder/steps/secrets.h"
 #include "image/config.h"
@@ -52,7 +53,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(Step, step_clear)
 
 static bool may_compile(const Operation *operation)
 {
-    return operation->kind == OPERATION_EXEC ||
+    return operation->kind == OPERATION_EXEC || operation->kind == OPERATION_PROJECT ||
            (operation->kind == OPERATION_INSTALL && !operation->install.installer->is_system);
 }
 
@@ -184,6 +185,11 @@ static bool apply_unpinned(Step *step, GError **error)
     const Operation *operation = step->operation;
     if (operation->kind == OPERATION_EXEC)
         return apply_exec(step, error);
+    if (operation->kind == OPERATION_PROJECT) {
+        InstallStep install = install_step_of(step);
+        json_auto_t *inputs = common_inputs(step);
+        return project_step_apply(&install, &step->state->supply, inputs, error);
+    }
     if (operation->kind == OPERATION_COPY) {
         CopyStep copy = { .request = &operation->copy,
                           .supply = &step->state->supply,
@@ -208,7 +214,7 @@ static bool step_apply(Step *step, GError **error)
     guint count = snapshots->len;
     if (!apply_unpinned(step, error))
         return false;
-    if (count < snapshots->len)
+    for (; count < snapshots->len; count++)
         g_array_append_val(step->state->unpinned_trees, ((Snapshot *)snapshots->pdata[count])->id);
     return true;
 }

@@ -16,6 +16,7 @@ typedef struct {
     GStrv ssh_agents;    /* as in StepSecrets */
     bool pull;           /* asks the registry for a tag that the store has too */
     bool refuses_misfit; /* of the image's own base, rather than leave that to the check */
+    bool unchecked;      /* the user has turned the check off */
     bool offline;        /* for every command, as if it had --network=none */
 } BuildOptions;
 

@@ -23,6 +23,7 @@ WorkingImage *working_image_new(const Host *host, Image *base, bool no_cache)
         .annotations = json_object(),
         .snapshots = g_ptr_array_new_with_free_func((GDestroyNotify)snapshot_free),
         .slimmed = slim_summary_new(),
+        .local_packages = json_array(),
         .top = image_chain_id(base, base->layers->len),
     };
     for (RecordKind kind = 0; kind < RECORD_KIND_COUNT; kind++)
@@ -80,6 +81,7 @@ void working_image_free(WorkingImage *working)
     json_decref(working->config);
     json_decref(working->annotations);
     json_decref(working->slimmed);
+    json_decref(working->local_packages);
     image_free(working->base);
     g_free(working);
 }
@@ -209,6 +211,7 @@ static Snapshot *recall_step(WorkingImage *working, const json_t *record, const 
         if (json_object_get(record, "env"))
             config_take(working->config, "Env", json_incref(json_object_get(record, "env")));
         slim_summary_merge(working->slimmed, json_object_get(record, "slim"));
+        json_array_extend(working->local_packages, json_object_get(record, "local"));
         progress_note("cached");
     }
     return snapshot;
@@ -266,6 +269,8 @@ static Snapshot *run_step(WorkingImage *working, const Digest *key, const Change
     json_auto_t *record = json_pack("{s:s, s:O*, s:O*, s:O*}", "tree", snapshot->id.text, "env",
                                     json_equal(env, old_env) ? NULL : env, "slim", summary, "leaks",
                                     json_array_size(leaks) ? leaks : NULL);
+    if (json_array_size(working->local_packages))
+        json_object_set(record, "local", working->local_packages);
     if (!working->forgoes_cache && !store_write_record(store, RECORDS_STEPS, key, record, error))
         return NULL;
     progress_note("done in %.1f s", g_timer_elapsed(timer, NULL));
@@ -309,6 +314,7 @@ static bool apply_change(WorkingImage *working, const Change *change, const json
     if (!admit_leaks(working, json_object_get(record, "leaks"), error))
         return false;
     working->forgoes_cache = false;
+    json_array_clear(working->local_packages);
     Snapshot *snapshot = recall_step(working, record, change->title);
     if (!snapshot && !(snapshot = run_step(working, &key, change, error)))
         return false;

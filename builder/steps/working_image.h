@@ -23,6 +23,7 @@ typedef struct {
     GPtrArray *snapshots;    /* of Snapshot */
     const SlimOptions *slim; /* for the steps to come; NULL leaves their files alone */
     json_t *slimmed;         /* the summary (slim/summary.h) so far */
+    json_t *local_packages;  /* that the last step has left for the next, as in InstallContext */
     Suspects *suspects;      /* the whole build's; NULL until the base is ready */
     /* Set if the snapshots become layers. A step that wrote a credential then fails. */
     const CheckPolicy *leak_policy;

@@ -1,13 +1,16 @@
 """Follows pages of docs/how-to/ as they are written, with example.org's hosts on loopback."""
 
 import re
+import shutil
 import subprocess
 
 import stand_ins
 import yaml
 from channel import Channel
-from harness import BUILD, PROJECT
+from harness import BUILD, PROJECT, conda_prefix
+from project_tools import run_tool
 from test_recipes import mirror, publish, real_python, site  # noqa: F401
+from wheels import Index, pinned_uv
 
 
 def follow(page, cukiln, addresses):
@@ -85,3 +88,31 @@ def test_openshift(site, mirror, debian, capfd):  # noqa: F811
     assert "OpenShift picks such an ID" not in capfd.readouterr().err
     pod = yaml.safe_load((site.folder / "notebook.yaml").read_text())["spec"]["template"]["spec"]
     assert pod["containers"][0]["args"][:2] == ["jupyter", "lab"]
+
+
+def test_uv(cukiln, mirror):  # noqa: F811
+    manifest = '[project]\nname = "app"\nversion = "1"\nrequires-python = ">=3.12"\n'
+    cukiln.write("pyproject.toml", manifest + 'dependencies = ["torch"]')
+    index = Index(mirror.folder / "uv/simple")
+    files = stand_ins.torch_files("", "2.5.1", "12.4")
+    index.add("torch", "2.5.1", files={path[1:]: text for path, text in files.items()})
+    python = real_python() / "bin/python"
+    run_tool(cukiln.folder, pinned_uv(), "lock", "-p", python, "-i", f"{mirror.url}/uv/simple")
+    assert follow("uv.md", cukiln, {}).endswith("\n12.4\n")
+    cukiln("build", "-f", shutil.copy(PROJECT / "recipes/uv.yaml", cukiln.folder))
+
+
+def test_pixi(cukiln, mirror):  # noqa: F811
+    channel = Channel(mirror.folder / "pixi")
+    stand_ins.fill_channel(channel, real_python())
+    channel.add("cuda-version", "12.4", constrains=["__cuda >=12"])
+    files = stand_ins.torch_files(stand_ins.CONDA_SITE, "2.5.1", "12.4")
+    channel.add("pytorch-gpu", "2.5.1", "cuda124_0", files, depends=["python", "__cuda"])
+    page = (PROJECT / "docs/how-to/pixi.md").read_text()
+    workspace = f'[workspace]\nchannels = ["{mirror.url}/pixi"]\nplatforms = ["linux-64"]\n'
+    workspace += '[dependencies]\npython = "*"\n'
+    cukiln.write("pixi.toml", workspace + re.search("```toml\n(.*?)```", page, re.S)[1])
+    run_tool(cukiln.folder, conda_prefix("pixi", "pixi") / "bin/pixi", "lock")
+    assert follow("pixi.md", cukiln, {}).endswith("\n12.4\n")
+    recipe = (PROJECT / "recipes/pixi.yaml").read_text().replace(": default", ": gpu")
+    cukiln("build", "-f", cukiln.write("pixi.yaml", recipe))

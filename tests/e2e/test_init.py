@@ -142,3 +142,74 @@ def test_what_it_writes_builds(cukiln, debian):
         cukiln("init", "app", "--base", debian, "--node", "T4@535", "-t", "started")
         cukiln("build", "app")
     assert cukiln.shell("started", "cat /opt/conda/share/tool") == "1.0 0\n"
+
+
+MANIFEST = '[project]\nname = "a"\nversion = "1"\ndependencies = ["six"]\n'
+EXPLICIT = "@EXPLICIT\nhttps://example.org/c/{}/a-1-0.conda\n"
+
+
+@pytest.mark.parametrize(
+    ("files", "steps"),
+    [
+        ({"pyproject.toml": MANIFEST}, [{"pip": {"file": "pyproject.toml"}}]),
+        (
+            {"pyproject.toml": MANIFEST, "uv.lock": "", "requirements.txt": "six"},
+            [{"pip": {"file": "uv.lock"}}],
+        ),
+        ({"pyproject.toml": MANIFEST, "poetry.lock": ""}, [{"pip": {"file": "poetry.lock"}}]),
+        ({"pylock.gpu.toml": ""}, [{"pip": {"file": "pylock.gpu.toml", "project": "/app"}}]),
+        (
+            {"pyproject.toml": "[tool.ruff]", "requirements.txt": "six", "train.py": ""},
+            [{"pip": {"file": "requirements.txt", "project": "/app"}}],
+        ),
+        ({"pyproject.toml": "[tool.ruff]", "setup.py": ""}, [{"pip": ["."]}]),
+        ({"conda.yaml": "dependencies: [six]"}, [{"conda": {"file": "conda.yaml"}}]),
+        ({"pip-freeze.txt": "six==1.17.0"}, [{"pip": {"file": "pip-freeze.txt"}}]),
+        (
+            {"a.txt": EXPLICIT.format("osx-arm64"), "spec-file.txt": EXPLICIT.format("noarch")},
+            [{"conda": {"file": "spec-file.txt"}}],
+        ),
+        (
+            {"pyproject.toml": MANIFEST.replace("six", "opencv-python")},
+            [{"apt": ["libgl1", "libglib2.0-0"]}, {"pip": {"file": "pyproject.toml"}}],
+        ),
+    ],
+)
+def test_a_projects_own_files_are_recognised(cukiln, init, files, steps):
+    for name, text in files.items():
+        cukiln.write(name, text)
+    assert init()["steps"] == steps
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "words"),
+    [
+        ("Pipfile", "", "Pipenv's format"),
+        ("pdm.lock", "", "pdm export"),
+        ("pixi.toml", "", "run 'pixi lock'"),
+        ("pyproject.toml", MANIFEST + "[tool.pixi.workspace]", "run 'pixi lock'"),
+        ("pixi.lock", "version: 99\nenvironments: {a: b}", "versions 4 to 7 of pixi.lock"),
+        ("uv.lock", "", "no pyproject.toml beside it"),
+        ("renv.lock", "{", "cannot read 'renv.lock'"),
+        ("requirements.txt", "six @ file:///croot/six_1/work", "pip list --format=freeze"),
+    ],
+)
+def test_a_file_that_cannot_be_used_is_named(cukiln, name, text, words):
+    cukiln.write(name, text)
+    assert words in cukiln("init", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    ("said", "python"),
+    [
+        ('requires-python = ">=3.9"', "3.12"),
+        ('requires-python = ">=3.10,<3.12"', "3.11"),
+        ("requires-python = '~=3.13.1'", "3.13"),
+        ('requires-python = "==3.10.12"', "3.10.12"),
+        ('[tool.poetry.dependencies]\npython = "~3.10"', "3.10"),
+        ('[tool.poetry.dependencies]\npython = "^3.13"', "3.13"),
+    ],
+)
+def test_python_is_one_that_the_project_allows(cukiln, init, said, python):
+    cukiln.write("pyproject.toml", MANIFEST + said)
+    assert init()["python"] == python

@@ -1,12 +1,13 @@
 """The R step, with Debian's R and a repository on loopback."""
 
 import gzip
+import json
 import tarfile
 
 import pytest
 from channel import FileServer
 from cran import TORCH, Cran
-from images import layers_of
+from images import layers_of, tar_of
 
 LIBRARY = "/usr/local/lib/R/site-library"
 TOKEN = "s3cr@t/token"
@@ -170,3 +171,47 @@ def test_bspm_gives_the_planned_releases_unless_there_is_a_mirror(cukiln, recipe
     assert versions(cukiln, "localhost/r") == compiled
     assert cukiln.shell("localhost/r", "Rscript -e 'cat(leaf::value)'") == "1"
     assert "r2u" not in cukiln.shell("localhost/r", "ls /var/lib/apt/lists")
+
+
+def write_renv_lock(cukiln, cran, **packages):
+    repositories = [
+        {"Name": "CRAN", "URL": "https://cran.invalid"},
+        {"Name": "ours", "URL": f"{cran.server.url}/ours"},
+    ]
+    records = {
+        name: {"Package": name, "Source": "Repository", "Repository": "CRAN", **fields}
+        for name, fields in packages.items()
+    }
+    lock = {"R": {"Version": "4.2.2", "Repositories": repositories}, "Packages": records}
+    cukiln.write("app/renv.lock", json.dumps(lock))
+
+
+def test_a_renv_lock_gives_each_package_from_its_own_place(cukiln, recipe, cran):
+    cran.add("leaf", "0.5", archived=True)
+    cran.add("inhouse", code="value <- 'impostor'")
+    Cran(cran.folder / "ours").add("inhouse", code="value <- 'ours'")
+    files = {"DESCRIPTION": "Package: twig\nVersion: 0.1\nImports: leaf\n", "NAMESPACE": ""}
+    archive = cran.folder / "repos/lab/trees/tarball/abc123"
+    archive.parent.mkdir(parents=True)
+    archive.write_bytes(gzip.compress(tar_of({f"lab-abc/pkg/{k}": v for k, v in files.items()})))
+    remote = {"Host": cran.server.url, "Username": "lab", "Repo": "trees", "Sha": "abc123"}
+    remote = {f"Remote{key}": value for key, value in {**remote, "Subdir": "pkg"}.items()}
+    write_renv_lock(
+        cukiln,
+        cran,
+        branch={"Version": "2.0"},
+        leaf={"Version": "0.5"},
+        inhouse={"Version": "1.0", "Repository": "ours"},
+        twig={"Version": "0.1", "Source": "GitHub", **remote},
+    )
+    text = recipe("r: {file: app/renv.lock, project: /app}")
+    cukiln.build(text, "-t", "localhost/r")
+    expected = {"branch": "2.0", "inhouse": "1.0", "leaf": "0.5", "twig": "0.1"}
+    assert versions(cukiln, "localhost/r") == expected
+    assert cukiln.shell("localhost/r", "pwd; Rscript -e 'cat(inhouse::value)'") == "/app\nours"
+    assert [change["name"] for change in cukiln.json("lock")["changed"]] == ["base"]
+
+    write_renv_lock(cukiln, cran, branch={"Version": "2.0"})
+    assert "renv.lock lacks leaf" in cukiln.build(text, "--locked", status=3)["log"]
+    write_renv_lock(cukiln, cran, leaf={"Version": "1.0", "Source": "Local"})
+    assert "its source is 'Local'" in cukiln.build(text, status=2)["log"]

@@ -4,6 +4,7 @@
 #include "builder/install/conda/activate.h"
 #include "builder/install/conda/cuda.h"
 #include "builder/install/conda/link.h"
+#include "builder/install/conda/manifest.h"
 #include "builder/install/conda/reconcile.h"
 #include "builder/install/conda/solve.h"
 #include "image/config.h"
@@ -48,6 +49,10 @@ static bool describe(const InstallRequest *request, const InstallContext *contex
     g_autoptr(CondaInput) input = conda_input_read(request, context->inputs, error);
     if (!input || !inputs_use_conda(context->inputs, &context->sandbox, error))
         return false;
+    if (input->format)
+        return inputs_use_pip(context->inputs, error) &&
+               conda_manifest_describe(input, context->inputs,
+                                       json_ensure_object(inputs, PROJECT_LOCK_KEY), error);
     json_object_set_new(inputs, "specs", json_from_strv((const char *const *)input->specs));
     json_object_set_new(inputs, "channels", json_from_strv((const char *const *)input->channels));
     json_object_set_new(inputs, "only", json_boolean(input->only_these_channels));
@@ -104,6 +109,10 @@ static bool solve_pip_section(const CondaSession *session, json_t *pins, GError 
 static json_t *solve(const InstallRequest *request, const InstallContext *context, GError **error)
 {
     g_autoptr(CondaSession) session = conda_session_open(request, context, error);
+    if (session && session->input->format) {
+        g_autofree char *activation = conda_manifest_check(session, error);
+        return activation ? json_array() : NULL;
+    }
     json_auto_t *earlier = pins_select(context->pins, NULL);
     g_autoptr(ExistingPackages) existing = session ? existing_packages_find(session, error) : NULL;
     json_auto_t *pins = existing ? conda_solve(session, existing, earlier, error) : NULL;
@@ -115,6 +124,15 @@ static json_t *solve(const InstallRequest *request, const InstallContext *contex
     return g_steal_pointer(&pins);
 }
 
+/* It is named to run last, since a manifest's variables outrank those of packages. */
+static bool add_activation(const CondaSession *session, const char *script, GError **error)
+{
+    g_autofree char *folder = g_build_filename(session->prefix->path, "etc/conda/activate.d", NULL);
+    g_autofree char *path = g_build_filename(folder, "~pixi.sh", NULL);
+    return conda_session_run(session, STRINGS("mkdir", "-p", folder), NULL, error) &&
+           conda_session_add_file(session, path, script, 0644, error);
+}
+
 static bool configure_image(const CondaSession *session, bool first, GError **error)
 {
     json_t *config = session->context->config;
@@ -123,6 +141,26 @@ static bool configure_image(const CondaSession *session, bool first, GError **er
     for (char **variable = session->input->variables; *variable; variable++) {
         g_auto(GStrv) parts = g_strsplit(*variable, "=", 2);
         config_set_env(config, parts[0], parts[1]);
+    }
+    return true;
+}
+
+/* A lock's Python packages. Its local projects are left for the next operation. */
+static bool take_locked_pins(const CondaSession *session, PipSection *section, GError **error)
+{
+    const InstallContext *context = session->context;
+    g_autofree char *folder = g_path_get_dirname(session->input->lock_path);
+    json_decref(section->pins);
+    section->context.pins = section->pins = json_array();
+    PINS_FOR_EACH (pin, session->input->locked.pip) {
+        g_autofree char *beside = pin.path ? g_build_filename(folder, pin.path, NULL) : NULL;
+        g_autofree char *path = beside ? inputs_resolve(context->inputs, beside, error) : NULL;
+        if (beside && !path)
+            return false;
+        if (path)
+            json_array_append_new(context->local_packages, json_text(path));
+        else
+            json_array_append(section->pins, pin.json);
     }
     return true;
 }
@@ -142,6 +180,10 @@ static bool install_pip_section(const CondaSession *session, GStrv earlier, GErr
 
     g_auto(PipSection) pip = pip_section_of(session->request, session->context, session->input);
     pip.context.sandbox.env = (const char *const *)env;
+    if (session->input->format && !take_locked_pins(session, &pip, error))
+        return false;
+    if (session->input->format && !json_array_size(pip.pins))
+        return true;
     return pip_installer.install(&pip.request, &pip.context, error) ||
            error_wrap(error, "the pip section of '%s'", session->request->file);
 }
@@ -152,8 +194,14 @@ static bool install(const InstallRequest *request, const InstallContext *context
     g_autoptr(ExistingPackages) existing = session ? existing_packages_find(session, error) : NULL;
     if (!existing)
         return false;
-    json_auto_t *pins = context->pins ? pins_select(context->pins, NULL)
-                                      : conda_solve(session, existing, NULL, error);
+    const CondaInput *input = session->input;
+    g_autofree char *activation =
+        input->format ? conda_manifest_check(session, error) : g_strdup("");
+    if (!activation)
+        return false;
+    json_auto_t *pins = context->pins && !input->format
+                            ? pins_select(context->pins, NULL)
+                            : conda_solve(session, existing, NULL, error);
     if (!pins || !conda_check_python(session, existing, pins, error))
         return false;
     report_choices(session, pins);
@@ -164,8 +212,9 @@ static bool install(const InstallRequest *request, const InstallContext *context
     bool first;
     return conda_link(session, pins, error) &&
            conda_reconcile(session, existing, pins, &first, error) &&
+           (!*activation || add_activation(session, activation, error)) &&
            configure_image(session, first, error) &&
-           (!*session->input->pip || install_pip_section(session, earlier, error));
+           ((!*input->pip && !input->format) || install_pip_section(session, earlier, error));
 }
 
 /*
@@ -185,7 +234,7 @@ static bool must_run_before(const InstallRequest *earlier, const InstallRequest 
 
 const Installer conda_installer = {
     .name = "conda",
-    .keys = STRINGS("file", "packages", "channels", "prefix"),
+    .keys = STRINGS("file", "packages", "channels", "prefix", "environment", "groups", "project"),
     .file_form = "^(?!-|ruamel)\\S*\\.(txt|ya?ml)$",
     .uses_target = true,
     .follows_pins = true,

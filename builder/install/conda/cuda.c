@@ -90,6 +90,11 @@ Version conda_records_cuda(const json_t *records)
     return (Version){ 0 };
 }
 
+bool conda_is_selector(Pin record)
+{
+    return g_strv_contains(selectors, record.name);
+}
+
 bool conda_specs_choose_cuda(const char *const *specs)
 {
     for (; *specs; specs++) {
@@ -147,8 +152,8 @@ bool conda_cpu_was_chosen(Pin record, const char *const *specs, const json_t *re
 
 static bool concerns_cuda(Pin record)
 {
-    return conda_is_framework(record) || conda_is_cuda_build(record) ||
-           g_strv_contains(selectors, record.name) || conda_record_needs(record, "__cuda");
+    return conda_is_framework(record) || conda_is_cuda_build(record) || conda_is_selector(record) ||
+           conda_record_needs(record, "__cuda");
 }
 
 json_t *conda_records_without_cuda(const json_t *records)

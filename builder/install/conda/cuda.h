@@ -21,6 +21,8 @@ bool conda_cuda_range_allows(const CondaCudaRange *range, Version cuda);
 
 /* The CUDA version that these records or pins settle on. Unknown if they have none. */
 Version conda_records_cuda(const json_t *records);
+/* Whether it is one of the packages whose version is that. */
+bool conda_is_selector(Pin record);
 /* Whether a spec picks a CUDA version or build by itself. */
 bool conda_specs_choose_cuda(const char *const *specs);
 

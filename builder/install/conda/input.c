@@ -104,7 +104,7 @@ static bool read_environment(CondaInput *input, const char *path, const char *te
     const YamlNode *dependencies = yaml_node_get(root, "dependencies");
     if (!dependencies) {
         yaml_node_fail(root, error, "an environment file needs a list of 'dependencies'");
-        return error_hint(error, "for a conda-lock file, render it with '--kind explicit' first");
+        return error_hint(error, "if it is conda-lock's, end its name with -lock.yml");
     }
 
     g_auto(GStrv) channels = NULL;
@@ -137,13 +137,36 @@ static bool read_list(CondaInput *input, const char *path, const char *text, GEr
     return true;
 }
 
-static bool read_file(CondaInput *input, Inputs *inputs, const char *file, GError **error)
+static bool read_lock(CondaInput *input, const InstallRequest *request, GError **error)
 {
+    if (!conda_lock_read(input->lock, request->environment, request->groups, &input->locked, error))
+        return false;
+    json_array_extend(input->urls, input->locked.conda);
+    return true;
+}
+
+static bool read_file(CondaInput *input, Inputs *inputs, const InstallRequest *request,
+                      GError **error)
+{
+    const char *file = request->file;
+    ProjectFormat format = project_format_of(file);
     g_autofree char *inside = inputs_resolve(inputs, file, error);
-    const char *text = inside ? inputs_read_file(inputs, inside, YAML_MOST_BYTES, error) : NULL;
+    uint64_t limit = format ? PROJECT_MOST_BYTES : YAML_MOST_BYTES;
+    const char *text = inside ? inputs_read_file(inputs, inside, limit, error) : NULL;
     if (!text)
         return error_recode(error, ERROR_USAGE);
     g_autofree char *path = inputs_dup_shown_path(inputs, inside);
+    if (format && !(input->lock = conda_lock_parse(path, text, error)))
+        return false;
+    /* `conda env export` may have written an environment under a lock's name. */
+    if ((input->format = conda_lock_get_format(input->lock))) {
+        input->lock_path = g_steal_pointer(&inside);
+        return read_lock(input, request, error) || error_recode(error, ERROR_USAGE);
+    }
+    if (format == PROJECT_PIXI) {
+        yaml_node_fail(input->lock, error, "this lacks pixi's 'version' and 'environments'");
+        return error_hint(error, "run 'pixi lock'");
+    }
     bool yaml = g_regex_match_simple("\\.ya?ml$", file, G_REGEX_CASELESS | G_REGEX_RAW, 0);
     return (yaml ? read_environment : read_list)(input, path, text, error) ||
            error_recode(error, ERROR_USAGE);
@@ -156,7 +179,7 @@ static bool read_input(CondaInput *input, const InstallRequest *request, Inputs 
         g_strv_contains((const char *const *)request->args, "--override-channels");
     for (char **channel = request->channels; *channel; channel++)
         add_channel(input, *channel);
-    if (request->file && !read_file(input, inputs, request->file, error))
+    if (request->file && !read_file(input, inputs, request, error))
         return false;
     for (char **spec = request->packages; *spec; spec++) {
         if (!add_spec(input, *spec, error))
@@ -176,14 +199,26 @@ static bool read_input(CondaInput *input, const InstallRequest *request, Inputs 
     return *input->specs || error_set(error, ERROR_USAGE, "the step names no conda package");
 }
 
-CondaInput *conda_input_read(const InstallRequest *request, Inputs *inputs, GError **error)
+static CondaInput *conda_input_new(void)
 {
-    g_autoptr(CondaInput) input = g_new0(CondaInput, 1);
+    CondaInput *input = g_new0(CondaInput, 1);
     strv_extend(&input->specs, NULL);
     strv_extend(&input->channels, NULL);
     strv_extend(&input->pip, NULL);
     strv_extend(&input->variables, NULL);
     input->urls = json_array();
+    return input;
+}
+
+CondaInput *conda_input_parse_environment(const char *path, const char *text, GError **error)
+{
+    g_autoptr(CondaInput) input = conda_input_new();
+    return read_environment(input, path, text, error) ? g_steal_pointer(&input) : NULL;
+}
+
+CondaInput *conda_input_read(const InstallRequest *request, Inputs *inputs, GError **error)
+{
+    g_autoptr(CondaInput) input = conda_input_new();
     return read_input(input, request, inputs, error) ? g_steal_pointer(&input) : NULL;
 }
 
@@ -197,6 +232,9 @@ void conda_input_free(CondaInput *input)
     g_strfreev(input->pip);
     g_strfreev(input->variables);
     g_free(input->name);
+    g_free(input->lock_path);
+    yaml_node_free(input->lock);
+    locked_environment_clear(&input->locked);
     g_free(input);
 }
 

@@ -1,7 +1,7 @@
 /* Reads what a conda step asks for: its fields or its arguments, and the file that it names. */
 #pragma once
 
-#include "builder/install/install.h"
+#include "builder/install/conda/locks.h"
 
 /* The lists are never NULL. ${ID} in them is not expanded. */
 typedef struct {
@@ -12,13 +12,19 @@ typedef struct {
     GStrv pip;                /* an environment file's pip section, as lines of requirements */
     GStrv variables;          /* its variables, as NAME=VALUE */
     char *name;               /* its prefix or name, which cukiln does not follow; may be NULL */
+    /* The rest is zero unless the file is a project's lock. Its conda pins are then `urls` too. */
+    ProjectFormat format;
+    char *lock_path; /* in the context */
+    YamlNode *lock;
+    LockedEnvironment locked;
 } CondaInput;
 
 /*
- * The file is an environment.yml, an explicit list of URLs, or one spec on each line. Uses no
- * network. Mistakes are ERROR_USAGE and name their line.
+ * The file is an environment.yml, a lock, an explicit list of URLs, or one spec on each line. Uses
+ * no network. Mistakes are ERROR_USAGE and name their line.
  */
 CondaInput *conda_input_read(const InstallRequest *request, Inputs *inputs, GError **error);
+CondaInput *conda_input_parse_environment(const char *path, const char *text, GError **error);
 void conda_input_free(CondaInput *input);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CondaInput, conda_input_free)
 

@@ -204,8 +204,7 @@ json_t *micromamba_ask(const CondaSession *session, const MicromambaCall *call, 
     return NULL;
 }
 
-/* A solver that fails is ERROR_NOT_FOUND, unlike a sandbox that cannot be set up. */
-static char *question_solver(const CondaSession *session, const char *const *argv, GError **error)
+char *conda_session_ask(const CondaSession *session, const char *const *argv, GError **error)
 {
     Sandbox sandbox = session->sandbox;
     sandbox.rootfs = session->rootfs;
@@ -225,12 +224,12 @@ static char *question_solver(const CondaSession *session, const char *const *arg
 static json_t *try_solver(CondaSession *session, const char *path, GError **error)
 {
     text_assign(&session->micromamba, path);
-    g_autofree char *version = question_solver(session, STRINGS(path, "--version"), error);
+    g_autofree char *version = conda_session_ask(session, STRINGS(path, "--version"), error);
     if (!version || !micromamba_check_version(version, error))
         return NULL;
     const char *const *list = STRINGS(path, "config", "list", "channel_alias", "default_channels",
                                       "--json", "--no-rc", "--no-env");
-    g_autofree char *settings = question_solver(session, list, error);
+    g_autofree char *settings = conda_session_ask(session, list, error);
     return settings ? json_parse(settings, strlen(settings), error) : NULL;
 }
 

@@ -50,6 +50,9 @@ bool conda_session_set_scratch(const CondaSession *session, const json_t *record
 bool conda_session_run(const CondaSession *session, const char *const *argv, const char *const *env,
                        GError **error);
 
+/* The same for its output, changing nothing in the image. If it fails, that is ERROR_NOT_FOUND. */
+char *conda_session_ask(const CondaSession *session, const char *const *argv, GError **error);
+
 typedef struct {
     const char *const *args;
     const char *const *channels; /* may be NULL */

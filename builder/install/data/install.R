@@ -118,11 +118,60 @@ unmet <- function(requests) {
     versions[!mapply(is_version, lapply(names(versions), installed_version), versions)]
 }
 
+# A commit's archive has the whole repository, under a folder of another name.
+fetch_commit <- function(name, version, url) {
+    dir.create(folder <- tempfile())
+    utils::download.file(sub("#.*", "", url), archive <- tempfile(), quiet = TRUE)
+    untar(archive, exdir = unpacked <- tempfile())
+    file.rename(file.path(list.files(unpacked, full.names = TRUE)[1], sub("^[^#]*#", "", url)),
+                file.path(folder, name))
+    previous <- setwd(folder)
+    on.exit(setwd(previous))
+    tar(sprintf("%s_%s.tar.gz", name, version), name, compression = "gzip")
+    if (tools::write_PACKAGES(folder, type = "source") != 1)
+        fail("there is no package '", name, "' in ", url)
+    available.packages(paste0("file://", folder), filters = list())
+}
+
+# Each package comes from its own repository, so that none elsewhere can take its place.
+find_locked <- function(versions) {
+    places <- read.delim(Sys.getenv("CUKILN_PLACES"), header = FALSE, quote = "",
+                         col.names = c("name", "kind", "url"), colClasses = "character")
+    mirrors <- read_mirrors()
+    uses_bspm <<- FALSE
+    usual <- function(url) if (length(mirrors)) mirrors else if (nzchar(url)) url else repositories()
+    lists <- list()
+    find <- function(name) {
+        own <- places[places$name == name, ]
+        if (own$kind[1] == "commit")
+            return(fetch_commit(name, versions[[name]], own$url))
+        repos <- unique(unlist(Map(function(kind, url)
+            if (kind == "cran") usual(url) else keep_login(url), own$kind, own$url)))
+        for (url in repos) {
+            if (is.null(lists[[url]]))
+                lists[[url]] <<- available.packages(repos = url, type = "source", filters = list())
+            listed <- lists[[url]][rownames(lists[[url]]) == name, , drop = FALSE]
+            for (row in which(package_version(listed[, "Version"]) == versions[[name]]))
+                return(listed[row, , drop = FALSE])
+        }
+        fetch_archived(name, versions[[name]], repos)
+    }
+    plan <- do.call(rbind, lapply(names(versions), find))
+    needs <- unique(unlist(tools::package_dependencies(rownames(plan), plan)))
+    lacking <- Filter(function(name) is.na(installed_version(name)), setdiff(needs, rownames(plan)))
+    if (length(lacking))
+        fail("renv.lock lacks ", toString(lacking), ", which its packages need; ",
+             "run renv::snapshot(), and commit the result")
+    plan
+}
+
 # The rows of available.packages() that the requests and their dependencies come to.
 plan_packages <- function(requests) {
     versions <- unmet(requests)
     if (!length(versions))
         return(NULL)
+    if (nzchar(Sys.getenv("CUKILN_PLACES")))
+        return(find_locked(versions))
     repos <- repositories()
     available <- available.packages(repos = repos, type = "source")
     for (name in names(versions)) {
@@ -220,6 +269,7 @@ if (uses_bspm)
 invisible(switch(arguments[1],
     inspect = {
         answer("library", .libPaths())
+        answer("R", format(getRversion()))
         if (!is.na(installed_version("torch")))
             answer("torch", installed_version("torch"), system.file(package = "torch"))
     },

@@ -1,6 +1,7 @@
 /* The record of a step's inputs, and the texts that it reads. */
 #include "builder/install/inputs/record.h"
 
+#include <glob.h>
 #include <string.h>
 
 #include "builder/install/index_auth.h"
@@ -82,6 +83,31 @@ char *inputs_resolve(Inputs *inputs, const char *path, GError **error)
     char *found = host_path_resolve(inputs->sources.context_dir, path, error);
     inputs_record(inputs, "names", path, json_text(found));
     return found;
+}
+
+GPtrArray *inputs_glob(Inputs *inputs, const char *folder, const char *pattern)
+{
+    g_autofree char *start = g_build_filename(inputs->sources.context_dir, folder, "/", NULL);
+    g_autofree char *escaped = text_replace(start, "[][*?\\\\]", "\\\\\\0");
+    g_autofree char *whole = g_strconcat(escaped, pattern, NULL);
+    glob_t matches = { 0 };
+    if (*pattern != '/')
+        glob(whole, GLOB_NOSORT | GLOB_NOCHECK, NULL, &matches);
+    GPtrArray *paths = text_array_new();
+    for (size_t i = 0; i < matches.gl_pathc; i++) {
+        const char *match = matches.gl_pathv[i];
+        const char *rest = g_str_has_prefix(match, start) ? match + strlen(start) : pattern;
+        g_autofree char *path = g_build_filename(folder, rest, NULL);
+        g_autofree char *found = host_path_resolve(inputs->sources.context_dir, path, NULL);
+        if (found)
+            text_array_add_once(paths, found);
+    }
+    globfree(&matches);
+    text_array_sort(paths);
+    g_autofree char *name = g_build_filename(folder, pattern, NULL);
+    g_autofree char *all = text_array_join(paths, "\n");
+    inputs_record(inputs, "patterns", name, json_text(all));
+    return paths;
 }
 
 char *inputs_dup_shown_path(const Inputs *inputs, const char *path)

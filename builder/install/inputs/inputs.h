@@ -40,6 +40,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Inputs, inputs_free)
 
 /* As host_path_resolve(). The functions below take what it gives. */
 char *inputs_resolve(Inputs *inputs, const char *path, GError **error);
+/* The same for all that a shell pattern, or else a plain path, names from `folder`. Sorted. */
+GPtrArray *inputs_glob(Inputs *inputs, const char *folder, const char *pattern);
 /* Borrowed. */
 const char *inputs_read_file(Inputs *inputs, const char *path, uint64_t limit, GError **error);
 /* Whatever its line ends: a checkout on Windows is no reason to call a lock file stale. */

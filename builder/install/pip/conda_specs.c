@@ -24,13 +24,25 @@ static char *translate_versions(const char *versions)
                : NULL;
 }
 
+static char *dup_versions(const char *spec)
+{
+    g_autofree char *name = conda_spec_dup_name(spec);
+    const char *separator = g_strrstr(spec, "::");
+    return g_strstrip(g_strdup((separator ? separator + 2 : spec) + strlen(name)));
+}
+
+char *pip_translate_conda_spec(const char *spec)
+{
+    g_autofree char *versions = dup_versions(spec);
+    return translate_versions(versions);
+}
+
 /* A later spec for a package takes the place of an earlier one. */
 static void add_spec(const PipJob *job, const char *spec, json_t *specs)
 {
     g_autofree char *name = conda_spec_dup_name(spec);
     g_autofree char *indexed = python_dup_index_name(name);
-    const char *separator = g_strrstr(spec, "::");
-    g_autofree char *rest = g_strstrip(g_strdup((separator ? separator + 2 : spec) + strlen(name)));
+    g_autofree char *rest = dup_versions(spec);
     const char *present = pip_job_get_present_version(job, indexed);
     json_object_del(specs, indexed);
     if (!present || !g_regex_match_simple("^[\\s=<>!~]*\\d|version\\s*=", rest, 0, 0))

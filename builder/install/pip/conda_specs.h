@@ -11,6 +11,9 @@
  */
 json_t *pip_read_conda_specs(const PipJob *job);
 
+/* The versions in a conda spec as pip writes them. NULL if it has none, or pip cannot say them. */
+char *pip_translate_conda_spec(const char *spec);
+
 /* If a failure to resolve names one of those packages, says where its version came from. */
 void pip_explain_conda_specs(const PipJob *job, GError **error);
 

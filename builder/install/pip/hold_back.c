@@ -43,7 +43,7 @@ static unsigned get_library_major(const char *name, const char *version)
 }
 
 /* Others with a CUDA in their names are often plug-ins, of which a package brings one for each. */
-static unsigned get_needed_major(Pin pin)
+unsigned pip_get_needed_major(Pin pin)
 {
     if (is_versioned_as_cuda(pin.name))
         return version_scan(pin.version).field[0];
@@ -51,8 +51,7 @@ static unsigned get_needed_major(Pin pin)
                                                : get_library_major(pin.name, pin.version);
 }
 
-/* The row for its release, if it has a single build of each. The newest stands for later ones. */
-static const FrameworkBuild *find_only_build(Pin pin)
+const FrameworkBuild *pip_find_only_build(Pin pin)
 {
     g_autoptr(GPtrArray) builds = framework_list_builds(pin.name, (Version){ 0 });
     for (guint i = 0; i < builds->len; i++) {
@@ -74,7 +73,7 @@ unsigned pip_choose_cuda_major(const PipSolution *solution)
     const Target *target = job->context->target;
     unsigned major = cuda_newest_for(target, MIN(target->compat, COMPAT_MINOR)).field[0];
     PINS_FOR_EACH (pin, solution->pins) {
-        const FrameworkBuild *build = find_only_build(pin);
+        const FrameworkBuild *build = pip_find_only_build(pin);
         unsigned own = requirements_find(job->asked->wanted, pin.name) ? get_suffix(pin.name) : 0;
         major = take_lower(major, own ?: get_library_major(pin.name, pin.version), target);
         major = take_lower(major, build ? build->cuda.field[0] : 0, target);
@@ -89,7 +88,7 @@ unsigned pip_choose_cuda_major(const PipSolution *solution)
 
 static void hold_back_by_rows(PipSolution *solution, const char *name, unsigned major)
 {
-    const FrameworkBuild *own = find_only_build(pins_find(solution->pins, name));
+    const FrameworkBuild *own = pip_find_only_build(pins_find(solution->pins, name));
     g_autoptr(GPtrArray) builds = framework_list_builds(name, (Version){ 0 });
     for (guint i = 0; own && i < builds->len; i++) {
         const FrameworkBuild *build = builds->pdata[i];
@@ -108,7 +107,7 @@ void pip_hold_back_listed(PipSolution *solution)
     json_auto_t *pins = json_incref(solution->pins);
     PINS_FOR_EACH (pin, pins) {
         if (!solution->job->asked->require_hashes && !g_str_equal(pin.name, "tensorflow") &&
-            find_only_build(pin) && pins_have(solution->pins, pin.name))
+            pip_find_only_build(pin) && pins_have(solution->pins, pin.name))
             hold_back_by_rows(solution, pin.name, pip_choose_cuda_major(solution));
     }
 }
@@ -118,7 +117,7 @@ static bool rule_out_later(const PipJob *job, const json_t *pins, unsigned major
 {
     size_t length = lines->len;
     PINS_FOR_EACH (pin, pins) {
-        if (get_needed_major(pin) <= major)
+        if (pip_get_needed_major(pin) <= major)
             continue;
         if (is_versioned_as_cuda(pin.name))
             g_string_append_printf(lines, "%s<%u\n", pin.name, major + 1);
@@ -132,7 +131,7 @@ static bool rule_out_later(const PipJob *job, const json_t *pins, unsigned major
 static bool has_cuda(const PipJob *job, const json_t *pins, unsigned major)
 {
     PINS_FOR_EACH (pin, pins) {
-        if (get_needed_major(pin) == major)
+        if (pip_get_needed_major(pin) == major)
             return true;
     }
     const char *name;

@@ -6,7 +6,13 @@
  */
 #pragma once
 
+#include "builder/cuda/framework.h"
 #include "builder/install/pip/resolve.h"
+
+/* The major version of CUDA that a pin's name and version show, or 0. */
+unsigned pip_get_needed_major(Pin pin);
+/* The row for its release, if it has a single build of each. The newest stands for later ones. */
+const FrameworkBuild *pip_find_only_build(Pin pin);
 
 /*
  * The oldest major version that the solution or the image has and that serves the target's GPUs, or

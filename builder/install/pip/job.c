@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "builder/install/index_auth.h"
+#include "builder/install/pip/index.h"
 #include "image/config.h"
 #include "support/embed.h"
 #include "support/root.h"
@@ -19,8 +20,10 @@ char *pip_job_dup_host_path(const PipJob *job, const char *path, GError **error)
 
 bool pip_job_write(const PipJob *job, const char *name, const char *text, GError **error)
 {
-    g_autofree char *path = g_build_filename(job->dir, name, NULL);
-    return path_remove(AT_FDCWD, path, error) &&
+    g_autofree char *parent = g_path_get_dirname(name);
+    g_autofree char *folder = pip_job_dup_host_path(job, parent, error);
+    g_autofree char *path = folder ? g_build_filename(folder, root_get_leaf(name), NULL) : NULL;
+    return path && path_remove(AT_FDCWD, path, error) &&
            file_write(AT_FDCWD, path, text, strlen(text), 0644, error);
 }
 
@@ -61,6 +64,16 @@ const char *pip_job_get_present_version(const PipJob *job, const char *name)
     return json_get_text(json_object_get(job->present, name), "version");
 }
 
+static bool make_folders(const PipJob *job, const char *name, GError **error)
+{
+    g_autofree char *parent = g_path_get_dirname(name);
+    g_autofree char *path = pip_job_dup_host_path(job, name, error);
+    if (!path || access(path, F_OK) == 0)
+        return path != NULL;
+    return make_folders(job, parent, error) && ((mkdir(path, 0) == 0 && chmod(path, 0777) == 0) ||
+                                                error_errno(error, "cannot create '%s'", path));
+}
+
 /* Any user of the sandbox may write in it. Its parent keeps out the host's other users. */
 static bool make_lent_folder(PipJob *job, GError **error)
 {
@@ -68,10 +81,32 @@ static bool make_lent_folder(PipJob *job, GError **error)
     if (!job->private_dir)
         return false;
     job->dir = g_build_filename(job->private_dir, "pip", NULL);
-    for (const char *const *name = STRINGS(".", "context", "tmp"); *name; name++) {
+    for (const char *const *name = STRINGS(".", "context", "tmp", "uv"); *name; name++) {
         g_autofree char *path = g_canonicalize_filename(*name, job->dir);
         if (mkdir(path, 0) < 0 || chmod(path, 0777) < 0)
             return error_errno(error, "cannot create '%s'", path);
+    }
+    return true;
+}
+
+bool pip_job_lend_manifests(const PipJob *job, bool as_written, GError **error)
+{
+    for (guint i = 0; job->project && i < job->project->files->len; i++) {
+        const char *path = job->project->files->pdata[i];
+        const char *text = inputs_read_file(job->context->inputs, path, PROJECT_MOST_BYTES, error);
+        if (!text)
+            return false;
+        /* A lock is compared with its manifest as both stand, and asks no index. */
+        bool stays = as_written || pyproject_is_followed(job->project) ||
+                     job->project->format == PROJECT_POETRY;
+        g_autofree char *redirected = stays ? g_strdup(text) : pip_index_redirect(job, text);
+        /* The project cannot choose the release of uv. */
+        g_autofree char *usable =
+            text_replace(redirected, "(?m)^[ \\t]*required-version *=.*", as_written ? "\\0" : "");
+        g_autofree char *name = g_build_filename("context", path, NULL);
+        g_autofree char *parent = g_path_get_dirname(name);
+        if (!make_folders(job, parent, error) || !pip_job_write(job, name, usable, error))
+            return false;
     }
     return true;
 }
@@ -86,7 +121,7 @@ static bool lend_context(const PipJob *job, GError **error)
                               error))
             return false;
     }
-    return owner != NULL;
+    return owner && pip_job_lend_manifests(job, false, error);
 }
 
 static json_t *inspect_python(const PipJob *job, GError **error)
@@ -140,7 +175,8 @@ static bool adopt_inspection(PipJob *job, const json_t *answer, GError **error)
     job->platform = g_strdup(json_get_text(answer, "platform"));
     /* The program on PATH may be a shim, and scripts should start the real one. */
     text_assign(&job->python->program, json_get_text(answer, "executable"));
-    if (!python_env_check_version(job->context, job->python->program, job->python_version, error))
+    if (!python_env_check_version(job->context, job->python->program, job->python_version, error) ||
+        !pyproject_check_python(job->project, job->python_version, error))
         return false;
 
     if (!adopt_settings(job, json_object_get(answer, "settings"), error))
@@ -156,6 +192,7 @@ PipJob *pip_job_open(const InstallRequest *request, const InstallContext *contex
     job->context = context;
     if (!inputs_use_pip(context->inputs, error) ||
         !(job->asked = requirements_read(request, context, error)) ||
+        !pyproject_find(request, context->inputs, job->asked, &job->project, error) ||
         !inputs_check(context->inputs, error) ||
         !(job->python = python_env_open(context, solving, error)))
         return NULL;
@@ -182,6 +219,7 @@ void pip_job_free(PipJob *job)
         return;
     python_env_free(job->python);
     requirements_free(job->asked);
+    pyproject_free(job->project);
     temp_dir_free(job->private_dir);
     g_free(job->dir);
     json_decref(job->present);

@@ -6,8 +6,8 @@
  */
 #pragma once
 
+#include "builder/install/pip/pyproject.h"
 #include "builder/install/pip/python_env.h"
-#include "builder/install/pip/requirements.h"
 #include "support/file.h"
 
 /* The lent folder, as the sandbox sees it, and its copy of what is needed from the context. */
@@ -19,6 +19,7 @@ typedef struct {
     PythonEnv *python;
     Sandbox sandbox; /* as the environment's owner */
     Requirements *asked;
+    PyProject *project; /* may be NULL */
     TempDir *private_dir;
     char *dir; /* the lent folder, on the host */
     /*
@@ -52,6 +53,9 @@ const char *pip_job_get_present_version(const PipJob *job, const char *name);
 char *pip_job_dup_host_path(const PipJob *job, const char *path, GError **error);
 bool pip_job_write(const PipJob *job, const char *name, const char *text, GError **error);
 bool pip_job_write_json(const PipJob *job, const char *name, const json_t *value, GError **error);
+
+/* Lends the project's manifests again: as they are, or as uv needs them at this site. */
+bool pip_job_lend_manifests(const PipJob *job, bool as_written, GError **error);
 
 /* Runs the environment's Python, quietly. `capture` may be NULL. */
 bool pip_job_run_python(const PipJob *job, const char *const *arguments, GString *capture,

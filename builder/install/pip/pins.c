@@ -3,23 +3,17 @@
 #include <string.h>
 
 #include "builder/install/index_auth.h"
+#include "builder/install/pip/index.h"
+#include "builder/install/python_site.h"
 #include "support/redact.h"
 #include "support/root.h"
 #include "support/text.h"
 
-/* The strings that `key` has in a part of uv's TOML, which quotes and spaces them in one way. */
+/* The strings that `key` has in a part of a pylock file. Tools write each plainly, on one line. */
 static GStrv list_values(const char *toml, const char *key)
 {
-    g_autofree char *pattern = g_strdup_printf("(?<![\\w-])%s = \"([^\"]*)\"", key);
-    g_autoptr(GRegex) regex = g_regex_new(pattern, G_REGEX_RAW, 0, NULL);
-    g_autoptr(GMatchInfo) match = NULL;
-    g_autoptr(GStrvBuilder) values = g_strv_builder_new();
-    for (g_regex_match(regex, toml ?: "", 0, &match); g_match_info_matches(match);
-         g_match_info_next(match, NULL)) {
-        g_autofree char *value = g_match_info_fetch(match, 1);
-        g_strv_builder_add(values, value);
-    }
-    return g_strv_builder_end(values);
+    g_autofree char *pattern = g_strdup_printf("(?<![\\w-])%s *= *(?|\"([^\"]*)\"|'([^']*)')", key);
+    return text_capture_all(toml ?: "", pattern);
 }
 
 static char *dup_first_value(const char *toml, const char *key)
@@ -61,19 +55,29 @@ static char *find_written_url(const PipJob *job, const char *public_url)
     return NULL;
 }
 
-static void read_place(const PipJob *job, const char *package, json_t *pin)
+char *pip_path_in_context(const char *path, const char *folder)
+{
+    g_autofree char *absolute = g_canonicalize_filename(path, folder);
+    if (!root_contains(PIP_CONTEXT_DIR, absolute))
+        return g_steal_pointer(&absolute);
+    const char *inside = absolute + strlen(PIP_CONTEXT_DIR);
+    return g_strdup(root_at(inside + (*inside == '/')));
+}
+
+static bool is_direct(const char *package)
+{
+    return text_matches(package, "(?m)^\\s*(\\[packages\\.)?(archive|directory|vcs) *[]=]");
+}
+
+static void read_place(const PipJob *job, const char *package, const char *folder, json_t *pin)
 {
     g_autofree char *url = dup_first_value(package, "url");
     g_autofree char *path = dup_first_value(package, "path");
     g_autofree char *commit = dup_first_value(package, "commit-id");
     g_autofree char *subdirectory = dup_first_value(package, "subdirectory");
     if (path) {
-        g_autofree char *absolute = g_canonicalize_filename(path, PIP_DIR);
-        const char *in_context = absolute + strlen(PIP_CONTEXT_DIR);
-        json_object_set_new(pin, "path",
-                            json_text(root_contains(PIP_CONTEXT_DIR, absolute)
-                                          ? root_at(in_context + (*in_context == '/'))
-                                          : absolute));
+        g_autofree char *inside = pip_path_in_context(path, folder);
+        json_object_set_new(pin, "path", json_text(inside));
     } else if (url) {
         g_autofree char *redacted = index_auth_redact(&job->sandbox, url);
         g_autofree char *full = g_strconcat(commit ? "git+" : "", redacted, NULL);
@@ -120,7 +124,10 @@ static bool read_hashes(const PipJob *job, const char *package, json_t *pin, GEr
 {
     const char *name = pin_of(pin).name, *version = pin_of(pin).version;
     g_auto(GStrv) allowed = list_allowed_hashes(job->asked, pin_of(pin));
-    if (job->asked->require_hashes && !allowed) {
+    /* Neither can have one, and `uv export` lists them among those that do. */
+    Pin place = pin_of(pin);
+    bool has_no_file = place.commit || (place.path && !requirement_path_is_archive(place.path));
+    if (job->asked->require_hashes && !allowed && !has_no_file) {
         error_set(error, ERROR_USAGE, "%s %s is needed, and has no --hash", name, version);
         return error_hint(error, "once one requirement has a hash, every package needs one");
     }
@@ -155,12 +162,41 @@ static void read_size(const char *package, json_t *pin)
         json_object_set_new(pin, "size", json_integer(least));
 }
 
+/* A file's hash follows its address. */
+static void read_files(const PipJob *job, const char *package, const char *folder, json_t *pin)
+{
+    g_auto(GStrv) files =
+        text_capture_all(package, "(?s)(?<![\\w-])((url|path) *=.*?)(?=[^\\w-](?2) *=|\\z)");
+    for (guint i = 0; files[i]; i++) {
+        g_autofree char *place = dup_first_value(files[i], "(?:url|path)");
+        g_autofree char *hash = dup_first_value(files[i], "sha256");
+        if (!place)
+            continue;
+        g_autofree char *url = *files[i] == 'p' ? requirement_path_to_url(place, folder)
+                                                : index_auth_redact(&job->sandbox, place);
+        json_object_set_new_nocheck(json_ensure_object(pin, "files"), url, json_text(hash));
+    }
+}
+
+/* What comes from an index of the project's own must never be looked for on another. */
+static void read_project_index(const PipJob *job, const char *package, json_t *pin)
+{
+    g_autofree char *public = text_replace(package, "(?<=://)[^/\"]*@|\\?[^\"]*(?=\")", "");
+    g_autofree char *file = dup_first_value(public, "url");
+    g_autofree char *place = file ? pip_index_dup_torch_name(job, file) : NULL;
+    g_autofree char *torch =
+        text_capture(place ?: "", "^(" TORCH_INDEXES "/(?:\\w+/)?(?:cu\\d+|cpu))/");
+    if (torch)
+        json_object_set_new(pin, "index", json_text(torch));
+    else if (!file || (pyproject_names_indexes(job->project) && !pip_index_main_has(job, file)))
+        read_files(job, public, PIP_DIR, pin);
+}
+
 static bool read_package(const PipJob *job, const char *package, json_t *pins, GError **error)
 {
     g_autofree char *name = dup_first_value(package, "name");
     g_autofree char *version = dup_first_value(package, "version");
-    bool direct =
-        g_regex_match_simple("^(archive|directory|vcs) = ", package, G_REGEX_MULTILINE, 0);
+    bool direct = is_direct(package);
     if (!name)
         return error_set(error, ERROR_FAILED, "uv's solution holds a package with no name");
     if (!direct && !job->asked->reinstall &&
@@ -172,15 +208,61 @@ static bool read_package(const PipJob *job, const char *package, json_t *pins, G
         json_object_set_new(job->compiled, name, json_true());
     json_t *pin = pins_add(pins, name, version ?: PIP_LOCAL_VERSION);
     if (direct)
-        read_place(job, package, pin);
+        read_place(job, package, PIP_DIR, pin);
+    else if (job->project)
+        read_project_index(job, package, pin);
     read_size(package, pin);
     return read_hashes(job, package, pin, error);
+}
+
+GStrv pip_pylock_split(const char *pylock)
+{
+    g_autofree char *text = g_strconcat("\n", pylock, NULL);
+    return g_regex_split_simple("\\n[ \\t]*\\[\\[ *packages *\\]\\]", text, G_REGEX_RAW, 0);
+}
+
+static bool read_locked_package(const PipJob *job, const char *whole, const char *folder,
+                                json_t *pins, GError **error)
+{
+    /* Sizes and the package cache should not depend on the files for other systems. */
+    g_autofree char *package = text_replace(
+        whole, "(?m)^ *\\{.*-(win32|win_\\w+|(macosx|ios|android)_[\\w.]+)\\.whl\".*\\n", "");
+    g_autofree char *name = text_capture(package, "(?m)^\\s*name *= *[\"']([\\w.-]+)[\"']");
+    g_autofree char *version = text_capture(package, "(?m)^\\s*version *= *[\"']([\\w.+!-]+)[\"']");
+    if (!name)
+        return error_set(error, ERROR_USAGE, "a locked package has no valid name");
+    g_autofree char *plain = python_normalise_name(name);
+    json_t *pin = pins_add(pins, plain, version ?: PIP_LOCAL_VERSION);
+    g_autofree char *index = dup_first_value(package, "index");
+    if (is_direct(package))
+        read_place(job, package, folder, pin);
+    else
+        read_files(job, package, folder, pin);
+    json_object_del(pin, "editable");
+    g_autofree char *torch = index ? pip_index_dup_torch_name(job, index) : NULL;
+    if (torch)
+        json_object_set_new(pin, "index", json_text(torch));
+    read_size(package, pin);
+    g_auto(GStrv) hashes = list_values(package, "sha256");
+    if (*hashes)
+        json_object_set_new(pin, "sha256", json_from_strv((const char *const *)hashes));
+    return true;
+}
+
+json_t *pip_pins_from_lock(const PipJob *job, GStrv parts, const char *folder, GError **error)
+{
+    json_auto_t *pins = json_array();
+    for (guint i = 1; parts[0] && parts[i]; i++) {
+        if (!read_locked_package(job, parts[i], folder, pins, error))
+            return NULL;
+    }
+    return g_steal_pointer(&pins);
 }
 
 json_t *pip_pins_from_pylock(const PipJob *job, const char *pylock, GError **error)
 {
     json_auto_t *pins = json_array();
-    g_auto(GStrv) parts = g_strsplit(pylock, "\n[[packages]]", 0);
+    g_auto(GStrv) parts = pip_pylock_split(pylock);
     for (guint i = 1; parts[0] && parts[i]; i++) {
         if (!read_package(job, parts[i], pins, error))
             return NULL;

@@ -3,10 +3,13 @@
 #include "builder/install/package_cache.h"
 #include "builder/install/pip/conda_specs.h"
 #include "builder/install/pip/cuda.h"
+#include "builder/install/pip/files.h"
 #include "builder/install/pip/index.h"
+#include "builder/install/pip/locked.h"
 #include "builder/install/pip/pins.h"
 #include "builder/install/pip/projects.h"
 #include "builder/install/pip/uv.h"
+#include "builder/install/pip/variants.h"
 #include "builder/install/python_site.h"
 #include "builder/store/disk.h"
 #include "support/embed.h"
@@ -23,7 +26,8 @@ static bool pip_describe(const InstallRequest *request, const InstallContext *co
         (context->python && !inputs_use_conda(context->inputs, &context->sandbox, error)))
         return false;
     g_autoptr(Requirements) asked = requirements_read(request, context, error);
-    if (!asked)
+    g_autoptr(PyProject) project = NULL;
+    if (!asked || !pyproject_find(request, context->inputs, asked, &project, error))
         return false;
     json_object_set_new(inputs, "target", target_to_json(context->target));
     json_object_set_new(inputs, "python", json_text(context->python));
@@ -31,18 +35,25 @@ static bool pip_describe(const InstallRequest *request, const InstallContext *co
     for (const char *const *name = STRINGS("pip", "torch"); *name; name++)
         json_object_set_new(json_ensure_object(inputs, "mirrors"), *name,
                             json_from_strv(network_get_mirrors(context->sandbox.network, *name)));
-    for (guint i = 0; i < asked->paths->len; i++) {
-        if (!pip_project_describe(context->inputs, asked->paths->pdata[i], inputs, error))
-            return false;
-    }
-    return true;
+    json_t *own =
+        pyproject_is_followed(project) ? json_ensure_object(inputs, PROJECT_LOCK_KEY) : inputs;
+    return project_describe(context->inputs, project ? project->files : NULL, own, error) &&
+           pip_projects_describe(context->inputs, asked->paths, own, error);
 }
 
 static json_t *resolve(PipJob *job, GError **error)
 {
+    const PyProject *project = job->project;
+    if (pyproject_is_followed(project) ||
+        (project && project->is_step_file && project->format == PROJECT_POETRY))
+        return pip_locked_resolve(job, error);
+    if (project && project->lock && !pip_locked_constrain(job, error))
+        return NULL;
     json_auto_t *pins = pip_cuda_resolve(job, error);
     if (!pins)
         pip_explain_conda_specs(job, error);
+    if (pins && project && !pip_check_locked(pins, job->context, project, error))
+        return NULL;
     PINS_FOR_EACH (pin, pins) {
         if (!pin.path && !pin.url)
             return pip_uv_check_logins(job, pin.name, error) ? json_incref(pins) : NULL;
@@ -55,6 +66,8 @@ static json_t *pip_solve(const InstallRequest *request, const InstallContext *co
 {
     g_autoptr(PipJob) job = pip_job_open(request, context, true, error);
     json_auto_t *pins = job ? resolve(job, error) : NULL;
+    if (pyproject_is_followed(job->project))
+        json_array_clear(pins);
     if (!pins || !pip_projects_note_needs(job, pins, error))
         return NULL;
     pins_adopt(pins, job->python->conda_pins, "conda");
@@ -72,7 +85,9 @@ static bool keep_sources(const PipJob *job, const json_t *pins, json_t *discard,
         g_autofree char *source = g_build_filename(PIP_CONTEXT_DIR, pin.path, NULL);
         const char *copy = "import shutil, sys; shutil.rmtree(sys.argv[2], ignore_errors=True); "
                            "shutil.copytree(*sys.argv[1:], symlinks=True)";
-        if (!pip_job_run_python(job, STRINGS("-c", copy, source, home), NULL, error))
+        if (!pip_job_lend_manifests(job, true, error) ||
+            !pip_job_run_python(job, STRINGS("-c", copy, source, home), NULL, error) ||
+            !pip_job_lend_manifests(job, false, error))
             return false;
         /* A build may read its version there, but a clone's settings may hold a token. */
         json_array_append_new(discard, json_sprintf("%s/.git", home));
@@ -95,14 +110,24 @@ static bool install_pins(PipJob *job, const json_t *pins, bool reinstall, GError
     job->all_hashed = true;
     PINS_FOR_EACH (pin, pins) {
         g_autofree char *line = pip_pin_format(job, pin);
-        g_string_append_printf(requirements, "%s\n", line);
+        if (!pip_files_suit(job, pin))
+            g_string_append_printf(requirements, "%s\n", line);
         job->all_hashed &= pin.hashes || pin.commit || pin.path;
     }
+    const char *const *options =
+        STRINGS("--no-deps", "--break-system-packages", "--link-mode=hardlink",
+                "--no-compile-bytecode", reinstall ? "--reinstall" : NULL);
+    if (!pip_files_install(job, pins, options, error))
+        return false;
+    if (!requirements->len)
+        return true;
+    g_auto(GStrv) arguments =
+        g_strdupv((GStrv)STRINGS("pip", "install", "--requirements", pip_requirements_file));
+    strv_extend(&arguments, options);
     UvCall call = {
-        .arguments = STRINGS("install", "--requirements", pip_requirements_file, "--no-deps",
-                             "--break-system-packages", "--link-mode=hardlink",
-                             "--no-compile-bytecode", reinstall ? "--reinstall" : NULL),
+        .arguments = (const char *const *)arguments,
         .requirements = requirements->str,
+        .as_project = job->project,
         .output = OUTPUT_PROGRESS,
     };
     g_auto(GStrv) indexes = list_torch_indexes(job, pins);
@@ -199,7 +224,7 @@ static json_t *list_asked_versions(const PipJob *job, const json_t *pins)
 {
     json_t *versions = json_object();
     PINS_FOR_EACH (pin, pins) {
-        bool direct = pin.url || pin.path;
+        bool direct = pin.url || pin.path || pin.files;
         json_object_set_new(versions, pin.name, json_text(direct ? "@" : NULL));
     }
     add_asked_versions(job, pins, job->asked->wanted, versions);
@@ -229,9 +254,12 @@ static bool pip_install(const InstallRequest *request, const InstallContext *con
     g_autoptr(PipJob) job = pip_job_open(request, context, false, error);
     if (!job)
         return false;
-    json_auto_t *pins = context->pins ? pins_select(context->pins, NULL) : resolve(job, error);
-    if (!pins || (context->pins && !pip_projects_note_needs(job, pins, error)))
+    bool is_pinned = context->pins && !pyproject_is_followed(job->project);
+    json_auto_t *pins = is_pinned ? pins_select(context->pins, NULL) : resolve(job, error);
+    if (!pins || (is_pinned && !pip_projects_note_needs(job, pins, error)))
         return false;
+    if (job->project && job->project->is_step_file)
+        pip_projects_defer(job, pins);
     if (!pip_check_conda_specs(job, pins, error))
         return false;
     if (!json_array_size(pins))
@@ -252,17 +280,17 @@ static bool pip_install(const InstallRequest *request, const InstallContext *con
     return package_cache_install(context, &order, error);
 }
 
-/* The system may bring Python or a compiler, and pins name no prefix. */
+/* The system may bring Python or a compiler, and pins name no prefix nor a project's packages. */
 static bool pip_must_run_before(const InstallRequest *earlier,
                                 G_GNUC_UNUSED const InstallRequest *request,
                                 G_GNUC_UNUSED const char *user)
 {
-    return earlier->installer->is_system || earlier->prefix;
+    return earlier->installer->is_system || earlier->prefix || project_format_of(earlier->file);
 }
 
 const Installer pip_installer = {
     .name = "pip",
-    .keys = STRINGS("file", "packages", "args"),
+    .keys = STRINGS("file", "packages", "args", "extras", "groups", "project"),
     .file_form = "^(?!-|ruamel)\\S*\\.(txt|ya?ml)$",
     .uses_target = true,
     .follows_pins = true,

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "builder/install/pip/pins.h"
 #include "builder/install/pip/uv.h"
 #include "support/embed.h"
 #include "support/text.h"
@@ -20,7 +21,7 @@ static bool add_digest(Inputs *inputs, const char *path, json_t *digests, GError
 }
 
 /* Editing a project's code runs the step again, but only what it needs can make pins stale. */
-bool pip_project_describe(Inputs *inputs, const char *path, json_t *description, GError **error)
+static bool describe_path(Inputs *inputs, const char *path, json_t *description, GError **error)
 {
     json_t *paths = json_ensure_object(description, "paths");
     bool is_project = false;
@@ -32,6 +33,40 @@ bool pip_project_describe(Inputs *inputs, const char *path, json_t *description,
     }
     return add_digest(inputs, path, is_project ? json_ensure_object(description, "sources") : paths,
                       error);
+}
+
+bool pip_projects_describe(Inputs *inputs, const GPtrArray *paths, json_t *description,
+                           GError **error)
+{
+    for (guint i = 0; i < paths->len; i++) {
+        if (!describe_path(inputs, paths->pdata[i], description, error))
+            return false;
+    }
+    return true;
+}
+
+static bool is_deferred(const PipJob *job, Pin pin)
+{
+    return job->project && job->project->is_step_file && pin.path && *pin.path != '/' &&
+           !requirement_path_is_archive(pin.path);
+}
+
+void pip_projects_defer(const PipJob *job, json_t *pins)
+{
+    const PyProject *project = job->project;
+    json_t *local = job->context->local_packages;
+    bool has_own = false;
+    for (size_t i = json_array_size(pins); i-- > 0;) {
+        Pin pin = pins_get(pins, i);
+        if (!is_deferred(job, pin))
+            continue;
+        has_own |= g_str_equal(pin.path, project->folder);
+        json_array_insert_new(local, 0, json_text(pin.path));
+        json_array_remove(pins, i);
+    }
+    /* A solution for a manifest holds only what that needs. */
+    if (!has_own && !project->lock && pyproject_is_package(project))
+        json_array_append_new(local, json_text(project->folder));
 }
 
 /* uv reads static dependencies by itself, and asks no backend. */
@@ -59,8 +94,9 @@ static json_t *ask_backends(PipJob *job, const char *projects, GError **error)
     aside.sandbox.rootfs = rootfs;
     aside.sandbox.draft = NULL;
     aside.cache_dir = METADATA_CACHE;
-    UvCall call = { .arguments = STRINGS("compile", pip_requirements_file, "--no-deps"),
+    UvCall call = { .arguments = STRINGS("pip", "compile", pip_requirements_file, "--no-deps"),
                     .requirements = projects,
+                    .as_project = job->project,
                     .output = OUTPUT_QUIET };
     if (!pip_uv_run(&aside, &call, error) ||
         !pip_job_write(job, "pip_requires.py", pip_requires_script, error))
@@ -72,7 +108,7 @@ bool pip_projects_note_needs(PipJob *job, const json_t *pins, GError **error)
 {
     g_autoptr(GString) projects = g_string_new(NULL);
     PINS_FOR_EACH (pin, pins) {
-        if (!pin.path)
+        if (!pin.path || is_deferred(job, pin))
             continue;
         note_declaration(job, pin.path);
         g_autofree char *url = requirement_path_to_url(pin.path, PIP_CONTEXT_DIR);

@@ -3,8 +3,12 @@
 
 #include "builder/install/pip/job.h"
 
-/* Adds one of Requirements.paths to a step's description. */
-bool pip_project_describe(Inputs *inputs, const char *path, json_t *description, GError **error);
+/* Adds Requirements.paths to a step's description. */
+bool pip_projects_describe(Inputs *inputs, const GPtrArray *paths, json_t *description,
+                           GError **error);
+
+/* Moves the local projects from the pins to InstallContext.local_packages. */
+void pip_projects_defer(const PipJob *job, json_t *pins);
 
 /*
  * Adds to the step's reads what the pins' local projects depend on. A setup.py or a plug-in may

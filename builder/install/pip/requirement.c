@@ -36,6 +36,11 @@ bool requirement_place_is_url(const char *place)
                                 G_REGEX_RAW | G_REGEX_CASELESS, 0);
 }
 
+bool requirement_path_is_archive(const char *path)
+{
+    return text_matches(path, ARCHIVE "$");
+}
+
 char *requirement_place_to_path(const char *place)
 {
     g_auto(GStrv) url = split_by("^file:(?://(?:localhost)?)?([^#]*)", place);

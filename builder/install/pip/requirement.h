@@ -28,6 +28,8 @@ char *requirement_format(const PipRequirement *requirement, const char *context_
 
 /* Whether `place` is a URL, or a secret that is taken to hold one, and not a path. */
 bool requirement_place_is_url(const char *place);
+/* Whether it names a wheel or a source distribution, and not a folder. */
+bool requirement_path_is_archive(const char *path);
 /* The path that `place` gives, whether plainly or as a file: URL. */
 char *requirement_place_to_path(const char *place);
 /* The file: URL of a path, which starts at `context_dir` if it is relative. */

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "builder/install/index_auth.h"
+#include "builder/install/project.h"
 #include "registry/url.h"
 #include "support/root.h"
 #include "support/size.h"
@@ -218,6 +219,7 @@ static const Option options[] = {
     { "only-binary", NULL, true, pass_flag, "--only-binary=" },
     { "pre", NULL, false, pass_flag, "--prerelease=allow" },
     { "no-build-isolation", NULL, false, pass_flag, "--no-build-isolation" },
+    { "no-build-isolation-package", NULL, true, pass_flag, "--no-build-isolation-package=" },
     { "timeout", NULL, true, pass_variable, "UV_HTTP_TIMEOUT" },
     { "default-timeout", NULL, true, pass_variable, "UV_HTTP_TIMEOUT" },
     { "retries", NULL, true, pass_variable, "UV_HTTP_RETRIES" },
@@ -461,7 +463,8 @@ Requirements *requirements_read(const InstallRequest *request, const InstallCont
 
     const char *start = request->folder ?: ".";
     Reader reader = { .into = requirements, .context = context, .start = start, .folder = start };
-    if ((request->file && !read_file(&reader, request->file, false, error)) ||
+    bool has_list = request->file && !project_format_of(request->file);
+    if ((has_list && !read_file(&reader, request->file, false, error)) ||
         !read_list(&reader, request->packages, error) || !read_list(&reader, request->args, error))
         return NULL;
     return g_steal_pointer(&requirements);

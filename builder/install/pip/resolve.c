@@ -85,17 +85,27 @@ static bool ask_index_about_extras(PipJob *job, const char *messages)
     return any;
 }
 
+static void add_manifest(const PipJob *job, GStrv *arguments)
+{
+    g_autofree char *path =
+        g_build_filename(PIP_CONTEXT_DIR, job->project->folder, "pyproject.toml", NULL);
+    strv_append(arguments, path);
+    pip_uv_add_choices(job, arguments);
+}
+
 static json_t *compile(PipJob *job, const PipChoice *choice, bool wheels_only, GError **error)
 {
     g_autoptr(GString) requirements = g_string_new(choice->requirements);
     write_list(requirements, job->asked->wanted);
 
     g_auto(GStrv) arguments = NULL;
-    strv_extend(&arguments, STRINGS("compile", pip_requirements_file, "--constraints",
+    strv_extend(&arguments, STRINGS("pip", "compile", pip_requirements_file, "--constraints",
                                     PIP_DIR "/constraints.txt", "--output-file",
                                     PIP_DIR "/pylock.toml", "--no-header"));
     if (!job->asked->reinstall)
         strv_append(&arguments, "--find-links=" PIP_DIR "/present");
+    if (job->project && job->project->is_step_file)
+        add_manifest(job, &arguments);
     if (job->asked->no_deps)
         strv_append(&arguments, "--no-deps");
     if (wheels_only)
@@ -105,6 +115,7 @@ static json_t *compile(PipJob *job, const PipChoice *choice, bool wheels_only, G
     UvCall call = {
         .arguments = (const char *const *)arguments,
         .requirements = requirements->str,
+        .as_project = job->project,
         .torch_index = choice->torch_index,
         .output = OUTPUT_QUIET,
         .capture = pylock,

@@ -62,7 +62,7 @@ static const FrameworkBuild *find_build(Version release, const char *variant)
     return NULL;
 }
 
-static Fit judge(const json_t *pins, const Target *target)
+Fit pip_torch_judge(const json_t *pins, const Target *target)
 {
     const char *version = pins_find(pins, "torch").version, *variant = get_variant(version);
     Version release = version_scan(version), newest = framework_newest_release("pytorch");
@@ -181,7 +181,8 @@ static bool try_release(Search *search, Version release, const char *variant)
         const char *version = pins_find(pins, "torch").version;
         if (!version)
             break;
-        if (g_strcmp0(get_variant(version), variant) == 0 && judge(pins, search->target).suits) {
+        if (g_strcmp0(get_variant(version), variant) == 0 &&
+            pip_torch_judge(pins, search->target).suits) {
             if (may_mix && (search->is_tied = ties_other_package(search, pins, release)))
                 break;
             settle_on(search, pins, variant);
@@ -269,7 +270,7 @@ static void explain_choice(const Search *search, const char *first, const Fit *f
 static bool try_to_match_others(Search *search, const char *first)
 {
     Version cuda = cuda_of(search->solution->pins, NULL);
-    Fit fit = judge(search->solution->pins, search->target);
+    Fit fit = pip_torch_judge(search->solution->pins, search->target);
     if (!search->cuda_major || !cuda.count || cuda.field[0] == search->cuda_major ||
         !try_builds(search, version_scan(first), search->cuda_major))
         return false;
@@ -287,13 +288,13 @@ static bool choose_build(Search *search, GError **error)
     if (!fixed && (try_pinned(search) || try_to_match_others(search, first)))
         return true;
     g_autofree char *nodes = target_describe(search->target);
-    Fit fit = judge(solution->pins, search->target);
+    Fit fit = pip_torch_judge(solution->pins, search->target);
     if (fit.suits) {
         progress_note("torch %s suits %s", first, nodes);
         settle_on(search, solution->pins, NULL);
     } else if (!fixed && try_builds(search, version_scan(first), 0)) {
         explain_choice(search, first, &fit);
-    } else if (fixed || names_version(solution->job)) {
+    } else if (fixed || solution->job->project || names_version(solution->job)) {
         progress_warn("keeping torch %s as asked, though it does not suit %s: %s", first, nodes,
                       fit.reason);
     } else {

@@ -6,7 +6,11 @@
  */
 #pragma once
 
+#include "builder/cuda/compat.h"
 #include "builder/install/pip/resolve.h"
+
+/* The pins must have torch. */
+Fit pip_torch_judge(const json_t *pins, const Target *target);
 
 /* The index that a requirement such as torch==2.7.1+cu118 implies and nothing names; or NULL. */
 char *pip_torch_dup_implied_index(const PipJob *job);

@@ -7,6 +7,7 @@
 #include "support/text.h"
 
 #define UV_PROGRAM SANDBOX_MOUNT_DIR "/uv"
+#define SETTINGS_FILE PIP_DIR "/uv/uv.toml"
 
 const char pip_requirements_file[] = PIP_DIR "/requirements.txt";
 
@@ -14,14 +15,31 @@ enum {
     UV_STATUS_UNSATISFIABLE = 1
 };
 
+static bool is_for_project(const PipJob *job, const UvCall *call)
+{
+    return call->as_project && job->project && job->project->format != PROJECT_PYLOCK;
+}
+
+/* As a user's own settings, so that the project's outrank them by uv's rules. */
+static bool write_settings(const PipJob *job, const UvCall *call, GError **error)
+{
+    g_autoptr(GString) file = g_string_new(call->settings);
+    g_auto(GStrv) extras = pip_index_list_extras(job);
+    for (char **index = extras; !call->settings && !call->requirements && *index; index++)
+        pip_index_write_setting(job, *index, false, file);
+    if (!call->settings && pip_index_get_main(job))
+        pip_index_write_setting(job, pip_index_get_main(job), true, file);
+    return pip_job_write(job, "uv/uv.toml", file->str, error);
+}
+
 static bool write_requirements(const PipJob *job, const UvCall *call, GStrv *env, GError **error)
 {
     g_autoptr(GString) file = g_string_new(NULL);
     if (call->only_index)
         pip_index_write_only(job, call->only_index, file);
     else
-        pip_index_write_options(job, call->torch_index, file);
-    g_string_append(file, call->requirements);
+        pip_index_write_options(job, call->torch_index, !is_for_project(job, call), file);
+    g_string_append(file, call->requirements ?: "");
     g_autofree char *expanded = index_auth_expand(&job->sandbox, file->str, error);
     g_autofree char *bare = expanded ? git_logins_move(expanded, "git+", env) : NULL;
     return bare && pip_job_write(job, "requirements.txt", bare, error);
@@ -30,24 +48,46 @@ static bool write_requirements(const PipJob *job, const UvCall *call, GStrv *env
 static GStrv dup_argv(const PipJob *job, const UvCall *call)
 {
     GStrv argv = NULL;
-    strv_extend(&argv, STRINGS(UV_PROGRAM, "pip"));
+    strv_extend(&argv, STRINGS(UV_PROGRAM));
     strv_extend(&argv, call->arguments);
-    strv_extend(&argv, STRINGS("--python", job->python->program, "--cache-dir", job->cache_dir,
+    strv_extend(&argv, STRINGS("--python", job->python->program, "--cache-dir",
+                               call->leaves_nothing ? PIP_ASIDE_CACHE : job->cache_dir,
                                "--directory", (PIP_CONTEXT_DIR), "--no-python-downloads",
                                "--no-progress", "--color=never"));
-    /* As pip does: the best version on any index wins, and uv's own settings do not count. */
-    strv_extend(&argv, STRINGS("--no-sources", "--no-config", "--index-strategy",
-                               call->only_index ? "first-index" : "unsafe-best-match"));
-    strv_extend(&argv, (const char *const *)job->asked->uv_flags);
+    g_autofree char *folder =
+        job->project ? g_build_filename(PIP_CONTEXT_DIR, job->project->folder, NULL) : NULL;
+    if (is_for_project(job, call))
+        strv_extend(&argv, STRINGS("--project", folder));
+    else
+        strv_extend(&argv, STRINGS("--no-sources", call->as_project ? "--config-file=" SETTINGS_FILE
+                                                                    : "--no-config"));
+    /* As for pip, the best version on any index wins, unless a project has ranked its own. */
+    if (!is_for_project(job, call) || !pyproject_names_indexes(job->project))
+        strv_append(&argv, call->only_index ? "--index-strategy=first-index"
+                                            : "--index-strategy=unsafe-best-match");
+    for (char **flag = job->asked->uv_flags; flag && *flag; flag++) {
+        if (g_str_equal(*call->arguments, "pip") || g_str_has_prefix(*flag, "--allow-insecure"))
+            strv_append(&argv, *flag);
+    }
     return argv;
+}
+
+void pip_uv_add_choices(const PipJob *job, GStrv *arguments)
+{
+    for (char **extra = job->project->extras; *extra; extra++)
+        strv_extend(arguments, STRINGS("--extra", *extra));
+    for (char **group = job->project->groups; *group; group++)
+        strv_extend(arguments, STRINGS("--group", *group));
 }
 
 static bool try_uv(const PipJob *job, const UvCall *call, Outcome *outcome, GError **error)
 {
     g_auto(GStrv) argv = dup_argv(job, call);
     g_auto(GStrv) env = g_strdupv(job->env);
-    if (!write_requirements(job, call, &env, error))
+    if (!write_requirements(job, call, &env, error) || !write_settings(job, call, error))
         return false;
+    if (is_for_project(job, call))
+        strv_append(&env, "XDG_CONFIG_HOME=" PIP_DIR);
     strv_extend(&env, (const char *const *)job->asked->uv_env);
     /* Else a refused request leaves the lock of uv's credentials in the user's home. */
     strv_extend(&env, STRINGS("UV_NO_WRAP=1", "UV_CREDENTIALS_DIR=" PIP_DIR "/credentials"));
@@ -58,7 +98,11 @@ static bool try_uv(const PipJob *job, const UvCall *call, Outcome *outcome, GErr
         .output = call->output,
         .capture = call->capture,
     };
-    return sandbox_try(&job->sandbox, &command, outcome, error);
+    g_autoptr(Rootfs) rootfs = rootfs_extend(job->sandbox.rootfs, job->sandbox.draft);
+    Sandbox aside = job->sandbox;
+    aside.rootfs = rootfs;
+    aside.draft = NULL;
+    return sandbox_try(call->leaves_nothing ? &aside : &job->sandbox, &command, outcome, error);
 }
 
 static bool explain_failure(const PipJob *job, const Outcome *outcome, GError **error)
@@ -74,6 +118,8 @@ static bool explain_failure(const PipJob *job, const Outcome *outcome, GError **
         { "Git executable not found", "put the step 'apt: [git]' before this one" },
         { "--no-build-isolation", "if it needs packages that are installed already, add "
                                   "'args: [--no-build-isolation]'" },
+        { "No such file or directory: 'gcc'",
+          "put the step 'apt: [build-essential]' before this one" },
         { "Failed to fetch",
           "if that is an extra index that you no longer use, remove it from the step or from pip's "
           "settings; if this site has its own index, name it in 'mirrors: {pip: URL}'" },
@@ -109,7 +155,7 @@ bool pip_uv_run(PipJob *job, const UvCall *call, GError **error)
 /* uv reports a refusal only under its first-index strategy, so each index is asked alone. */
 static bool check_login(PipJob *job, const char *index, const char *name, GError **error)
 {
-    UvCall call = { .arguments = STRINGS("compile", pip_requirements_file, "--no-deps"),
+    UvCall call = { .arguments = STRINGS("pip", "compile", pip_requirements_file, "--no-deps"),
                     .requirements = name,
                     .only_index = index,
                     .output = OUTPUT_QUIET };

@@ -9,14 +9,19 @@
 #include "builder/install/pip/job.h"
 
 #define PIP_UV_VERSION "0.13.15"
+#define PIP_ASIDE_CACHE PIP_DIR "/cache" /* of the calls that leave nothing */
 /* Holds a call's indexes and requirements. Its arguments say what to do with it. */
 extern const char pip_requirements_file[];
 
 typedef struct {
-    const char *const *arguments; /* after "uv pip" */
-    const char *requirements;     /* lines of a requirements file, in which ${ID} is expanded */
-    const char *torch_index;      /* one more index; may be NULL */
-    const char *only_index;       /* in place of all others; may be NULL */
+    const char *const *arguments; /* after "uv" */
+    const char
+        *requirements; /* lines of a requirements file, in which ${ID} is expanded; may be NULL */
+    bool as_project;   /* with the sources and settings of the job's project, if any */
+    const char *settings;    /* a uv.toml that ranks below those; NULL for the step's indexes */
+    bool leaves_nothing;     /* in the image */
+    const char *torch_index; /* one more index; may be NULL */
+    const char *only_index;  /* in place of all others; may be NULL */
     OutputMode output;
     GString *capture;  /* as in a Command */
     GString *messages; /* if set, receives the end of the output */
@@ -24,6 +29,9 @@ typedef struct {
 
 /* Fails with ERROR_NOT_FOUND if the requirements cannot be met. */
 bool pip_uv_run(PipJob *job, const UvCall *call, GError **error);
+
+/* Appends the options for the extras and groups of the job's project. */
+void pip_uv_add_choices(const PipJob *job, GStrv *arguments);
 
 /*
  * Fails if an extra index refuses the step's login. uv takes that for "no such package", and goes
