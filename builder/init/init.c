@@ -44,7 +44,10 @@ void new_recipe_need(NewRecipe *recipe, const char *packages)
     g_auto(GStrv) names = g_strsplit(packages, " ", 0);
     strv_extend(&recipe->system_packages, NULL);
     for (char **name = names; *name; name++) {
-        if (!g_strv_contains((const char *const *)recipe->system_packages, *name))
+        const char *const *known = (const char *const *)recipe->system_packages;
+        bool is_implied = g_strv_contains(STRINGS("gcc", "libc6-dev"), *name) &&
+                          g_strv_contains(known, "build-essential");
+        if (!is_implied && !g_strv_contains(known, *name))
             strv_append(&recipe->system_packages, *name);
     }
 }

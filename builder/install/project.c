@@ -77,6 +77,10 @@ bool project_check_request(const InstallRequest *request, GError **error)
     const Installer *reader = tools[project_format_of(request->file)].installer;
     if (request->file && !project_check_file(request->file, error))
         return false;
+    if (request->file && !reader && request->installer == &r_installer) {
+        error_set(error, ERROR_USAGE, "an r step reads no file but a renv.lock");
+        return error_hint(error, "list the packages in the step instead");
+    }
     if (reader && reader != request->installer) {
         error_set(error, ERROR_USAGE, "'%s' is not for '%s'", request->file,
                   request->installer->name);

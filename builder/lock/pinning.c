@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "builder/install/project.h"
 #include "builder/install/python_site.h"
 #include "builder/store/host_path.h"
 #include "support/file.h"
@@ -37,6 +38,12 @@ static bool check_updates(const Pinning *pinning, GError **error)
 
 static bool load(Pinning *pinning, GError **error)
 {
+    if (project_format_of(pinning->policy.path)) {
+        error_set(error, ERROR_USAGE,
+                  "the lock file of '%s' would be '%s', which is another tool's",
+                  pinning->policy.plan->file, pinning->policy.path);
+        return error_hint(error, "give the recipe another name, such as cukiln.yaml");
+    }
     if (!host_path_check_found(pinning->policy.plan->context_dir, pinning->policy.path, error))
         return false;
     g_autoptr(GError) problem = NULL;

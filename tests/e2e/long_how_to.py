@@ -99,7 +99,7 @@ def test_uv(cukiln, mirror):  # noqa: F811
     python = real_python() / "bin/python"
     run_tool(cukiln.folder, pinned_uv(), "lock", "-p", python, "-i", f"{mirror.url}/uv/simple")
     assert follow("uv.md", cukiln, {}).endswith("\n12.4\n")
-    cukiln("build", "-f", shutil.copy(PROJECT / "recipes/uv.yaml", cukiln.folder))
+    cukiln("build", "-f", shutil.copy(PROJECT / "recipes/uv-project.yaml", cukiln.folder))
 
 
 def test_pixi(cukiln, mirror):  # noqa: F811
@@ -114,5 +114,5 @@ def test_pixi(cukiln, mirror):  # noqa: F811
     cukiln.write("pixi.toml", workspace + re.search("```toml\n(.*?)```", page, re.S)[1])
     run_tool(cukiln.folder, conda_prefix("pixi", "pixi") / "bin/pixi", "lock")
     assert follow("pixi.md", cukiln, {}).endswith("\n12.4\n")
-    recipe = (PROJECT / "recipes/pixi.yaml").read_text().replace(": default", ": gpu")
-    cukiln("build", "-f", cukiln.write("pixi.yaml", recipe))
+    recipe = (PROJECT / "recipes/pixi-project.yaml").read_text().replace(": default", ": gpu")
+    cukiln("build", "-f", cukiln.write("pixi-project.yaml", recipe))

@@ -393,3 +393,9 @@ def test_a_project_for_another_python_is_refused(project):
     manifest = project.root / "pyproject.toml"
     manifest.write_text(manifest.read_text().replace(">=3.11", ">=3.13"))
     assert "needs Python >=3.13, and the image has 3.11" in project.fail(MANIFEST, status=2)
+
+
+def test_a_recipe_cannot_take_the_projects_lock_for_its_own(project, cukiln):
+    project.uv("lock")
+    recipe = project.write("uv.yaml", "base: scratch")
+    assert "another name" in cukiln("lock", "-f", recipe, status=2).stderr

@@ -19,6 +19,7 @@ PLACES = {
     "stage": "stages: {first: {zzzzzz: 1}}",
     "step": "steps: [zzzzzz: 1]",
     "packages": "steps: [apt: {zzzzzz: 1}]",
+    "r": "steps: [r: {zzzzzz: 1}]",
     "conda": "steps: [conda: {zzzzzz: 1}]",
     "pip": "steps: [pip: {zzzzzz: 1}]",
     "copy": "steps: [copy: {zzzzzz: 1}]",

@@ -1,6 +1,6 @@
 # A project with a pixi.toml and a pixi.lock. Copy this file beside them.
 #
-#   cukiln build -f pixi.yaml -t registry.example.org/lab/app:1 --push
+#   cukiln build -f pixi-project.yaml -t registry.example.org/lab/app:1 --push
 
 target:
   driver: 535.183.01

@@ -1,6 +1,6 @@
 # A project with a pyproject.toml and a uv.lock. Copy this file beside them.
 #
-#   cukiln build -f uv.yaml -t registry.example.org/lab/app:1 --push
+#   cukiln build -f uv-project.yaml -t registry.example.org/lab/app:1 --push
 
 target:
   driver: 535.183.01
