@@ -9,6 +9,7 @@
 #include "builder/rehearsal/rehearsal.h"
 #include "builder/slim/summary.h"
 #include "builder/steps/configure.h"
+#include "builder/store/placeholders.h"
 #include "builder/store/remote.h"
 #include "builder/store/tags.h"
 #include "builder/store/verify.h"
@@ -186,7 +187,7 @@ static bool keep_image(const BuildRequest *request, const Image *base, const Ima
 /* Only in the store. The build's own error stands, so this one is a warning. Returns false. */
 static bool keep_failure(const BuildRequest *request, WorkingImage *working, int64_t date)
 {
-    if (!request->failure_name || !working)
+    if (!request->failure_name || !working || !placeholders_check(working->host->store, NULL))
         return false;
     progress_step("keep what was built as %s", request->failure_name->text);
     record_slimming(working);
@@ -254,6 +255,7 @@ static bool attempt_build(const BuildRequest *request, int64_t date, Publisher *
     result->image = export_image(working, &options, publisher, error);
     if (!result->image || (request->check && !gate_sizes(request->options.plan, result, error)) ||
         (request->sbom && !make_sbom(working, result, error)) ||
+        !placeholders_check(working->host->store, error) ||
         !keep_image(request, working->base, result->image, error) ||
         !publisher_finish(publisher, result->image, &result->pushed_bytes, error) ||
         (request->sbom && !sbom_publish(publisher, result->image, result->sbom, error)))
@@ -307,14 +309,22 @@ bool build_image(const BuildRequest *request, BuildResult *result, GError **erro
     for (guint i = 0; !request->options.no_cache && i < request->caches_from->len; i++)
         registry_cache_read(host, request->caches_from->pdata[i]);
 
+    /* Slimming reads every library. */
+    if (request->caches_from->len && request->options.plan->slim->mode == SLIM_OFF)
+        placeholders_set_use(host->store, PLACEHOLDERS_UNTRIED);
+
     for (unsigned lost = 0; !attempt_build(request, date, cache, result, error);) {
-        if (count_losses(host->store) == lost)
+        bool has_lost = count_losses(host->store) != lost;
+        if (!has_lost && placeholders_check(host->store, NULL))
             return false;
-        lost = count_losses(host->store);
         g_clear_error(error);
         build_result_clear(result);
         *result = (BuildResult){ 0 };
-        progress_step("start again without what was lost");
+        progress_step(has_lost ? "start again without what was lost"
+                               : "start again with more of the cached layers");
+        if (has_lost || !placeholders_recover(host->store, NULL))
+            placeholders_abandon(host->store);
+        lost = count_losses(host->store);
     }
     return true;
 }

@@ -2,7 +2,7 @@
 
 #include "builder/inventory/inventory.h"
 #include "builder/inventory/layer_scans.h"
-#include "builder/layers/layer.h"
+#include "builder/layers/packing.h"
 #include "builder/layers/split.h"
 #include "builder/pull/unpack.h"
 #include "builder/store/disk.h"
@@ -63,7 +63,7 @@ static const Part *part_of(const Task *task)
 static bool plan_packing(Export *export, Output *output, SplitLimits limits, GError **error)
 {
     if (!snapshot_open(output->snapshot, export->store) &&
-        !working_image_get_rootfs(export->working, error))
+        !working_image_get_lazy_rootfs(export->working, error))
         return false;
     const Tree *tree = output->snapshot->tree;
     if (!(output->entries = tree_scan(tree, error)) ||
@@ -97,10 +97,12 @@ static bool plan_outputs(Export *export, const ExportOptions *options, int most_
                                (guint)layer_limits.entries / 2 /* so that it can be read */ };
         output->packing = g_strdup_printf("%s/%u/%" G_GUINT64_FORMAT, format, limits.most_parts,
                                           limits.most_bytes);
-        output->layers =
-            snapshot_is_empty(output->snapshot)
-                ? g_ptr_array_new()
-                : snapshot_recall_layers(output->snapshot, export->store, output->packing);
+        bool is_empty = snapshot_is_empty(output->snapshot);
+        g_autoptr(Packing) known =
+            is_empty ? NULL : packing_recall(export->store, &output->snapshot->id, output->packing);
+        output->layers = is_empty ? g_ptr_array_new()
+                         : known  ? g_steal_pointer(&known->layers)
+                                  : NULL;
         if (!output->layers && !plan_packing(export, output, limits, error))
             return false;
         spare -= (int)output->layers->len - 1;
@@ -163,6 +165,7 @@ static bool pack_part(size_t index, void *context, GError **error)
     if (!layer)
         return error_wrap(error, "cannot write a layer of '%s'", task->output->snapshot->title);
     task->output->layers->pdata[task->index] = layer;
+    json_decref(layer->runs);
     layer->runs = layer_runs_new(task->output->entries, part->entries);
     if (part->packages->len) {
         g_autofree char *names = text_array_join(part->packages, ",");
@@ -191,8 +194,8 @@ static bool pack_parts(Export *export, unsigned jobs, GError **error)
         return false;
     for (guint i = 0; i < export->outputs->len; i++) {
         const Output *output = export->outputs->pdata[i];
-        if (output->parts && !snapshot_record_layers(output->snapshot, export->store,
-                                                     output->packing, output->layers, error))
+        if (output->parts && !packing_record(export->store, &output->snapshot->id, output->packing,
+                                             output->layers, error))
             return false;
     }
     return true;

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "builder/install/inputs/inputs.h"
+#include "builder/install/packed_packages.h"
 #include "builder/install/pins.h"
 
 /* In every cache key. Raise it when the same inputs come to give other files. */
@@ -59,6 +60,7 @@ typedef struct {
     const json_t *planned;
     /* In install(): a list that receives the folders of a project's local packages. */
     json_t *local_packages;
+    InstalledPackages *installed; /* in install(), for the package cache to fill */
     /* Whether a project's lock that cannot suit the target stops the step, as the check would. */
     bool refuses_misfit;
 } InstallContext;

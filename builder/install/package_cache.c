@@ -12,11 +12,6 @@
 #include "support/root.h"
 #include "support/text.h"
 
-typedef struct {
-    Tree *tree;
-    GStrv paths;
-} CachedPackage;
-
 /* What the packages are installed over, and by whom. */
 typedef struct {
     Rootfs *rootfs;
@@ -54,33 +49,31 @@ static Digest digest_unusual_folders(const PackageDestination *destination, GStr
     return hasher_finish(hasher);
 }
 
-/* NULL unless the store has the record and its tree, and `destination` would give the same files.
- */
-static CachedPackage *cached_package_recall(const Store *store, const Digest *key,
-                                            const PackageDestination *destination)
+/* NULL unless the store has the record and its tree. */
+static CachedPackage *cached_package_recall(const Store *store, const Digest *key)
 {
     json_auto_t *record = store_read_record(store, RECORDS_PACKAGES, key);
-    g_auto(GStrv) paths = json_to_strv(json_object_get(record, "paths"));
-    Digest id, folders = digest_unusual_folders(destination, paths);
-    bool fits = g_strcmp0(json_get_text(record, "folders"), folders.text) == 0 &&
-                digest_parse(json_get_text(record, "tree"), &id, NULL);
-    Tree *tree = fits ? tree_open(store, &id) : NULL;
+    Digest id;
+    Tree *tree =
+        digest_parse(json_get_text(record, "tree"), &id, NULL) ? tree_open(store, &id) : NULL;
     if (!tree)
         return NULL;
-    CachedPackage *package = g_new0(CachedPackage, 1);
-    *package = (CachedPackage){ tree, g_steal_pointer(&paths) };
-    return package;
+    CachedPackage package = { tree, json_to_strv(json_object_get(record, "paths")),
+                              g_strdup(json_get_text(record, "folders")) };
+    return g_memdup2(&package, sizeof package);
 }
 
-static void cached_package_free(CachedPackage *package)
+/* Whether installing it at this destination would give other files. */
+static gboolean misfits(G_GNUC_UNUSED void *name, void *item, void *destination)
 {
-    tree_unref(package->tree);
-    g_strfreev(package->paths);
-    g_free(package);
+    const CachedPackage *package = item;
+    return g_strcmp0(package->folders, digest_unusual_folders(destination, package->paths).text) !=
+           0;
 }
 
 typedef struct {
     const PackageOrder *order;
+    InstalledPackages *installed; /* may be NULL */
     const Store *store;
     Tree *draft;
     Rootfs *stack; /* the step's rootfs, under the trees that are set aside meanwhile */
@@ -112,7 +105,29 @@ static Tree *top_of(const Reuse *reuse)
     return reuse->stack->trees->pdata[reuse->stack->trees->len - 1];
 }
 
-static bool look_up(Reuse *reuse, bool no_cache, GError **error)
+static void recall_packages(const Reuse *reuse, Sandbox sandbox)
+{
+    g_autoptr(GHashTable) unknown = g_hash_table_new(g_str_hash, g_str_equal);
+    GHashTableIter each;
+    void *name, *value;
+    for (g_hash_table_iter_init(&each, reuse->keys);
+         g_hash_table_iter_next(&each, &name, &value);) {
+        CachedPackage *package = cached_package_recall(reuse->store, value);
+        if (package)
+            g_hash_table_insert(reuse->cached, g_strdup(name), package);
+        else
+            g_hash_table_insert(unknown, name, value);
+    }
+    sandbox.rootfs = reuse->stack;
+    g_autoptr(GHashTable) packed = packed_packages_open(&sandbox, reuse->order->origin, unknown);
+    for (g_hash_table_iter_init(&each, packed); g_hash_table_iter_next(&each, &name, &value);) {
+        g_hash_table_insert(reuse->cached, name, value);
+        g_hash_table_iter_steal(&each);
+    }
+    g_hash_table_foreach_remove(reuse->cached, misfits, (void *)&reuse->destination);
+}
+
+static bool look_up(Reuse *reuse, const InstallContext *context, GError **error)
 {
     Account *account = account_lookup(reuse->stack, reuse->order->user, error);
     if (!account)
@@ -132,11 +147,9 @@ static bool look_up(Reuse *reuse, bool no_cache, GError **error)
                                             (json_int_t)account->gid, inherited_group, identity);
         Digest key = digest_of_json(everything);
         g_hash_table_insert(reuse->keys, (char *)name, g_memdup2(&key, sizeof key));
-        CachedPackage *package =
-            no_cache ? NULL : cached_package_recall(reuse->store, &key, &reuse->destination);
-        if (package)
-            g_hash_table_insert(reuse->cached, (char *)name, package);
     }
+    if (!context->no_cache)
+        recall_packages(reuse, context->sandbox);
     return true;
 }
 
@@ -341,6 +354,21 @@ static json_t *list_whole_package(const Rootfs *stack, const Package *package, G
     return json_incref(paths);
 }
 
+static void note_installed(const Reuse *reuse, const char *name, const Tree *tree, GStrv paths,
+                           const char *folders)
+{
+    PackageLabel label = { reuse->order->origin, name, g_hash_table_lookup(reuse->keys, name),
+                           folders };
+    if (reuse->installed && label.key)
+        installed_packages_add(reuse->installed, label, tree, paths);
+}
+
+static void note_cached(void *name, void *item, void *reuse)
+{
+    const CachedPackage *package = item;
+    note_installed(reuse, name, package->tree, package->paths, package->folders);
+}
+
 /* Records each package that lies whole and undisputed in the top tree, whose entries these are. */
 static bool record_packages(const Reuse *reuse, const GPtrArray *entries, GError **error)
 {
@@ -369,6 +397,7 @@ static bool record_packages(const Reuse *reuse, const GPtrArray *entries, GError
         Digest folders = digest_unusual_folders(&reuse->destination, list);
         json_auto_t *record = json_pack("{s:s, s:o, s:s}", "tree", tree->id.text, "paths", paths,
                                         "folders", folders.text);
+        note_installed(reuse, package->name, tree, list, folders.text);
         if (!store_write_record(reuse->store, RECORDS_PACKAGES, key, record, error))
             return false;
     }
@@ -383,6 +412,7 @@ static gboolean lacks_identity(void *name, G_GNUC_UNUSED void *key, void *identi
 static bool keep_installed(Reuse *reuse, const GPtrArray *entries, GError **error)
 {
     g_hash_table_foreach_remove(reuse->keys, lacks_identity, (json_t *)reuse->order->identities);
+    g_hash_table_foreach(reuse->cached, note_cached, reuse);
     if (g_hash_table_size(reuse->cached) == g_hash_table_size(reuse->keys))
         return true;
     Digest id = tree_fresh_id();
@@ -394,14 +424,15 @@ bool package_cache_install(const InstallContext *context, const PackageOrder *or
 {
     g_auto(Reuse) reuse = {
         .order = order,
+        .installed = context->installed,
         .store = context->sandbox.store,
         .draft = context->sandbox.draft,
         .stack = rootfs_extend(context->sandbox.rootfs, NULL),
         .keys = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free),
-        .cached = g_hash_table_new_full(g_str_hash, g_str_equal, NULL,
+        .cached = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
                                         (GDestroyNotify)cached_package_free),
     };
-    if (!set_aside(&reuse, error) || !look_up(&reuse, context->no_cache, error))
+    if (!set_aside(&reuse, error) || !look_up(&reuse, context, error))
         return false;
     g_autoptr(GPtrArray) entries = install_missing(&reuse, error);
     if (!entries || !keep_installed(&reuse, entries, error) ||

@@ -1,6 +1,7 @@
 /* Gets each layer's scan: from the store if it is there, else from the tree or the blob. */
 #include "builder/inventory/inventory_parts.h"
 #include "builder/inventory/layer_scans.h"
+#include "builder/store/placeholders.h"
 #include "builder/store/verify.h"
 #include "support/file.h"
 #include "support/parallel.h"
@@ -30,9 +31,32 @@ static GPtrArray *scan_slots_new(guint count)
     return scans;
 }
 
+/* For scan_tree(), from the scans of the trees that the placeholders stand for. */
+static GHashTable *describe_placeholders(const Store *store, const Tree *tree, GPtrArray *scans)
+{
+    GHashTable *known = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GHashTable) origins = placeholders_list(store, tree);
+    g_autoptr(GHashTable) read = g_hash_table_new(g_str_hash, g_str_equal);
+    g_autoptr(GList) ids = g_hash_table_get_values(origins);
+    for (const GList *item = ids; item; item = item->next) {
+        Digest *id = item->data;
+        GPtrArray *scan = g_hash_table_add(read, id->text) ? recall_scan(store, id) : NULL;
+        g_ptr_array_add(scans, scan);
+        for (guint i = 0; scan && i < scan->len; i++) {
+            ScannedFile *file = scan->pdata[i];
+            const Digest *origin = g_hash_table_lookup(origins, file->entry->path);
+            if (origin && digest_equal(origin, id))
+                g_hash_table_insert(known, file->entry->path, file);
+        }
+    }
+    return known;
+}
+
 static GPtrArray *scan_afresh(const Store *store, unsigned jobs, const Tree *tree, GError **error)
 {
-    g_autoptr(GPtrArray) scan = scan_tree(tree, jobs, error);
+    g_autoptr(GPtrArray) earlier = scan_slots_new(0);
+    g_autoptr(GHashTable) known = describe_placeholders(store, tree, earlier);
+    g_autoptr(GPtrArray) scan = scan_tree(tree, known, jobs, error);
     bool is_draft = !*tree->id.text;
     if (scan &&
         (is_draft || (tree_confirm(tree, error) && keep_scan(store, &tree->id, scan, error))))

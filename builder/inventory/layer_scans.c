@@ -19,8 +19,7 @@ json_t *layer_runs_new(const GPtrArray *tree_entries, const GPtrArray *layer_ent
     return runs;
 }
 
-/* Borrows the files. NULL unless the runs add up to the scan. */
-static GPtrArray *cut_scan(const GPtrArray *whole, const json_t *runs)
+GPtrArray *layer_runs_select(const GPtrArray *whole, const json_t *runs)
 {
     g_autoptr(GPtrArray) part = g_ptr_array_new();
     size_t start = 0, i;
@@ -60,7 +59,7 @@ static void derive_from_tree(const Store *store, const Digest *tree, const Image
     for (guint i = 0; whole && i < image->layers->len; i++) {
         const Descriptor *blob = image->layers->pdata[i];
         const json_t *runs = find_runs(packings, blob);
-        g_autoptr(GPtrArray) part = runs ? cut_scan(whole, runs) : NULL;
+        g_autoptr(GPtrArray) part = runs ? layer_runs_select(whole, runs) : NULL;
         json_auto_t *derived = part ? scan_to_record(part) : NULL;
         if (derived)
             store_write_record(store, RECORDS_SCANS, &blob->digest, derived, NULL);

@@ -4,6 +4,7 @@
 
 #include "builder/inventory/coverage.h"
 #include "image/config.h"
+#include "support/root.h"
 #include "support/text.h"
 
 #define NAME_CHARACTERS G_CSET_a_2_z G_CSET_A_2_Z G_CSET_DIGITS "._-"
@@ -85,15 +86,24 @@ static void add_requirements_of(GHashTable *names, const Package *package)
     }
 }
 
+bool package_is_local(const Inventory *inventory, const Package *package)
+{
+    g_autofree char *folder = root_dup_parent(package->metadata);
+    return package->origin == ORIGIN_PIP &&
+           inventory_find_in(inventory, inventory_find(inventory, folder), "LOCAL");
+}
+
 /* What other packages need. An extra that none of them asks for is one that the user asked for. */
 static GHashTable *list_dependencies(const Inventory *inventory)
 {
     GHashTable *names = name_set_new();
     for (guint known = G_MAXUINT; known != g_hash_table_size(names);) {
         known = g_hash_table_size(names);
-        for (guint i = 0; i < inventory->packages->len; i++)
-            add_requirements_of(names,
-                                ((InventoryPackage *)inventory->packages->pdata[i])->package);
+        for (guint i = 0; i < inventory->packages->len; i++) {
+            const Package *package = ((InventoryPackage *)inventory->packages->pdata[i])->package;
+            if (!package_is_local(inventory, package))
+                add_requirements_of(names, package);
+        }
     }
     return names;
 }
@@ -209,6 +219,11 @@ Purpose *purpose_find(const Inventory *inventory, const json_t *config)
     *purpose = (Purpose){ g_ptr_array_new(), starts_gpu_program(inventory, config), inventory };
     g_autoptr(GHashTable) dependencies = list_dependencies(inventory);
     g_autoptr(GHashTable) named = list_named(config);
+    for (guint i = 0; i < inventory->packages->len; i++) {
+        const Package *package = ((InventoryPackage *)inventory->packages->pdata[i])->package;
+        if (package_is_local(inventory, package))
+            add_requirements_of(named, package);
+    }
     g_autoptr(GHashTable) started = list_started(inventory, config);
     for (guint i = 0; i < inventory->packages->len; i++) {
         InventoryPackage *installed = inventory->packages->pdata[i];

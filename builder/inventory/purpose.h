@@ -47,3 +47,6 @@ bool file_is_one_of_many_builds(const InventoryFile *file);
 bool file_is_python_module(const InventoryFile *file);
 /* Whether the file is compiled against a framework, and so serves only some of its operations. */
 bool binary_extends_framework(const Binary *binary);
+
+/* Whether a step installed it from a folder. The image is then for what it requires. */
+bool package_is_local(const Inventory *inventory, const Package *package);

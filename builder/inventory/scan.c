@@ -50,6 +50,7 @@ bool scan_keeps_content(const char *path)
         "*/build_*info.py",
         "*/build-version",
         "*/_wheel.json",
+        "*-info/entry_points.txt",
         "*/jax_plugins/xla_cuda*/__init__.py",
         "*/gpus/cuda/cuda_config.h",
         "*/paddle/version/__init__.py",
@@ -139,15 +140,11 @@ static bool scan_tree_file(size_t index, void *context, GError **error)
     return true;
 }
 
-GPtrArray *scan_tree(const Tree *tree, unsigned jobs, GError **error)
+/* Consumes `found`, which may be NULL after a failure. */
+static GPtrArray *scan_entries(const Tree *tree, GPtrArray *found, GHashTable *known, unsigned jobs,
+                               GError **error)
 {
-    return scan_part_of_tree(tree, NULL, NULL, jobs, error);
-}
-
-GPtrArray *scan_part_of_tree(const Tree *tree, PathFilter filter, void *context, unsigned jobs,
-                             GError **error)
-{
-    g_autoptr(GPtrArray) entries = tree_scan_below(tree, "", filter, context, error);
+    g_autoptr(GPtrArray) entries = found;
     if (!entries)
         return NULL;
     g_autoptr(GPtrArray) scan = scan_new();
@@ -156,14 +153,28 @@ GPtrArray *scan_part_of_tree(const Tree *tree, PathFilter filter, void *context,
         ScannedFile *file = scanned_file_new();
         file->entry = g_steal_pointer(&entries->pdata[i]);
         g_ptr_array_add(scan, file);
-        if (file->entry->kind == ENTRY_FILE &&
-            (scan_may_be_binary(file->entry) || is_read_whole(file->entry)))
+        ScannedFile *same = known ? g_hash_table_lookup(known, file->entry->path) : NULL;
+        if (same)
+            file->binary = g_steal_pointer(&same->binary);
+        else if (file->entry->kind == ENTRY_FILE &&
+                 (scan_may_be_binary(file->entry) || is_read_whole(file->entry)))
             g_ptr_array_add(wanted, file);
     }
     TreeJob job = { tree, wanted };
     if (!parallel_for(wanted->len, jobs, scan_tree_file, &job, error))
         return NULL;
     return g_steal_pointer(&scan);
+}
+
+GPtrArray *scan_tree(const Tree *tree, GHashTable *known, unsigned jobs, GError **error)
+{
+    return scan_entries(tree, tree_scan(tree, error), known, jobs, error);
+}
+
+GPtrArray *scan_part_of_tree(const Tree *tree, PathFilter filter, void *context, unsigned jobs,
+                             GError **error)
+{
+    return scan_entries(tree, tree_scan_below(tree, "", filter, context, error), NULL, jobs, error);
 }
 
 typedef struct {

@@ -22,7 +22,8 @@ ScannedFile *scanned_file_new(void);
 
 /* A scan is an array of ScannedFile, in the layer's order. */
 GPtrArray *scan_new(void);
-GPtrArray *scan_tree(const Tree *tree, unsigned jobs, GError **error);
+/* `known` maps the paths of files that must not be opened to ScannedFile, whose binary it takes. */
+GPtrArray *scan_tree(const Tree *tree, GHashTable *known, unsigned jobs, GError **error);
 /* The same for only what `filter` passes. */
 GPtrArray *scan_part_of_tree(const Tree *tree, PathFilter filter, void *context, unsigned jobs,
                              GError **error);
@@ -40,7 +41,7 @@ bool scan_keeps_content(const char *path);
 bool scan_may_be_binary(const Entry *entry);
 
 /* Stored scans of another format are ignored. Raise it whenever the scanner's result changes. */
-#define SCAN_FORMAT 6
+#define SCAN_FORMAT 7
 
 json_t *scan_to_record(GPtrArray *scan);
 /* NULL for a NULL, damaged or outdated record. It may have come from a registry's cache. */

@@ -1,6 +1,7 @@
 #include "builder/layers/layer.h"
 
 #include "builder/store/fingerprint.h"
+#include "builder/store/placeholders.h"
 #include "image/layer_write.h"
 #include "support/file.h"
 #include "support/source.h"
@@ -95,12 +96,12 @@ Layer *layer_recall(const Store *store, const json_t *record)
     if (!layer->blob || !store_can_get_blob(store, layer->blob) ||
         !digest_parse(json_get_text(record, "diff_id"), &layer->diff_id, NULL))
         return NULL;
+    layer->runs = json_incref(json_object_get(record, "runs"));
     return g_steal_pointer(&layer);
 }
 
-static Digest digest_shape(const GPtrArray *entries, const Compressor *compressor)
+static Digest digest_shape(const GPtrArray *entries, const char *compression)
 {
-    g_autofree char *compression = compression_to_key(compressor_get_compression(compressor));
     g_autoptr(Hasher) hasher = hasher_new();
     hasher_add(hasher, compression, strlen(compression) + 1);
     for (guint i = 0; i < entries->len; i++)
@@ -114,7 +115,7 @@ static Digest digest_inodes(const Tree *tree, const GPtrArray *entries)
     for (guint i = 0; i < entries->len; i++) {
         const Entry *entry = entries->pdata[i];
         if (entry->kind == ENTRY_FILE && !fingerprint_add_inode(hasher, tree, entry->path))
-            return tree->id;
+            return *tree->id.text ? tree->id : tree_fresh_id();
     }
     return hasher_finish(hasher);
 }
@@ -137,7 +138,8 @@ static Digest name_displaced(const Digest *shape, const char *inodes)
 Layer *layer_reuse_or_pack(const Store *store, const Tree *tree, const GPtrArray *entries,
                            Compressor *compressor, Meter *meter, GError **error)
 {
-    Digest shape = digest_shape(entries, compressor), inodes = digest_inodes(tree, entries);
+    g_autofree char *compression = compression_to_key(compressor_get_compression(compressor));
+    Digest shape = digest_shape(entries, compression), inodes = digest_inodes(tree, entries);
     json_auto_t *earlier = store_read_record(store, RECORDS_PARTS, &shape);
     g_autoptr(Layer) candidate = layer_recall(store, earlier);
     const char *its_inodes = json_get_text(earlier, "inodes");
@@ -148,6 +150,8 @@ Layer *layer_reuse_or_pack(const Store *store, const Tree *tree, const GPtrArray
     Digest ours = name_displaced(&shape, inodes.text), theirs = name_displaced(&shape, its_inodes);
     json_auto_t *displaced = store_read_record(store, RECORDS_PARTS, &ours);
     g_autoptr(Layer) layer = layer_recall(store, displaced);
+    if (!layer && !placeholders_fill_entries(store, tree, entries, error))
+        return NULL;
     if (!layer && candidate && tar_has_digest(tree, entries, &candidate->diff_id))
         layer = g_steal_pointer(&candidate);
     if (!layer && !(layer = layer_pack(store, tree, entries, compressor, meter, error)))
@@ -159,6 +163,17 @@ Layer *layer_reuse_or_pack(const Store *store, const Tree *tree, const GPtrArray
     json_object_set_new(record, "inodes", json_string(inodes.text));
     return store_write_record(store, RECORDS_PARTS, &shape, record, error) ? g_steal_pointer(&layer)
                                                                            : NULL;
+}
+
+bool layer_note_unpacked(const Store *store, const Layer *layer, const Tree *tree,
+                         const GPtrArray *entries, const char *compression, GError **error)
+{
+    Digest shape = digest_shape(entries, compression);
+    json_auto_t *record = store_read_record(store, RECORDS_PARTS, &shape);
+    if (g_strcmp0(json_get_text(record, "diff_id"), layer->diff_id.text) != 0)
+        return true;
+    json_object_set_new(record, "inodes", json_string(digest_inodes(tree, entries).text));
+    return store_write_record(store, RECORDS_PARTS, &shape, record, error);
 }
 
 Layer *layer_reuse_or_pad(const Store *store, const Layer *original, Compressor *compressor,

@@ -32,6 +32,9 @@ Layer *layer_recall(const Store *store, const json_t *record);
  */
 Layer *layer_reuse_or_pack(const Store *store, const Tree *tree, const GPtrArray *entries,
                            Compressor *compressor, Meter *meter, GError **error);
+/* Has that take `layer` for these files, which were unpacked from it. `compression` is its key. */
+bool layer_note_unpacked(const Store *store, const Layer *layer, const Tree *tree,
+                         const GPtrArray *entries, const char *compression, GError **error);
 /* The same files under another digest: the tar gets one more block of zeros at its end. */
 Layer *layer_reuse_or_pad(const Store *store, const Layer *original, Compressor *compressor,
                           GError **error);

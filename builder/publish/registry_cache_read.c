@@ -1,5 +1,6 @@
 #include "builder/publish/registry_cache.h"
 
+#include "builder/install/packed_packages.h"
 #include "builder/pull/locate.h"
 #include "builder/store/remote.h"
 #include "image/layer_read.h"
@@ -131,8 +132,13 @@ static bool open_cache(const Host *host, const Address *address, Image *cache, G
             return false;
     }
     remote_take_offer(host->store, address->text, g_steal_pointer(&cache->blobs), layers);
-    size_t steps = json_object_size(json_object_get(records, record_rules[RECORDS_STEPS].name));
-    progress_note("it has %zu step%s", steps, steps == 1 ? "" : "s");
+    json_t *steps = json_object_get(records, record_rules[RECORDS_STEPS].name), *step;
+    progress_note("it has %zu step%s", json_object_size(steps),
+                  json_object_size(steps) == 1 ? "" : "s");
+    const char *key;
+    json_object_foreach (steps, key, step)
+        json_object_update_new(json_ensure_object(records, record_rules[RECORDS_PACKED].name),
+                               packed_packages_index(step));
     return adopt_records(host->store, records, error);
 }
 

@@ -1,6 +1,10 @@
 #include "builder/publish/registry_cache.h"
 
 #include "builder/inventory/inventory.h"
+#include "builder/inventory/layer_scans.h"
+#include "builder/layers/excerpt.h"
+#include "builder/layers/packing.h"
+#include "builder/store/tree_scan.h"
 #include "image/config.h"
 #include "image/entry.h"
 #include "support/credential.h"
@@ -113,10 +117,71 @@ static void scan_trees_at_hand(const Host *host, const GArray *trees)
     }
 }
 
+static bool make_excerpts(const Host *host, Snapshot *snapshot, const GPtrArray *layers,
+                          GError **error)
+{
+    g_autoptr(GPtrArray) entries = tree_scan(snapshot->tree, error);
+    g_autoptr(Compressor) compressor =
+        compressor_new((Compression){ COMPRESSION_GZIP, 1 }, host->jobs);
+    for (guint i = 0; entries && i < layers->len; i++) {
+        const Layer *layer = layers->pdata[i];
+        g_autoptr(GPtrArray) own = layer_runs_select(entries, layer->runs);
+        if (own && !excerpt_make(host->store, layer->blob, snapshot->tree, own, compressor, error))
+            return false;
+    }
+    return entries != NULL;
+}
+
+/* Adds those that exist, and lists in `lacking` the layers that could have one. */
+static bool add_excerpts(CacheContent *content, const GPtrArray *layers, GPtrArray *lacking,
+                         GError **error)
+{
+    for (guint i = 0; i < layers->len; i++) {
+        const Descriptor *blob = ((Layer *)layers->pdata[i])->blob;
+        if (!holds_blob(content, blob->digest.text) || !excerpt_suits(blob))
+            continue;
+        g_autoptr(Excerpt) excerpt = excerpt_recall(content->store, blob);
+        json_auto_t *record = store_read_record(content->store, RECORDS_EXCERPTS, &blob->digest);
+        if (!excerpt && lacking)
+            g_ptr_array_add(lacking, layers->pdata[i]);
+        if (!excerpt || !record)
+            continue;
+        add_blob(content, excerpt->layer->blob, &excerpt->layer->diff_id);
+        if (!add_record(content, RECORDS_EXCERPTS, digest_get_hex(&blob->digest), record, error))
+            return false;
+    }
+    return true;
+}
+
+static bool gather_excerpts(CacheContent *content, const Host *host, Snapshot *snapshot,
+                            GError **error)
+{
+    json_auto_t *packings = snapshot_is_empty(snapshot)
+                                ? NULL
+                                : store_read_record(host->store, RECORDS_LAYERS, &snapshot->id);
+    const char *name;
+    json_t *list;
+    json_object_foreach (packings, name, list) {
+        g_autoptr(Packing) packing = packing_recall(host->store, &snapshot->id, name);
+        g_autoptr(GPtrArray) lacking = g_ptr_array_new();
+        if (packing && !add_excerpts(content, packing->layers, lacking, error))
+            return false;
+        if (lacking->len && snapshot_open(snapshot, host->store) &&
+            (!make_excerpts(host, snapshot, lacking, error) ||
+             !add_excerpts(content, lacking, NULL, error)))
+            return false;
+    }
+    return true;
+}
+
 static bool gather_records(CacheContent *content, const WorkingImage *working, GError **error)
 {
     g_autoptr(GArray) trees = working_image_list_tree_ids(working);
     scan_trees_at_hand(working->host, trees);
+    for (guint i = 0; i < working->snapshots->len; i++) {
+        if (!gather_excerpts(content, working->host, working->snapshots->pdata[i], error))
+            return false;
+    }
     for (RecordKind kind = 0; kind < RECORD_KIND_COUNT; kind++) {
         enum RecordTravel travels = record_rules[kind].travels;
         if (travels == TRAVELS_NEVER)

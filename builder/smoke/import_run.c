@@ -1,79 +1,35 @@
-/*
- * Remembers what an import gave, for as long as a new import would give the same.
- *
- * The script reports which paths the import depended on: the interpreter's search path, and the
- * folders of the libraries that it loaded. The record holds while the same trees supply those
- * paths, so a step that writes elsewhere leaves it valid.
- */
+/* Remembers what an import gave, for as long as a new import would give the same. */
 #include "builder/smoke/probes.h"
-
-#include <errno.h>
 
 #include "builder/cuda/target.h"
 #include "builder/install/python_site.h"
+#include "builder/smoke/dependencies.h"
 #include "builder/smoke/probe_files.h"
 #include "builder/smoke/probe_output.h"
+#include "builder/store/placeholders.h"
 #include "image/config.h"
 #include "support/text.h"
 
 enum {
-    RECORD_FORMAT = 2
+    RECORD_FORMAT = 3
 };
 
-/* What decides an import without being loaded by it. */
-static const char *const *const always_watched =
-    STRINGS("/etc/ld.so.cache", "/etc/ld.so.preload", "/etc/passwd");
-
-/* The IDs of the trees that hold the path, or a whiteout for it. Empty if it is not there. */
-static json_t *list_suppliers(const Rootfs *rootfs, const char *path)
-{
-    json_t *suppliers = json_array();
-    g_autofree char *resolved = rootfs_resolve(rootfs, path, NULL);
-    if (!resolved || !rootfs_exists(rootfs, resolved))
-        return suppliers;
-    json_array_append_new(suppliers, json_text(resolved));
-
-    g_autofree char *relative = g_strconcat(".", resolved, NULL);
-    for (guint i = 0; i < rootfs->trees->len; i++) {
-        const Tree *tree = rootfs->trees->pdata[i];
-        struct stat status;
-        if (fstatat(tree->fd, relative, &status, AT_SYMLINK_NOFOLLOW) == 0 || errno != ENOENT)
-            json_array_append_new(suppliers, json_string(tree->id.text));
-    }
-    return suppliers;
-}
-
-static Digest fingerprint(const Sandbox *sandbox, const json_t *output)
-{
-    const char *library_path = g_environ_getenv((GStrv)sandbox->env, "LD_LIBRARY_PATH");
-    g_auto(GStrv) library_dirs = g_strsplit(library_path ?: "", ":", -1);
-    g_auto(GStrv) paths = json_to_strv(json_object_get(output, "watch"));
-    strv_extend(&paths, always_watched);
-    strv_extend(&paths, (const char *const *)library_dirs);
-
-    json_auto_t *suppliers = json_array();
-    for (char **path = paths; *path; path++) {
-        if (g_path_is_absolute(*path))
-            json_array_append_new(suppliers, list_suppliers(sandbox->rootfs, *path));
-    }
-    return digest_of_json(suppliers);
-}
-
-static Digest make_key(const Sandbox *sandbox, const ImportRun *run)
+static Digest make_key(const Smoke *smoke, const Sandbox *sandbox, const ImportRun *run)
 {
     json_auto_t *inputs = json_pack(
-        "[i, s*, s, o, o, o, o, o]", RECORD_FORMAT, run->setting, probe_files_digest().text,
-        json_from_strv(run->argv), list_suppliers(sandbox->rootfs, run->folder),
+        "[i, s*, s, o, s, o, o, o]", RECORD_FORMAT, run->setting, probe_files_digest().text,
+        json_from_strv(run->argv), smoke_digest_path(smoke, run->folder ?: "").text,
         json_from_strv(sandbox->env), json_text(sandbox->user), json_text(sandbox->workdir));
     return digest_of_json(inputs);
 }
 
-static json_t *recall(const Sandbox *sandbox, const Digest *key)
+static json_t *recall(const Smoke *smoke, const Sandbox *sandbox, const Digest *key)
 {
     json_auto_t *record = store_read_record(sandbox->store, RECORDS_IMPORTS, key);
     json_t *output = json_object_get(record, "output");
-    bool holds = output && g_strcmp0(json_get_text(record, "fingerprint"),
-                                     fingerprint(sandbox, output).text) == 0;
+    bool holds =
+        output && g_strcmp0(json_get_text(record, "fingerprint"),
+                            smoke_digest_dependencies(smoke, output, sandbox->env).text) == 0;
     return holds ? json_incref(output) : NULL;
 }
 
@@ -82,10 +38,10 @@ bool import_run_recall(const Smoke *smoke, const ProbeRunner *runner, ImportRun 
     WorkingImage *working = smoke->working;
     if (!smoke->is_test)
         return false;
-    run->key = make_key(&runner->sandbox, run);
+    run->key = make_key(smoke, &runner->sandbox, run);
     if (working)
         working_image_note_record(working, RECORDS_IMPORTS, &run->key);
-    run->output = working && working->no_cache ? NULL : recall(&runner->sandbox, &run->key);
+    run->output = working && working->no_cache ? NULL : recall(smoke, &runner->sandbox, &run->key);
     return run->cached = run->output != NULL;
 }
 
@@ -95,12 +51,19 @@ bool import_run_start(const Smoke *smoke, ProbeRunner *runner, ImportRun *run, G
     if (import_run_recall(smoke, runner, run))
         return true;
     /* Until something is to run, an outline serves as the files. */
-    if (working && !(runner->sandbox.rootfs = working_image_get_rootfs(working, error)))
+    if (working && !(runner->sandbox.rootfs = working_image_get_lazy_rootfs(working, error)))
         return false;
     Command command = runner->command;
     command.argv = run->argv;
     command.offline = smoke->is_test;
-    run->output = probe_runner_collect(runner, command, &run->outcome, error);
+    const Store *store = runner->sandbox.store;
+    while ((run->output = probe_runner_collect(runner, command, &run->outcome, error)) &&
+           !placeholders_check(store, NULL)) {
+        json_decref(g_steal_pointer(&run->output));
+        outcome_clear(&run->outcome);
+        if (!placeholders_recover(store, error))
+            return false;
+    }
     return run->output != NULL;
 }
 
@@ -149,8 +112,9 @@ bool import_run_remember(const Smoke *smoke, const ProbeRunner *runner, const Im
     if (!smoke->is_test || !run->output || run->cached || run->outcome.status != 0)
         return true;
     json_auto_t *record =
-        json_pack("{s:s, s:O}", "fingerprint", fingerprint(&runner->sandbox, run->output).text,
-                  "output", run->output);
+        json_pack("{s:s, s:O}", "fingerprint",
+                  smoke_digest_dependencies(smoke, run->output, runner->sandbox.env).text, "output",
+                  run->output);
     return store_write_record(runner->sandbox.store, RECORDS_IMPORTS, &run->key, record, error);
 }
 

@@ -128,8 +128,9 @@ json_t *smoke_list_packages(const Smoke *smoke)
     /* Only its own import tells which of its requirements a package of plain Python loads. */
     for (guint i = 0; i < smoke->purpose->packages->len; i++) {
         const InventoryPackage *asked = smoke->purpose->packages->pdata[i];
-        bool is_wanted =
-            !g_hash_table_contains(native, asked) && requires_any(asked->package, native);
+        bool is_wanted = !g_hash_table_contains(native, asked) &&
+                         requires_any(asked->package, native) &&
+                         !package_is_local(smoke->inventory, asked->package);
         const InventoryFile *file =
             is_wanted ? find_main_module(smoke->inventory, asked->package) : NULL;
         if (file && !is_tried_as_framework(smoke->inventory, file))

@@ -13,7 +13,10 @@
  *     package-N       for each package: done, skip, broken, unfit or doubt, and then the reason
  *     skip            why a framework cannot be tried
  *     unfound         the framework's folder, if this interpreter does not import from there
- *     watch           a file or folder on which an import depended; may repeat
+ *     watch           a file or folder on which an import depended; this and the next three repeat
+ *     libraries       a folder in which it depended only on the shared libraries
+ *     search          one in which it depended only on some modules, whose names are under:
+ *     modules         those that it imported or looked for, with spaces between
  *     problem, code   what went wrong, and CUDA's number for it
  *     done            what was verified, after a success
  */

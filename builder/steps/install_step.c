@@ -125,9 +125,11 @@ static bool install(const Rootfs *below, Tree *draft, void *data, GError **error
     context.pins = pins;
     context.mismatch = &job->mismatch;
     context.local_packages = job->step->working->local_packages;
+    g_autoptr(InstalledPackages) installed = context.installed = installed_packages_new();
     if (!job->request->installer->install(job->request, &context, error) ||
         !inputs_finish(job->inputs, below, error))
         return false;
+    job->step->working->new_packages = installed_packages_list(installed, draft);
     config_take(job->step->working->config, "Env", json_incref(config_get(config, "Env")));
     return true;
 }
@@ -144,7 +146,10 @@ bool install_step_apply(const InstallStep *step, const json_t *common, GError **
         g_autofree char *allowed_mismatch = g_strdup(job.mismatch);
         if (allowed_mismatch)
             json_object_set_new(key, "drift", json_text(allowed_mismatch));
-        if (working_image_apply(step->working, step->operation->title, key, install, &job, error))
+        /* The others compile, or run scripts of every package. */
+        bool is_lazy = job.request->installer->follows_pins;
+        if ((is_lazy ? working_image_apply_lazily : working_image_apply)(
+                step->working, step->operation->title, key, install, &job, error))
             return true;
         const char *stale = inputs_get_stale(job.inputs);
         bool mismatches = g_strcmp0(job.mismatch, allowed_mismatch) != 0 &&

@@ -8,9 +8,10 @@
 #include "builder/store/rootfs.h"
 
 typedef struct {
-    Digest id;   /* of the tree; empty if the step changed no file */
-    char *title; /* for the image's history */
-    Tree *tree;  /* NULL until it is needed, if the layers are at hand */
+    Digest id;        /* of the tree; empty if the step changed no file */
+    char *title;      /* for the image's history */
+    Tree *tree;       /* NULL until it is needed, if the layers are at hand */
+    json_t *packages; /* as install/packed_packages.h describes them; may be NULL */
 } Snapshot;
 
 /* Commits a step's normalised draft under a fresh ID. With no draft, the snapshot is empty. */
@@ -23,10 +24,6 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Snapshot, snapshot_free)
 bool snapshot_is_empty(const Snapshot *snapshot);
 /* Sets `tree` if the store has it whole. */
 bool snapshot_open(Snapshot *snapshot, const Store *store);
-bool snapshot_unpack(Snapshot *snapshot, const Store *store, const Rootfs *below, GError **error);
-
-/* A tree can be packed in several ways, which `packing` tells apart. The arrays are of Layer. */
-GPtrArray *snapshot_recall_layers(const Snapshot *snapshot, const Store *store,
-                                  const char *packing);
-bool snapshot_record_layers(const Snapshot *snapshot, const Store *store, const char *packing,
-                            const GPtrArray *layers, GError **error);
+/* `lazily` is as for packing_unpack(). */
+bool snapshot_unpack(Snapshot *snapshot, const Store *store, const Rootfs *below, bool lazily,
+                     GError **error);

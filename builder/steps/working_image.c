@@ -2,9 +2,11 @@
 
 #include "builder/install/install.h"
 #include "builder/pull/unpack.h"
+#include "builder/sandbox/opens.h"
 #include "builder/slim/draft.h"
 #include "builder/slim/summary.h"
 #include "builder/steps/outline.h"
+#include "builder/store/placeholders.h"
 #include "builder/store/tree_normalise.h"
 #include "image/config.h"
 #include "support/file.h"
@@ -48,6 +50,7 @@ WorkingImage *working_image_fork(const WorkingImage *parent, GError **error)
             error_set(error, ERROR_FAILED, "the files of '%s' have vanished", step->title);
             return NULL;
         }
+        same->packages = json_incref(step->packages);
         g_ptr_array_add(fork->snapshots, same);
     }
     return g_steal_pointer(&fork);
@@ -82,6 +85,7 @@ void working_image_free(WorkingImage *working)
     json_decref(working->annotations);
     json_decref(working->slimmed);
     json_decref(working->local_packages);
+    json_decref(working->new_packages);
     image_free(working->base);
     g_free(working);
 }
@@ -126,8 +130,9 @@ void working_image_note_records_of(WorkingImage *working, const WorkingImage *ot
                             other->used_records[kind]->len);
 }
 
-const Rootfs *working_image_get_rootfs(WorkingImage *working, GError **error)
+static const Rootfs *stack_trees(WorkingImage *working, bool lazily, GError **error)
 {
+    const Store *store = working->host->store;
     if (!working->rootfs &&
         !(working->rootfs = unpack_image(working->host, working->base, error))) {
         error_wrap(error, "cannot unpack the base");
@@ -136,13 +141,27 @@ const Rootfs *working_image_get_rootfs(WorkingImage *working, GError **error)
     while (working->snapshots_stacked < working->snapshots->len) {
         Snapshot *snapshot = working->snapshots->pdata[working->snapshots_stacked];
         if (!snapshot_is_empty(snapshot)) {
-            if (!snapshot_unpack(snapshot, working->host->store, working->rootfs, error))
+            Sandbox below = { working->host->sandboxes, store, working->rootfs };
+            bool leaves_some =
+                lazily && !snapshot_open(snapshot, store) && sandbox_allows_placeholders(&below);
+            if (!snapshot_unpack(snapshot, store, working->rootfs, leaves_some, error))
                 return NULL;
             g_ptr_array_add(working->rootfs->trees, tree_ref(snapshot->tree));
         }
         working->snapshots_stacked++;
     }
     return working->rootfs;
+}
+
+const Rootfs *working_image_get_rootfs(WorkingImage *working, GError **error)
+{
+    const Rootfs *rootfs = stack_trees(working, false, error);
+    return rootfs && placeholders_fill(working->host->store, rootfs, error) ? rootfs : NULL;
+}
+
+const Rootfs *working_image_get_lazy_rootfs(WorkingImage *working, GError **error)
+{
+    return stack_trees(working, true, error);
 }
 
 static Rootfs *stack_outlines(const WorkingImage *working)
@@ -211,6 +230,7 @@ static Snapshot *recall_step(WorkingImage *working, const json_t *record, const 
         if (json_object_get(record, "env"))
             config_take(working->config, "Env", json_incref(json_object_get(record, "env")));
         slim_summary_merge(working->slimmed, json_object_get(record, "slim"));
+        snapshot->packages = json_incref(json_object_get(record, "packages"));
         json_array_extend(working->local_packages, json_object_get(record, "local"));
         progress_note("cached");
     }
@@ -226,11 +246,26 @@ static bool slim_step(const WorkingImage *working, const Change *change, const R
         .jobs = working->host->jobs,
         .no_cache = working->no_cache,
         .options = working->slim,
-        .below_may_be_outline = change->get_below != working_image_get_rootfs,
+        .below_may_be_outline = change->get_below == working_image_get_outline,
         .rewritten = rewritten,
         .summary = summary,
     };
     return slim_draft(&slimming, draft, below, error);
+}
+
+static bool write_step_records(const Store *store, const Digest *key, const json_t *step,
+                               GError **error)
+{
+    json_auto_t *index = packed_packages_index(step);
+    const char *text;
+    json_t *record;
+    json_object_foreach (index, text, record) {
+        Digest package;
+        if (!digest_parse(text, &package, error) ||
+            !store_write_record(store, RECORDS_PACKED, &package, record, error))
+            return false;
+    }
+    return store_write_record(store, RECORDS_STEPS, key, step, error);
 }
 
 static Snapshot *run_step(WorkingImage *working, const Digest *key, const Change *change,
@@ -271,7 +306,11 @@ static Snapshot *run_step(WorkingImage *working, const Digest *key, const Change
                                     json_array_size(leaks) ? leaks : NULL);
     if (json_array_size(working->local_packages))
         json_object_set(record, "local", working->local_packages);
-    if (!working->forgoes_cache && !store_write_record(store, RECORDS_STEPS, key, record, error))
+    /* Slimming changes the files that the installer has left. */
+    if (!working->slim && !empty && json_object_size(working->new_packages))
+        json_object_set(record, "packages",
+                        snapshot->packages = g_steal_pointer(&working->new_packages));
+    if (!working->forgoes_cache && !write_step_records(store, key, record, error))
         return NULL;
     progress_note("done in %.1f s", g_timer_elapsed(timer, NULL));
     return g_steal_pointer(&snapshot);
@@ -315,6 +354,7 @@ static bool apply_change(WorkingImage *working, const Change *change, const json
         return false;
     working->forgoes_cache = false;
     json_array_clear(working->local_packages);
+    json_decref(g_steal_pointer(&working->new_packages));
     Snapshot *snapshot = recall_step(working, record, change->title);
     if (!snapshot && !(snapshot = run_step(working, &key, change, error)))
         return false;
@@ -328,6 +368,13 @@ bool working_image_apply(WorkingImage *working, const char *title, const json_t 
                          StepAction action, void *context, GError **error)
 {
     Change change = { title, working_image_get_rootfs, action, context };
+    return apply_change(working, &change, inputs, error);
+}
+
+bool working_image_apply_lazily(WorkingImage *working, const char *title, const json_t *inputs,
+                                StepAction action, void *context, GError **error)
+{
+    Change change = { title, working_image_get_lazy_rootfs, action, context };
     return apply_change(working, &change, inputs, error);
 }
 

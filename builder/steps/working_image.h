@@ -24,6 +24,7 @@ typedef struct {
     const SlimOptions *slim; /* for the steps to come; NULL leaves their files alone */
     json_t *slimmed;         /* the summary (slim/summary.h) so far */
     json_t *local_packages;  /* that the last step has left for the next, as in InstallContext */
+    json_t *new_packages;    /* an action may set it, for Snapshot.packages */
     Suspects *suspects;      /* the whole build's; NULL until the base is ready */
     /* Set if the snapshots become layers. A step that wrote a credential then fails. */
     const CheckPolicy *leak_policy;
@@ -59,8 +60,10 @@ void working_image_note_record(WorkingImage *working, RecordKind kind, const Dig
 /* The same for all that another stage has noted. */
 void working_image_note_records_of(WorkingImage *working, const WorkingImage *other);
 
-/* These three are borrowed, and hold until the next step. */
+/* These four are borrowed, and hold until the next step. */
 const Rootfs *working_image_get_rootfs(WorkingImage *working, GError **error);
+/* The same, but it may have placeholders (store/placeholders.h). */
+const Rootfs *working_image_get_lazy_rootfs(WorkingImage *working, GError **error);
 /* The same, but with outlines (outline.h) for trees that are not here. Nothing can run in it. */
 const Rootfs *working_image_get_outline(WorkingImage *working, GError **error);
 /* Needs only the trees that were never scanned. */
@@ -74,6 +77,9 @@ typedef bool (*StepAction)(const Rootfs *below, Tree *draft, void *context, GErr
 /* Runs `action`, unless it has run on the same files and variables with the same `inputs`. */
 bool working_image_apply(WorkingImage *working, const char *title, const json_t *inputs,
                          StepAction action, void *context, GError **error);
+/* The same for one that is unlikely to open the large files below. */
+bool working_image_apply_lazily(WorkingImage *working, const char *title, const json_t *inputs,
+                                StepAction action, void *context, GError **error);
 /* The same for an action to which an outline of the files below is enough. */
 bool working_image_apply_to_outline(WorkingImage *working, const char *title, const json_t *inputs,
                                     StepAction action, void *context, GError **error);

@@ -3,7 +3,7 @@
 
 #include <stdio.h>
 
-#include "builder/store/tree.h"
+#include "builder/store/placeholders.h"
 #include "support/file.h"
 #include "support/text.h"
 
@@ -56,11 +56,13 @@ static bool import_is_valid(G_GNUC_UNUSED const Digest *key, json_t *record)
 const RecordRules record_rules[RECORD_KIND_COUNT] = {
     [RECORDS_LAYERS] = { "layers", NEEDS_PACKING, TRAVELS_WITH_TREE, packings_are_valid },
     [RECORDS_PARTS] = { "parts", NEEDS_BLOB, TRAVELS_WITH_BLOB, layer_is_valid },
+    [RECORDS_EXCERPTS] = { "excerpts", NEEDS_BLOB, TRAVELS_IF_USED, layer_is_valid },
     [RECORDS_SCANS] = { "scans", NEEDS_NOTHING, TRAVELS_WITH_TREE, scan_is_valid,
                         .is_large = true },
     [RECORDS_IMPORTS] = { "imports", NEEDS_NOTHING, TRAVELS_IF_USED, import_is_valid },
     [RECORDS_STEPS] = { "steps", NEEDS_TREE, TRAVELS_IF_USED, step_is_valid },
     [RECORDS_PACKAGES] = { "packages", NEEDS_TREE },
+    [RECORDS_PACKED] = { "packed", NEEDS_TREE },
     [RECORDS_STACKS] = { "stacks", NEEDS_TREE },
     [RECORDS_SLIM_FILES] = { "slim-files", NEEDS_TREE },
     [RECORDS_SLIM_BASES] = { "slim-bases", NEEDS_NOTHING },
@@ -113,6 +115,8 @@ json_t *store_read_record(const Store *store, RecordKind kind, const Digest *key
 bool store_write_record(const Store *store, RecordKind kind, const Digest *key,
                         const json_t *record, GError **error)
 {
+    if (!placeholders_check(store, error))
+        return false;
     g_autofree char *folder =
         g_build_filename(store_get_write_dir(store), "records", record_rules[kind].name, NULL);
     g_autofree char *path = g_build_filename(folder, digest_get_hex(key), NULL);

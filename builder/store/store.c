@@ -5,6 +5,7 @@
 #include <sys/file.h>
 #include <sys/stat.h>
 
+#include "builder/store/placeholders.h"
 #include "builder/store/privacy.h"
 #include "builder/store/remote.h"
 #include "builder/store/scratch.h"
@@ -27,6 +28,7 @@ struct Store {
     int lock, trees_lock;
     Remote *remote;
     Verified *verified;
+    Placeholders *placeholders;
     GHashTable *renewed; /* the names of cache folders */
 };
 
@@ -168,6 +170,7 @@ Store *store_open(const char *dir, const char *work_dir, const Network *network,
     store->trees_dir = g_build_filename(work, "trees", NULL);
     store->remote = remote_new(network);
     store->verified = verified_new();
+    store->placeholders = placeholders_new();
     store->renewed = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
     if (!prepare(store, work, access, error)) {
         error_wrap(error, "cannot open the store '%s'", dir);
@@ -183,6 +186,7 @@ void store_free(Store *store)
         return;
     remote_free(store->remote);
     verified_free(store->verified);
+    placeholders_free(store->placeholders);
     g_hash_table_unref(store->renewed);
     scratch_free(store->blob_scratch);
     scratch_free(store->tree_scratch);
@@ -250,6 +254,11 @@ const char *store_get_trees_dir(const Store *store)
 Remote *store_get_remote(const Store *store)
 {
     return store->remote;
+}
+
+Placeholders *store_get_placeholders(const Store *store)
+{
+    return store->placeholders;
 }
 
 Verified *store_get_verified(const Store *store)

@@ -16,6 +16,7 @@
 typedef struct Store Store;
 typedef struct Remote Remote;
 typedef struct Verified Verified;
+typedef struct Placeholders Placeholders;
 
 enum {
     STORE_PARALLEL_DOWNLOADS = 4
@@ -56,6 +57,7 @@ char *store_dup_path(const Store *store, const char *name);
 const char *store_get_trees_dir(const Store *store);
 Remote *store_get_remote(const Store *store);
 Verified *store_get_verified(const Store *store);
+Placeholders *store_get_placeholders(const Store *store);
 /* A lasting folder for downloads that belong to no image, such as a solver. Made if missing. */
 char *store_dup_cache_dir(const Store *store, const char *name, GError **error);
 /* Empties such a folder, the first time that this process asks. One thread at a time may. */
@@ -83,10 +85,12 @@ BlobSource *store_blob_source_new(const Store *store);
 typedef enum {
     RECORDS_LAYERS,
     RECORDS_PARTS,
+    RECORDS_EXCERPTS,
     RECORDS_SCANS,
     RECORDS_IMPORTS,
     RECORDS_STEPS,
     RECORDS_PACKAGES,
+    RECORDS_PACKED,
     RECORDS_STACKS,
     RECORDS_SLIM_FILES,
     RECORDS_SLIM_BASES,

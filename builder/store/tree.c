@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <sys/xattr.h>
 
+#include "builder/store/placeholders.h"
 #include "builder/store/tree_index.h"
 #include "builder/store/verify.h"
 #include "image/entry.h"
@@ -79,6 +80,9 @@ void tree_mark_used(const Store *store, const Digest *id)
 
 Tree *tree_open(const Store *store, const Digest *id)
 {
+    Tree *held = placeholders_open_tree(store, id);
+    if (held)
+        return held;
     g_autofree char *folder = tree_dup_folder(store, id);
     g_autofree char *files = g_build_filename(folder, FILES_NAME, NULL);
     g_autoptr(Tree) tree = tree_is_trusted(folder) ? tree_wrap(files, NULL) : NULL;
@@ -179,7 +183,11 @@ bool tree_commit(Tree *draft, const Store *store, const Digest *id, GError **err
     if (!index ||
         !file_write(AT_FDCWD, index_path, g_bytes_get_data(index, NULL), g_bytes_get_size(index),
                     0644, error) ||
-        !file_write(AT_FDCWD, boot_path, boot, strlen(boot), 0644, error) ||
+        !placeholders_check(store, error))
+        return false;
+    if (placeholders_hold_tree(store, draft, id))
+        return true;
+    if (!file_write(AT_FDCWD, boot_path, boot, strlen(boot), 0644, error) ||
         !replace_folder(store, draft->draft_folder, folder, error))
         return false;
     g_clear_pointer(&draft->draft_folder, g_free);

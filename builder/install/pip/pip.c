@@ -66,7 +66,7 @@ static json_t *pip_solve(const InstallRequest *request, const InstallContext *co
 {
     g_autoptr(PipJob) job = pip_job_open(request, context, true, error);
     json_auto_t *pins = job ? resolve(job, error) : NULL;
-    if (pyproject_is_followed(job->project))
+    if (pins && pyproject_is_followed(job->project))
         json_array_clear(pins);
     if (!pins || !pip_projects_note_needs(job, pins, error))
         return NULL;

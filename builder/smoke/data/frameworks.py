@@ -221,6 +221,7 @@ FRAMEWORKS = {"torch": Torch, "tensorflow": TensorFlow, "jax": Jax, "cupy": CuPy
 
 
 def prepare_environment(computing: bool) -> None:
+    sys.meta_path.insert(0, Onlooker)
     if computing:
         # Others may be using the GPU, and by default these two take all of its memory.
         os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
@@ -242,12 +243,45 @@ def mapped_libraries() -> "set[str]":
     return {path for path in paths if ".so" in os.path.basename(path)}
 
 
+class Onlooker:
+    """A finder that finds nothing, but sees each module and package that is looked for."""
+
+    # Native code reads these without importing them.
+    names = {"nvidia", "cuda", "triton", "jaxlib", "sitecustomize", "usercustomize"}
+
+    @classmethod
+    def find_spec(cls, name: str, *_: Any, **__: Any) -> None:
+        cls.names.add(name)
+
+    @classmethod
+    def find_distributions(cls, context: Any = None) -> "list[Any]":
+        cls.names.add(getattr(context, "name", None) or "")
+        return []
+
+
 def report_dependencies() -> None:
     import site
 
-    folders = {os.path.dirname(path) for path in mapped_libraries()}
-    for path in sorted(folders.union(sys.path, [sys.executable, site.getusersitepackages()])):
-        report("watch", os.path.abspath(path))
+    folders = list(map(os.path.abspath, [*sys.path, site.getusersitepackages()]))
+    names = {name.partition(".")[0] for name in [*Onlooker.names, *sys.modules]}
+    paths = {sys.executable, sys.prefix + "/targets", "/usr/local/cuda"}
+    for name in names & set(sys.modules):
+        # An editable project may lie anywhere. Asking a lazy module would load it.
+        place = getattr(sys.modules[name], "__dict__", {}).get("__file__")
+        if isinstance(place, str) and name not in ("__main__", __name__):
+            place = os.path.dirname(place) if place.endswith("/__init__.py") else place
+            if os.path.dirname(place) not in folders:
+                paths.add(place)
+    for key, values in [
+        ("watch", paths),
+        ("libraries", set(map(os.path.dirname, mapped_libraries()))),
+        ("search", set(folders)),
+    ]:
+        for value in sorted(values):
+            report(key, value)
+    words = sorted({name.lower().replace("-", "_") for name in names})
+    for start in range(0, len(words), 100):
+        report("modules", " ".join(words[start : start + 100]))
 
 
 def lacks_driver(error: "BaseException | None") -> bool:

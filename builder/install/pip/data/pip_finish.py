@@ -52,6 +52,12 @@ class Package:
         digest = urlsafe_b64encode(sha256(data).digest()).decode().rstrip("=")
         self.record[path] = [f"sha256={digest}", str(len(data))]
 
+    def mark_local(self) -> None:
+        """Tells builder/inventory/purpose.c that the image is for what this one requires."""
+        if self.pin.get("version") == "local" and "path" in self.pin:
+            with open(f"{self.site}/{self.info}/LOCAL", "wb"):
+                self.record[f"{self.info}/LOCAL"] = ["", ""]
+
     def write_record(self) -> None:
         for path in map(cache_from_source, self.sources):
             if os.path.exists(f"{self.site}/{path}"):
@@ -121,6 +127,7 @@ def main(folder: str) -> None:
     for package in packages:
         package.remove("uv_cache.json")  # holds the time of a build
         package.conceal_origin()
+        package.mark_local()
         package.write_record()
     replaced = {package.pin["name"] for package in packages} & set(order["present"])
     if replaced:
