@@ -23,6 +23,7 @@ void build_result_clear(BuildResult *result)
     smoke_report_clear(&result->smoke);
     smoke_report_clear(&result->rehearsal);
     json_decref(result->slim);
+    json_decref(result->replaced_layers);
     image_free(result->image);
     g_bytes_unref(result->sbom);
 }
@@ -226,6 +227,19 @@ static void save_cache(const BuildRequest *request, const WorkingImage *working,
         progress_warn("the cache was not saved: %s", error->message);
 }
 
+/* Nodes have what was published. Only without a destination is the store's image the last one. */
+static json_t *find_replaced_layers(const BuildRequest *request, const Publisher *publisher)
+{
+    if (request->destinations->len)
+        return json_incref(publisher_get_replaced_layers(publisher));
+    g_autofree char *name = reference_to_text(((Address *)request->names->pdata[0])->reference);
+    g_autoptr(Image) last = tag_load_image(request->options.host->store, name, NULL);
+    json_t *layers = last ? json_array() : NULL;
+    for (guint i = 0; last && i < last->layers->len; i++)
+        json_array_append_new(layers, descriptor_to_json(last->layers->pdata[i]));
+    return layers;
+}
+
 static bool attempt_build(const BuildRequest *request, int64_t date, Publisher *cache,
                           BuildResult *result, GError **error)
 {
@@ -235,6 +249,7 @@ static bool attempt_build(const BuildRequest *request, int64_t date, Publisher *
         publisher_new(request->options.host, request->destinations, error);
     if (!publisher || (!request->replaces_cache && !publisher_check_tags(publisher, false, error)))
         return false;
+    result->replaced_layers = find_replaced_layers(request, publisher);
     g_autoptr(WorkingImage) failed = NULL;
     if (!(working = stages_build(&request->options, &failed, error)))
         return keep_failure(request, failed, date);
@@ -249,6 +264,8 @@ static bool attempt_build(const BuildRequest *request, int64_t date, Publisher *
     if (!gate_trees(request, working, result, error))
         return keep_failure(request, working, date);
 
+    /* It has every file's name, and export is about to list them again. */
+    g_clear_pointer(&working->inventory, inventory_free);
     progress_step(request->destinations->len ? "write and publish layers" : "write layers");
     ExportOptions options = { request->compression, request->options.plan->check->max_layer_size,
                               date };

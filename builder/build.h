@@ -39,6 +39,7 @@ typedef struct {
     Image *image;
     GBytes *sbom;
     uint64_t pushed_bytes;
+    json_t *replaced_layers; /* of the manifest that had the name before; may be NULL */
 } BuildResult;
 
 void build_result_clear(BuildResult *result);

@@ -2,6 +2,7 @@
 #include <stdio.h>
 
 #include "builder/build.h"
+#include "builder/inspect/inspect.h"
 #include "builder/publish/annotations.h"
 #include "builder/publish/registry_cache.h"
 #include "builder/steps/secrets.h"
@@ -317,9 +318,12 @@ static json_t *describe_image(const BuildRequest *request, const BuildResult *re
         json_array_append_new(tags, json_string(name));
     }
     const Image *image = result->image;
-    return json_pack("{s:s, s:s, s:o, s:I, s:o, s:I}", "digest", image->manifest->digest.text,
+    json_t *layers = describe_layers(image);
+    json_t *update =
+        result->replaced_layers ? inspect_describe_update(result->replaced_layers, layers) : NULL;
+    return json_pack("{s:s, s:s, s:o, s:I, s:o, s:o?, s:I}", "digest", image->manifest->digest.text,
                      "reference", pinned, "tags", tags, "size", (json_int_t)image_get_size(image),
-                     "layers", describe_layers(image), "pushed_bytes",
+                     "layers", layers, "update", update, "pushed_bytes",
                      (json_int_t)result->pushed_bytes);
 }
 
@@ -332,6 +336,13 @@ static void summarise(const BuildRequest *request, const BuildResult *result, co
     progress_step("built %s in %.1f s", names, seconds);
     progress_note("size    %s in %u layer%s", size_format(image_get_size(result->image)).text,
                   layers, layers == 1 ? "" : "s");
+    const json_t *update = json_object_get(facts, "update");
+    if (json_get_integer(update, "layers_to_unpack"))
+        progress_note(
+            "update  a node with the last image pulls %s, and unpacks %s in %lld of the layers",
+            size_format(json_get_integer(update, "pull_bytes")).text,
+            size_format(json_get_integer(update, "pull_bytes_without_blobs")).text,
+            json_get_integer(update, "layers_to_unpack"));
     g_autofree char *sandbox = sandbox_runtime_dup_flags(request->options.host->sandboxes);
     if (sandbox)
         progress_note("sandbox %s", sandbox);

@@ -153,8 +153,9 @@ static json_t *gather_settings(const json_t *description)
 
 static bool is_same_layer(const json_t *old, const json_t *new, size_t index)
 {
-    return json_equal(json_object_get(json_array_get(old, index), "diff_id"),
-                      json_object_get(json_array_get(new, index), "diff_id"));
+    const char *key = json_get_text(json_array_get(old, index), "diff_id") ? "diff_id" : "digest";
+    return json_equal(json_object_get(json_array_get(old, index), key),
+                      json_object_get(json_array_get(new, index), key));
 }
 
 /* The layers from `first` on whose blobs are not in `held`, a set that then gains them. */
@@ -174,7 +175,7 @@ static json_t *list_layers_to_fetch(const json_t *layers, size_t first, json_t *
  * Every runtime keeps the layers that it unpacked, and reuses them up to the first that differs.
  * Above that, only one that also keeps blobs is spared those that it has seen.
  */
-static json_t *describe_pull(const json_t *old, const json_t *new)
+json_t *inspect_describe_update(const json_t *old, const json_t *new)
 {
     size_t shared = 0;
     while (is_same_layer(old, new, shared))
@@ -183,8 +184,9 @@ static json_t *describe_pull(const json_t *old, const json_t *new)
     json_decref(list_layers_to_fetch(old, 0, kept_blobs));
     json_auto_t *least = list_layers_to_fetch(new, shared, kept_blobs);
     json_auto_t *most = list_layers_to_fetch(new, shared, no_blobs);
-    return json_pack("{s:I, s:I, s:O}", "pull_bytes", sum_sizes(least), "pull_bytes_without_blobs",
-                     sum_sizes(most), "new_layers", least);
+    return json_pack("{s:I, s:I, s:O, s:I}", "pull_bytes", sum_sizes(least),
+                     "pull_bytes_without_blobs", sum_sizes(most), "new_layers", least,
+                     "layers_to_unpack", (json_int_t)(json_array_size(new) - shared));
 }
 
 static json_t *summarise(const json_t *description)
@@ -207,7 +209,7 @@ json_t *inspect_compare(const json_t *old, const json_t *new)
         "cuda", compare_members(gather_cuda_stack(old), gather_cuda_stack(new)), "packages",
         is_quick ? NULL : compare_packages(old, new), "settings",
         compare_members(gather_settings(old), gather_settings(new)));
-    json_object_update_new(
-        difference, describe_pull(json_object_get(old, "layers"), json_object_get(new, "layers")));
+    json_object_update_new(difference, inspect_describe_update(json_object_get(old, "layers"),
+                                                               json_object_get(new, "layers")));
     return difference;
 }

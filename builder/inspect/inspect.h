@@ -10,6 +10,8 @@
 /* With no `inventory`, only what the manifest and the config tell. */
 json_t *inspect_image(const char *name, const Image *image, const Inventory *inventory);
 json_t *inspect_compare(const json_t *old, const json_t *new);
+/* What a node with the old layers must pull and unpack. Each layer needs a digest and a size. */
+json_t *inspect_describe_update(const json_t *old, const json_t *new);
 
 char *inspect_lay_out_image(const json_t *description, PageStyle style);
 char *inspect_lay_out_difference(const json_t *difference, PageStyle style);

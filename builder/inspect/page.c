@@ -174,7 +174,8 @@ static void add_cost(Page *page, const json_t *difference)
              json_get_integer(new, "layer_count"));
     if (json_get_integer(difference, "pull_bytes_without_blobs") >
         json_get_integer(difference, "pull_bytes"))
-        add_line(page, "or %s, if it keeps layers only unpacked",
+        add_line(page, "it unpacks the last %lld, of %s, and pulls those if it keeps no blobs",
+                 json_get_integer(difference, "layers_to_unpack"),
                  size_of(difference, "pull_bytes_without_blobs").text);
 }
 

@@ -59,16 +59,8 @@ static CachedPackage *cached_package_recall(const Store *store, const Digest *ke
     if (!tree)
         return NULL;
     CachedPackage package = { tree, json_to_strv(json_object_get(record, "paths")),
-                              g_strdup(json_get_text(record, "folders")) };
+                              json_incref(json_object_get(record, "conditions")) };
     return g_memdup2(&package, sizeof package);
-}
-
-/* Whether installing it at this destination would give other files. */
-static gboolean misfits(G_GNUC_UNUSED void *name, void *item, void *destination)
-{
-    const CachedPackage *package = item;
-    return g_strcmp0(package->folders, digest_unusual_folders(destination, package->paths).text) !=
-           0;
 }
 
 typedef struct {
@@ -105,6 +97,22 @@ static Tree *top_of(const Reuse *reuse)
     return reuse->stack->trees->pdata[reuse->stack->trees->len - 1];
 }
 
+/* Whether installing it here would give other files. */
+static gboolean misfits(G_GNUC_UNUSED void *name, void *item, void *context)
+{
+    const CachedPackage *package = item;
+    const Reuse *reuse = context;
+    const char *rival;
+    json_t *its_key;
+    json_object_foreach (json_object_get(package->conditions, "rivals"), rival, its_key) {
+        const Digest *key = g_hash_table_lookup(reuse->keys, rival);
+        if (!key || g_strcmp0(key->text, json_string_value(its_key)) != 0)
+            return true;
+    }
+    return g_strcmp0(json_get_text(package->conditions, "folders"),
+                     digest_unusual_folders(&reuse->destination, package->paths).text) != 0;
+}
+
 static void recall_packages(const Reuse *reuse, Sandbox sandbox)
 {
     g_autoptr(GHashTable) unknown = g_hash_table_new(g_str_hash, g_str_equal);
@@ -124,7 +132,7 @@ static void recall_packages(const Reuse *reuse, Sandbox sandbox)
         g_hash_table_insert(reuse->cached, name, value);
         g_hash_table_iter_steal(&each);
     }
-    g_hash_table_foreach_remove(reuse->cached, misfits, (void *)&reuse->destination);
+    g_hash_table_foreach_remove(reuse->cached, misfits, (void *)reuse);
 }
 
 static bool look_up(Reuse *reuse, const InstallContext *context, GError **error)
@@ -272,6 +280,18 @@ static json_t *list_missing(const Reuse *reuse)
     return missing;
 }
 
+/* uv makes a wheel's empty folders, as pip does not. No record lists them, so no reuse could. */
+static void remove_empty_folders(const Reuse *reuse, GPtrArray *entries)
+{
+    for (guint i = entries->len; reuse->order->origin == ORIGIN_PIP && i-- > 0;) {
+        const Entry *entry = entries->pdata[i];
+        if (entry->kind == ENTRY_DIRECTORY && strstr(entry->path, "-packages/") &&
+            !rootfs_exists(reuse->stack, entry->path) &&
+            unlinkat(reuse->draft->fd, entry->path, AT_REMOVEDIR) == 0)
+            g_ptr_array_remove_index(entries, i);
+    }
+}
+
 /* Stacks the cached packages, installs the rest in the draft, and gives the draft's entries. */
 static GPtrArray *install_missing(Reuse *reuse, GError **error)
 {
@@ -292,6 +312,7 @@ static GPtrArray *install_missing(Reuse *reuse, GError **error)
     g_autoptr(GPtrArray) entries = tree_scan(reuse->draft, error);
     if (!entries || !tree_inherit_access(reuse->draft, reuse->stack, entries, error))
         return NULL;
+    remove_empty_folders(reuse, entries);
     if (!drop_overwritten(reuse, entries))
         return g_steal_pointer(&entries);
 
@@ -317,11 +338,14 @@ static char *dup_wheel_claim(const Rootfs *stack, const Package *package, const 
     return NULL;
 }
 
-/* NVIDIA's wheels all ship the same nvidia/__init__.py, which is no dispute. */
-static GHashTable *find_disputed_paths(const Rootfs *stack, const GPtrArray *packages)
+/*
+ * Path -> the names of all its owners, where they disagree. NVIDIA's wheels all ship the same
+ * nvidia/__init__.py, which is no dispute.
+ */
+static json_t *find_disputes(const Rootfs *stack, const GPtrArray *packages)
 {
     g_autoptr(GHashTable) owners = package_owners_new(packages);
-    GHashTable *disputed = g_hash_table_new(g_str_hash, g_str_equal);
+    json_t *disputes = json_object();
     for (guint i = 0; i < packages->len; i++) {
         const Package *package = packages->pdata[i];
         for (guint j = 0; j < package->files->len; j++) {
@@ -332,52 +356,107 @@ static GHashTable *find_disputed_paths(const Rootfs *stack, const GPtrArray *pac
             g_autofree char *ours = dup_wheel_claim(stack, package, path);
             g_autofree char *theirs = dup_wheel_claim(stack, first, path);
             if (!ours || g_strcmp0(ours, theirs) != 0)
-                g_hash_table_add(disputed, path);
+                json_object_set_new_nocheck(disputes, path, json_object());
         }
     }
-    return disputed;
+    for (guint i = 0; json_object_size(disputes) && i < packages->len; i++) {
+        const Package *package = packages->pdata[i];
+        for (guint j = 0; j < package->files->len; j++)
+            json_object_set_new(json_object_get(disputes, package->files->pdata[j]), package->name,
+                                json_true());
+    }
+    return disputes;
 }
 
-static json_t *list_whole_package(const Rootfs *stack, const Package *package, GHashTable *written,
-                                  GHashTable *disputed)
+/*
+ * NULL if more than the rivals' keys decides who wins, as among conda packages, whose order depends
+ * on all the others.
+ */
+static json_t *list_rivals(const Reuse *reuse, const Package *package, const json_t *disputes)
 {
-    json_auto_t *paths = json_array();
+    json_auto_t *rivals = json_object();
+    for (guint i = 0; i < package->files->len; i++) {
+        const char *name;
+        json_t *owns;
+        json_object_foreach (json_object_get(disputes, package->files->pdata[i]), name, owns) {
+            const Digest *key = g_hash_table_lookup(reuse->keys, name);
+            if (!key || package->origin != ORIGIN_PIP)
+                return NULL;
+            json_object_set_new(rivals, name, json_string(key->text));
+        }
+    }
+    return json_incref(rivals);
+}
+
+/* NULL if it is to be reused, but relies on files that were there before. */
+static GStrv list_written(const Reuse *reuse, const Package *package, GHashTable *written)
+{
+    bool is_reusable = g_hash_table_contains(reuse->keys, package->name);
+    g_autoptr(GStrvBuilder) paths = g_strv_builder_new();
     for (guint i = 0; i < package->files->len; i++) {
         const char *path = package->files->pdata[i];
         /* Bytecode that did not compile is listed but absent; a file behind a link is not ours. */
-        if (g_hash_table_contains(disputed, path) ||
-            (!g_hash_table_contains(written, path) && rootfs_exists(stack, path)))
-            return NULL;
         if (g_hash_table_contains(written, path))
-            json_array_append_new(paths, json_text(path));
+            g_strv_builder_add(paths, path);
+        else if (is_reusable && rootfs_exists(reuse->stack, path))
+            return NULL;
     }
-    return json_incref(paths);
+    return g_strv_builder_end(paths);
 }
 
-static void note_installed(const Reuse *reuse, const char *name, const Tree *tree, GStrv paths,
-                           const char *folders)
+static void note_installed(const Reuse *reuse, const char *name, const Digest *key,
+                           const CachedPackage *package)
 {
-    PackageLabel label = { reuse->order->origin, name, g_hash_table_lookup(reuse->keys, name),
-                           folders };
-    if (reuse->installed && label.key)
-        installed_packages_add(reuse->installed, label, tree, paths);
+    PackageLabel label = { reuse->order->origin, name, key, package->conditions };
+    if (reuse->installed && key)
+        installed_packages_add(reuse->installed, label, package->tree, package->paths);
 }
 
-static void note_cached(void *name, void *item, void *reuse)
+static void note_cached(void *name, void *package, void *context)
 {
-    const CachedPackage *package = item;
-    note_installed(reuse, name, package->tree, package->paths, package->folders);
+    const Reuse *reuse = context;
+    note_installed(reuse, name, g_hash_table_lookup(reuse->keys, name), package);
 }
 
-/* Records each package that lies whole and undisputed in the top tree, whose entries these are. */
+/* No order looks for such a key, but it tells an import's record that the package is the same. */
+static bool note_by_content(const Reuse *reuse, const char *name, const CachedPackage *package,
+                            GError **error)
+{
+    g_autoptr(Hasher) hasher = hasher_new();
+    for (char **path = package->paths; *path; path++) {
+        g_autoptr(Entry) entry = tree_read_entry(package->tree, *path, error);
+        if (!entry || !fingerprint_add(hasher, reuse->store, package->tree, *path, entry, error))
+            return false;
+    }
+    Digest key = hasher_finish(hasher);
+    note_installed(reuse, name, &key, package);
+    return true;
+}
+
+static bool record_package(const Reuse *reuse, const char *name, GStrv paths, json_t *rivals,
+                           GError **error)
+{
+    json_auto_t *conditions =
+        json_pack("{s:s, s:O*}", "folders", digest_unusual_folders(&reuse->destination, paths).text,
+                  "rivals", json_object_size(rivals) ? rivals : NULL);
+    CachedPackage package = { top_of(reuse), paths, conditions };
+    const Digest *key = g_hash_table_lookup(reuse->keys, name);
+    if (!key)
+        return note_by_content(reuse, name, &package, error);
+    note_installed(reuse, name, key, &package);
+    json_auto_t *record =
+        json_pack("{s:s, s:o, s:O}", "tree", package.tree->id.text, "paths",
+                  json_from_strv((const char *const *)paths), "conditions", conditions);
+    return store_write_record(reuse->store, RECORDS_PACKAGES, key, record, error);
+}
+
+/* Records the packages in the top tree, whose entries these are. */
 static bool record_packages(const Reuse *reuse, const GPtrArray *entries, GError **error)
 {
-    const Rootfs *stack = reuse->stack;
-    const Tree *tree = top_of(reuse);
-    g_autoptr(GPtrArray) packages = packages_in_tree(tree, entries, error);
+    g_autoptr(GPtrArray) packages = packages_in_tree(top_of(reuse), entries, error);
     if (!packages)
         return false;
-    g_autoptr(GHashTable) disputed = find_disputed_paths(stack, packages);
+    json_auto_t *disputes = find_disputes(reuse->stack, packages);
     g_autoptr(GHashTable) written = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < entries->len; i++) {
         const Entry *entry = entries->pdata[i];
@@ -387,18 +466,12 @@ static bool record_packages(const Reuse *reuse, const GPtrArray *entries, GError
 
     for (guint i = 0; i < packages->len; i++) {
         const Package *package = packages->pdata[i];
-        const Digest *key = g_hash_table_lookup(reuse->keys, package->name);
-        if (!key || package->origin != reuse->order->origin)
+        if (package->origin != reuse->order->origin ||
+            g_hash_table_contains(reuse->cached, package->name))
             continue;
-        json_t *paths = list_whole_package(stack, package, written, disputed);
-        if (!paths)
-            continue;
-        g_auto(GStrv) list = json_to_strv(paths);
-        Digest folders = digest_unusual_folders(&reuse->destination, list);
-        json_auto_t *record = json_pack("{s:s, s:o, s:s}", "tree", tree->id.text, "paths", paths,
-                                        "folders", folders.text);
-        note_installed(reuse, package->name, tree, list, folders.text);
-        if (!store_write_record(reuse->store, RECORDS_PACKAGES, key, record, error))
+        json_auto_t *rivals = list_rivals(reuse, package, disputes);
+        g_auto(GStrv) paths = rivals ? list_written(reuse, package, written) : NULL;
+        if (paths && !record_package(reuse, package->name, paths, rivals, error))
             return false;
     }
     return true;
@@ -413,10 +486,12 @@ static bool keep_installed(Reuse *reuse, const GPtrArray *entries, GError **erro
 {
     g_hash_table_foreach_remove(reuse->keys, lacks_identity, (json_t *)reuse->order->identities);
     g_hash_table_foreach(reuse->cached, note_cached, reuse);
-    if (g_hash_table_size(reuse->cached) == g_hash_table_size(reuse->keys))
+    if (g_hash_table_size(reuse->cached) == json_array_size(reuse->order->pins))
         return true;
+    bool can_reuse_any = g_hash_table_size(reuse->cached) < g_hash_table_size(reuse->keys);
     Digest id = tree_fresh_id();
-    return set_aside(reuse, error) && tree_commit(top_of(reuse), reuse->store, &id, error) &&
+    return set_aside(reuse, error) &&
+           (!can_reuse_any || tree_commit(top_of(reuse), reuse->store, &id, error)) &&
            record_packages(reuse, entries, error);
 }
 

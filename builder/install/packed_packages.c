@@ -71,9 +71,10 @@ void installed_packages_add(InstalledPackages *installed, PackageLabel label, co
 {
     InstalledPackage package = { *label.key, .paths = join_paths(paths) };
     package.state = digest_state(tree, package.paths);
-    package.record = json_pack("{s:s, s:o, s:s, s:s}", "installer", origin_get_name(label.origin),
-                               "name", json_text(label.name), "folders", label.folders, "paths",
-                               digest_of_data(package.paths->str, package.paths->len).text);
+    package.record =
+        json_pack("{s:s, s:o, s:O, s:s}", "installer", origin_get_name(label.origin), "name",
+                  json_text(label.name), "conditions", label.conditions, "paths",
+                  digest_of_data(package.paths->str, package.paths->len).text);
     g_array_append_val(installed->packages, package);
 }
 
@@ -106,7 +107,7 @@ void cached_package_free(CachedPackage *package)
 {
     tree_unref(package->tree);
     g_strfreev(package->paths);
-    g_free(package->folders);
+    json_decref(package->conditions);
     g_free(package);
 }
 
@@ -153,7 +154,7 @@ static void take_packages(Tree *tree, PackageOrigin origin, const json_t *record
                                                    digest_of_data(joined->str, joined->len).text))
             continue;
         CachedPackage cached = { tree_ref(tree), g_steal_pointer(&paths),
-                                 g_strdup(json_get_text(record, "folders")) };
+                                 json_incref(json_object_get(record, "conditions")) };
         g_hash_table_insert(found, g_strdup(package->name), g_memdup2(&cached, sizeof cached));
     }
 }

@@ -20,7 +20,7 @@ typedef struct {
     PackageOrigin origin;
     const char *name;
     const Digest *key;
-    const char *folders; /* as in the package cache's record */
+    const json_t *conditions; /* as in CachedPackage */
 } PackageLabel;
 
 /* `tree` holds `paths` as the installer left them. */
@@ -36,7 +36,11 @@ json_t *packed_packages_index(const json_t *step);
 typedef struct {
     Tree *tree;
     GStrv paths;
-    char *folders;
+    /*
+     * When the files are those of a new install. "folders" sums up the image's unusual folders, and
+     * "rivals" has, by name, the keys of the wheels that it shares files with.
+     */
+    json_t *conditions;
 } CachedPackage;
 
 void cached_package_free(CachedPackage *package);

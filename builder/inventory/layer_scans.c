@@ -35,8 +35,7 @@ GPtrArray *layer_runs_select(const GPtrArray *whole, const json_t *runs)
     return start == whole->len ? g_steal_pointer(&part) : NULL;
 }
 
-/* `packings` is a tree's record of its layers. NULL if the blob is none of them. */
-static const json_t *find_runs(json_t *packings, const Descriptor *blob)
+const json_t *layer_runs_find(json_t *packings, const Descriptor *blob)
 {
     const char *packing;
     json_t *layers, *layer;
@@ -58,7 +57,7 @@ static void derive_from_tree(const Store *store, const Digest *tree, const Image
     g_autoptr(GPtrArray) whole = scan_from_record(record);
     for (guint i = 0; whole && i < image->layers->len; i++) {
         const Descriptor *blob = image->layers->pdata[i];
-        const json_t *runs = find_runs(packings, blob);
+        const json_t *runs = layer_runs_find(packings, blob);
         g_autoptr(GPtrArray) part = runs ? layer_runs_select(whole, runs) : NULL;
         json_auto_t *derived = part ? scan_to_record(part) : NULL;
         if (derived)

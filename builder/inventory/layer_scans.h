@@ -17,5 +17,8 @@ json_t *layer_runs_new(const GPtrArray *tree_entries, const GPtrArray *layer_ent
 /* Borrows a layer's part of its tree's entries, or of its scan. NULL unless the runs add up. */
 GPtrArray *layer_runs_select(const GPtrArray *whole, const json_t *runs);
 
+/* `packings` is a tree's record of its layers. NULL if the blob is none of them. */
+const json_t *layer_runs_find(json_t *packings, const Descriptor *blob);
+
 /* Writes the scans of those of the image's layers that it can. The others stay unscanned. */
 void layer_scans_derive(const Store *store, const Image *image);

@@ -306,6 +306,28 @@ static bool read_record(const Tree *tree, const char *path, GPtrArray *packages,
     return content != NULL;
 }
 
+/* A wheel may hold copies of others, with their records, as setuptools does. */
+static void drop_vendored(GPtrArray *packages)
+{
+    g_autoptr(GHashTable) by_record = g_hash_table_new(g_str_hash, g_str_equal);
+    for (guint i = 0; i < packages->len; i++)
+        g_hash_table_insert(by_record, ((Package *)packages->pdata[i])->metadata,
+                            packages->pdata[i]);
+    g_autoptr(GHashTable) vendored = g_hash_table_new(NULL, NULL);
+    for (guint i = 0; i < packages->len; i++) {
+        const Package *package = packages->pdata[i];
+        for (guint j = 0; package->origin == ORIGIN_PIP && j < package->files->len; j++) {
+            Package *inner = g_hash_table_lookup(by_record, package->files->pdata[j]);
+            if (inner && strlen(inner->home) > strlen(package->home))
+                g_hash_table_add(vendored, inner);
+        }
+    }
+    for (guint i = packages->len; i-- > 0;) {
+        if (g_hash_table_contains(vendored, packages->pdata[i]))
+            g_ptr_array_remove_index(packages, i);
+    }
+}
+
 GPtrArray *packages_in_tree(const Tree *tree, const GPtrArray *entries, GError **error)
 {
     g_autoptr(GPtrArray) packages = package_array_new();
@@ -327,6 +349,7 @@ GPtrArray *packages_in_tree(const Tree *tree, const GPtrArray *entries, GError *
         if (!g_hash_table_contains(conda_files, path) && !read_record(tree, path, packages, error))
             return NULL;
     }
+    drop_vendored(packages);
     return g_steal_pointer(&packages);
 }
 

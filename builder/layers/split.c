@@ -6,6 +6,7 @@
 #include "support/text.h"
 
 #define LARGE_PACKAGE (32 * MIB)
+#define HUGE_PACKAGE (256 * MIB)
 enum {
     BUCKETS = 8,
     FIXED_PARTS = BUCKETS + 2
@@ -110,6 +111,20 @@ static void assign(Splitter *splitter, char *name, Pile *pile)
     g_ptr_array_add(pile->part.packages, g_strdup(name));
 }
 
+/* Vendors' libraries change least often, and a framework less often than what stands beside it. */
+static int rank_package(const char *name, GHashTable *sizes)
+{
+    if (text_matches(name,
+                     "^(nvidia-|cuda|cudnn|cutensor|nccl|libcu|libnpp|libnv|mkl|(lib)?magma)"))
+        return 0;
+    return GPOINTER_TO_SIZE(g_hash_table_lookup(sizes, name)) >= HUGE_PACKAGE ? 1 : 2;
+}
+
+static int steadier_first(const void *a, const void *b, void *sizes)
+{
+    return rank_package(a, sizes) - rank_package(b, sizes);
+}
+
 static void lay_out_piles(Splitter *splitter, const GPtrArray *entries, guint most_parts)
 {
     uint64_t total = 0;
@@ -123,10 +138,14 @@ static void lay_out_piles(Splitter *splitter, const GPtrArray *entries, guint mo
     }
 
     uint64_t threshold = choose_threshold(sizes, most_parts - FIXED_PARTS);
+    g_autoptr(GList) large = NULL;
     for (const GList *name = names; name; name = name->next) {
         if (GPOINTER_TO_SIZE(g_hash_table_lookup(sizes, name->data)) >= threshold)
-            assign(splitter, name->data, add_pile(splitter));
+            large = g_list_append(large, name->data);
     }
+    large = g_list_sort_with_data(large, steadier_first, sizes);
+    for (const GList *name = large; name; name = name->next)
+        assign(splitter, name->data, add_pile(splitter));
     Pile *buckets[BUCKETS];
     for (int i = 0; i < BUCKETS; i++)
         buckets[i] = add_pile(splitter);

@@ -1,9 +1,9 @@
 /*
  * Divides one step's tree among layers, so that a package that did not change keeps its blob.
  *
- * The order is: deletions; each large package, by name; buckets of small packages, chosen by a hash
- * of the name; and files that no package owns. Nothing is ranked by size, since one addition would
- * then move the rest. Each part repeats its parent directories.
+ * The order is: deletions; each large package, those that seldom change first; buckets of small
+ * packages, chosen by a hash of the name; and files that no package owns. A package's place depends
+ * on no other package, so an addition moves none. Each part repeats its parent directories.
  */
 #pragma once
 

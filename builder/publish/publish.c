@@ -15,6 +15,7 @@ struct Publisher {
     const Host *host;
     GPtrArray *destinations; /* of Destination */
     const Reference *name;
+    json_t *replaced_layers;
     JobQueue *queue;
     int cancelled; /* atomic */
 
@@ -201,10 +202,12 @@ void publisher_free(Publisher *publisher)
     g_mutex_clear(&publisher->lock);
     g_hash_table_unref(publisher->added);
     meter_free(publisher->meter);
+    json_decref(publisher->replaced_layers);
     g_free(publisher);
 }
 
-static bool check_tag(Destination *destination, bool for_cache, GError **error)
+static bool check_tag(Publisher *publisher, Destination *destination, bool for_cache,
+                      GError **error)
 {
     g_autoptr(GError) failure = NULL;
     json_auto_t *held = destination->read_tag(destination, &failure);
@@ -216,6 +219,8 @@ static bool check_tag(Destination *destination, bool for_cache, GError **error)
         return error_wrap(error, "cannot tell what its tag holds");
     }
     bool holds_cache = json_get_text(json_object_get(held, "annotations"), CACHE_FORMAT_ANNOTATION);
+    if (!publisher->replaced_layers)
+        publisher->replaced_layers = json_incref(json_object_get(held, "layers"));
     if (holds_cache == for_cache)
         return true;
     if (for_cache) {
@@ -227,14 +232,19 @@ static bool check_tag(Destination *destination, bool for_cache, GError **error)
     return error_hint(error, "give the image another tag, or pass --replace-cache");
 }
 
-bool publisher_check_tags(const Publisher *publisher, bool for_cache, GError **error)
+bool publisher_check_tags(Publisher *publisher, bool for_cache, GError **error)
 {
     for (guint i = 0; i < publisher->destinations->len; i++) {
         Destination *destination = publisher->destinations->pdata[i];
-        if (destination->read_tag && !check_tag(destination, for_cache, error))
+        if (destination->read_tag && !check_tag(publisher, destination, for_cache, error))
             return blame_destination(destination->address, error);
     }
     return true;
+}
+
+json_t *publisher_get_replaced_layers(const Publisher *publisher)
+{
+    return publisher->replaced_layers;
 }
 
 void publisher_set_name(Publisher *publisher, const Reference *name)

@@ -25,7 +25,9 @@ void publisher_free(Publisher *publisher);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Publisher, publisher_free)
 
 /* Refuses to put a cache in the place of anything else, or an image in the place of a cache. */
-bool publisher_check_tags(const Publisher *publisher, bool for_cache, GError **error);
+bool publisher_check_tags(Publisher *publisher, bool for_cache, GError **error);
+/* After that: the layers in the first manifest that it saw under a tag, or NULL. */
+json_t *publisher_get_replaced_layers(const Publisher *publisher);
 
 /* The name that the image has in archives whose address gives none. Borrowed; may be NULL. */
 void publisher_set_name(Publisher *publisher, const Reference *name);

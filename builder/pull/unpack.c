@@ -1,6 +1,8 @@
 #include "builder/pull/unpack.h"
 
+#include "builder/inventory/layer_scans.h"
 #include "builder/store/disk.h"
+#include "builder/store/tree_scan.h"
 #include "builder/store/tree_write.h"
 #include "support/file.h"
 #include "support/parallel.h"
@@ -63,6 +65,69 @@ static bool commit_draft(const Store *store, Slot *slot, const Rootfs *below, GE
            tree_commit(slot->tree, store, &slot->id, error);
 }
 
+/* NULL unless the store still has every one. */
+static Rootfs *open_steps(const Store *store, const json_t *record)
+{
+    g_autoptr(Rootfs) steps = rootfs_new();
+    g_auto(GStrv) ids = json_to_strv(json_object_get(record, "steps"));
+    for (char **text = ids; *text; text++) {
+        Digest id;
+        Tree *tree = digest_parse(*text, &id, NULL) ? tree_open(store, &id) : NULL;
+        if (!tree)
+            return NULL;
+        g_ptr_array_add(steps->trees, tree);
+    }
+    return *ids ? g_steal_pointer(&steps) : NULL;
+}
+
+static json_t *recall_steps(const Store *store, const Image *image)
+{
+    Digest key = image_chain_id(image, image->layers->len);
+    return image->layers->len ? store_read_record(store, RECORDS_STACKS, &key) : NULL;
+}
+
+static bool link_draft(const Store *store, Slot *slot, const Tree *step, const GPtrArray *entries,
+                       GError **error)
+{
+    if (!(slot->tree = tree_draft_new(store, error)))
+        return false;
+    slot->writer = tree_writer_new(slot->tree);
+    for (guint i = 0; i < entries->len; i++) {
+        if (!tree_writer_link(slot->writer, entries->pdata[i], step, error))
+            return false;
+    }
+    return true;
+}
+
+/* A layer that was packed here takes its files from its step's tree, which spares time and disk. */
+static bool link_from_step(const Unpacking *work, guint count, const Tree *step, GError **error)
+{
+    json_auto_t *packings = store_read_record(work->store, RECORDS_LAYERS, &step->id);
+    g_autoptr(GPtrArray) entries = NULL;
+    for (guint i = 0; i < count; i++) {
+        const json_t *runs = layer_runs_find(packings, work->image->layers->pdata[i]);
+        if (!runs || work->slots[i].tree)
+            continue;
+        if (!entries && !(entries = tree_scan(step, error)))
+            return false;
+        g_autoptr(GPtrArray) own = layer_runs_select(entries, runs);
+        if (own && !link_draft(work->store, &work->slots[i], step, own, error))
+            return false;
+    }
+    return !entries || tree_confirm(step, error);
+}
+
+static bool link_from_steps(const Unpacking *work, guint count, GError **error)
+{
+    json_auto_t *record = recall_steps(work->store, work->image);
+    g_autoptr(Rootfs) steps = open_steps(work->store, record);
+    for (guint i = 0; steps && i < steps->trees->len; i++) {
+        if (!link_from_step(work, count, steps->trees->pdata[i], error))
+            return false;
+    }
+    return true;
+}
+
 static Rootfs *unpack_layers(const Host *host, const Image *image, guint count, GError **error)
 {
     g_autoptr(GArray) slots = g_array_new(FALSE, TRUE, sizeof(Slot));
@@ -70,11 +135,18 @@ static Rootfs *unpack_layers(const Host *host, const Image *image, guint count, 
     g_array_set_size(slots, count);
     Unpacking work = { host->store, image, (Slot *)slots->data };
 
+    bool lacks_any = false;
+    for (guint i = 0; i < count; i++) {
+        work.slots[i].id = image_chain_id(image, i + 1);
+        lacks_any |= !(work.slots[i].tree = tree_open(host->store, &work.slots[i].id));
+    }
+    if (lacks_any && !link_from_steps(&work, count, error))
+        return NULL;
+
     uint64_t fetch_size = 0, unpack_size = 0;
     for (guint i = 0; i < count; i++) {
         const Descriptor *layer = image->layers->pdata[i];
-        work.slots[i].id = image_chain_id(image, i + 1);
-        if ((work.slots[i].tree = tree_open(host->store, &work.slots[i].id)))
+        if (work.slots[i].tree)
             continue;
         unpack_size += layer->size;
         fetch_size += store_has_blob(host->store, layer) ? 0 : layer->size;
@@ -120,26 +192,10 @@ bool unpack_record_steps(const Store *store, const Image *image, guint base_laye
     return store_write_record(store, RECORDS_STACKS, &key, record, error);
 }
 
-/* NULL unless the store still has every one. */
-static Rootfs *open_steps(const Store *store, const json_t *record)
-{
-    g_autoptr(Rootfs) steps = rootfs_new();
-    g_auto(GStrv) ids = json_to_strv(json_object_get(record, "steps"));
-    for (char **text = ids; *text; text++) {
-        Digest id;
-        Tree *tree = digest_parse(*text, &id, NULL) ? tree_open(store, &id) : NULL;
-        if (!tree)
-            return NULL;
-        g_ptr_array_add(steps->trees, tree);
-    }
-    return *ids ? g_steal_pointer(&steps) : NULL;
-}
-
 Rootfs *unpack_to_run(const Host *host, const Image *image, GError **error)
 {
     guint count = image->layers->len;
-    Digest key = image_chain_id(image, count);
-    json_auto_t *record = count ? store_read_record(host->store, RECORDS_STACKS, &key) : NULL;
+    json_auto_t *record = recall_steps(host->store, image);
     g_autoptr(Rootfs) steps = open_steps(host->store, record);
     if (steps)
         count = (guint)CLAMP(json_get_integer(record, "base_layers"), 0, count);

@@ -122,7 +122,9 @@ static void add_modules(Sum *sum, const char *path, GHashTable *names)
         add_path(sum, path);
     for (guint i = 0; folder && folder->children && i < folder->children->len; i++) {
         const InventoryFile *file = folder->children->pdata[i];
-        g_autofree char *stem = g_ascii_strdown(file->name, (gssize)strcspn(file->name, ".-"));
+        /* A version follows a dash, but site-packages is no part of the module "site". */
+        const char *ends = strchr(file->name, '.') ? ".-" : "";
+        g_autofree char *stem = g_ascii_strdown(file->name, (gssize)strcspn(file->name, ends));
         if (g_hash_table_contains(names, stem) || g_str_has_suffix(file->name, ".pth"))
             add_path(sum, file->path);
         if (g_str_has_suffix(file->name, "-info"))

@@ -218,6 +218,15 @@ bool tree_writer_add(TreeWriter *writer, const Entry *entry, Source *content, GE
     }
 }
 
+bool tree_writer_link(TreeWriter *writer, const Entry *entry, const Tree *source, GError **error)
+{
+    if (entry->kind != ENTRY_FILE)
+        return tree_writer_add(writer, entry, NULL, error);
+    g_autofree char *path = prepare_place(writer, entry->path, error);
+    return path && (linkat(source->fd, entry->path, writer->draft->fd, path, 0) == 0 ||
+                    error_errno(error, "cannot link '%s'", path));
+}
+
 static bool add_visited(const Entry *entry, Source *content, void *writer, GError **error)
 {
     return tree_writer_add(writer, entry, content, error);

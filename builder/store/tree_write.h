@@ -18,6 +18,8 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(TreeWriter, tree_writer_free)
 
 /* Replaces what is there, unless both are directories. `content` may be NULL for an empty file. */
 bool tree_writer_add(TreeWriter *writer, const Entry *entry, Source *content, GError **error);
+/* The same for an entry of another tree, whose file it then shares. */
+bool tree_writer_link(TreeWriter *writer, const Entry *entry, const Tree *source, GError **error);
 /* Adds every entry of a layer in the store. */
 bool tree_writer_add_layer(TreeWriter *writer, const Store *store, const Digest *blob,
                            const Digest *diff_id, Meter *meter, GError **error);

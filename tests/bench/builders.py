@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import os
+import re
 import shutil
 import subprocess
 import tempfile
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from harness import BUILD, Registry
 from images import skopeo_copy, skopeo_inspect
+from wheels import pinned_uv
 
 NODE = "T4@535.183.01"
 
@@ -21,6 +23,8 @@ class Result:
     peak_bytes: int
     size: int = 0
     pushed: int = 0
+    fetched: int = 0
+    digest: str = ""
 
 
 def memory_of(process):
@@ -49,7 +53,8 @@ class Bench(contextlib.ExitStack):
         self.log = self.folder / "log"
         self.base = f"{self.registry.host}/base:1"
         self.image = f"{self.registry.host}/image:1"
-        skopeo_copy(workload.base, f"docker://{self.base}")
+        self.cache = None  # a reference, for a builder that reads and writes its cache there
+        self.set_base(workload.base)
 
     def unmount_storage(self):
         """Buildah and Podman leave theirs mounted on itself."""
@@ -85,12 +90,22 @@ class Bench(contextlib.ExitStack):
                 total += (blobs / digest[:2] / digest / "data").stat().st_size
         return total
 
+    def downloaded(self):
+        """Bytes of blobs that the registry has sent, by its log."""
+        sizes = re.findall(r'"GET /v2/\S*/blobs/sha\S* \S*" 20\d (\d+)', self.registry.log.read_text())
+        return sum(map(int, sizes))
+
+    def set_base(self, layout):
+        skopeo_copy(layout, f"docker://{self.base}")
+
     def build(self):
         self.workload.write(self.context, self.base)
-        before = self.uploaded()
+        before, sent = self.uploaded(), self.downloaded()
         result = self.time(*self.build_commands())
         result.size = sum(layer["size"] for layer in self.layers())
         result.pushed = self.uploaded() - before
+        result.fetched = self.downloaded() - sent
+        result.digest = skopeo_inspect(f"docker://{self.image}", "--no-tags")["Digest"]
         return result
 
     def containers(self, program, *arguments):
@@ -101,16 +116,29 @@ class Bench(contextlib.ExitStack):
 class Cukiln(Bench):
     recipe = "cukiln.yaml"
     flags = ()
+    node = NODE
 
     def command(self, *arguments, store="store"):
-        return [BUILD / "cukiln", arguments[0], "--store", self.folder / store, *arguments[1:]]
+        program = ["env", f"CUKILN_UV={pinned_uv()}", BUILD / "cukiln"]
+        return [*program, arguments[0], "--store", self.folder / store, *arguments[1:]]
 
     def build_command(self, *flags):
-        flags += (*self.flags, "--node", NODE, "--compression", self.compression, "-t", self.image)
+        flags += (*self.flags, "--node", self.node, "--compression", self.compression, "-t", self.image)
         return self.command("build", self.context, "-f", self.context / self.recipe, *flags)
 
     def build_commands(self):
-        return [self.build_command("--push")]
+        cache = ["--cache-from", self.cache, "--cache-to", self.cache] if self.cache else []
+        return [self.build_command("--push", *cache)]
+
+    def empty(self):
+        shutil.rmtree(self.folder / "store", ignore_errors=True)
+
+    def build_cold(self):
+        """The digest that an empty store gives with no cache. It leaves the store empty."""
+        self.empty()
+        self.time(self.build_command("--iidfile", self.folder / "digest"))
+        self.empty()
+        return (self.folder / "digest").read_text()
 
 
 class Buildah(Bench):
@@ -133,17 +161,31 @@ class BuildKit(Bench):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.address = ["--addr", f"unix://{self.folder}/socket"]
-        daemon = self.start(
+        self.start_daemon()
+        self.callback(self.stop_daemon)
+
+    def start_daemon(self):
+        self.daemon = self.start(
             *("buildkitd", *self.address, "--root", self.folder / "state", "--oci-worker-gc=false"),
             *("--oci-worker-net", "host", "--containerd-worker=false"),
         )
-        self.callback(daemon.wait)
-        self.callback(daemon.terminate)
         self.time(["buildctl", *self.address, "--wait", "debug", "workers"])
+
+    def stop_daemon(self):
+        self.daemon.terminate()
+        self.daemon.wait()
+
+    def empty(self):
+        self.stop_daemon()
+        shutil.rmtree(self.folder / "state")
+        self.start_daemon()
 
     def build_commands(self):
         output = f"type=image,name={self.image},push=true,registry.insecure=true"
         output += f",oci-mediatypes=true,compression={self.compression}"
         folders = ["--local", f"context={self.context}", "--local", f"dockerfile={self.context}"]
         build = ["build", "--frontend", "dockerfile.v0", "--output", output, *folders]
+        if self.cache:
+            cache = f"type=registry,ref={self.cache},registry.insecure=true"
+            build += ["--import-cache", cache, "--export-cache", f"{cache},mode=max"]
         return [["buildctl", *self.address, *build]]

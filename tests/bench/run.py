@@ -9,7 +9,7 @@ from pathlib import Path
 
 from builders import Buildah, BuildKit, Cukiln, disk_usage
 from harness import BUILD
-from workload import OTHER_SMALL, SMALL, open_workload
+from workload import OTHER_SMALL, SMALL, base_layout, open_workload
 
 results = {}
 
@@ -20,6 +20,8 @@ def report(case, who, result):
     parts = [f"{result.seconds:.2f} s"]
     if result.size:
         parts += [f"{result.size / 1e9:.2f} GB", f"{result.pushed / result.size:.2%} pushed"]
+    if case.startswith("fresh"):
+        parts += [f"{result.fetched / result.size:.2%} fetched"]
     ours = results.get((case, "cukiln"))
     if who == "cukiln":
         parts += [f"{result.peak_bytes / 1e6:.0f} MB of memory"]
@@ -123,6 +125,56 @@ def cold(case, builder, compression="gzip"):
     return run
 
 
+def build_fresh(bench, case, who):
+    """On a machine that has only the registry's cache."""
+    bench.empty()
+    result = bench.build()
+    report(f"fresh, {case}", who, result)
+    if who == "cukiln":
+        assert bench.build_cold() == result.digest, f"{case}: a cold build gives another image"
+
+
+def fresh(builder):
+    who = builder.__name__.lower()
+
+    def run(scratch, workload):
+        with builder(scratch, workload) as bench:
+            report("cold", who, bench.build())
+            repeats = [bench.build() for _ in range(5)]
+            report("nothing changed", who, sorted(repeats, key=lambda each: each.seconds)[2])
+            bench.cache = f"{bench.registry.host}/image:cache"
+            bench.workload.installs_project = True
+            report("project added, cache written", who, bench.build())
+            (bench.context / "src/train.py").write_text("import torch  # edited\n")
+            build_fresh(bench, "project edited", who)
+            bench.workload.packages.append(SMALL)
+            build_fresh(bench, "package added", who)
+            if builder is Cukiln:
+                bench.set_base(base_layout(scratch, "ca-certificates"))
+                build_fresh(bench, "base updated", who)
+
+    return run
+
+
+def pull_with_podman(bench):
+    """Gives the bytes that its storage then holds."""
+    bench.time(bench.containers("podman", "pull", "--tls-verify=false", bench.image))
+    return disk_usage(bench.folder / "storage")
+
+
+def vllm(scratch, workload):
+    with Cukiln(scratch, workload) as bench:
+        bench.node, bench.cache = "A100@580.65.06", f"{bench.registry.host}/image:cache"
+        bench.workload.packages = ["einops==0.8.0"]
+        report("vLLM, cold", "cukiln", bench.build())
+        bench.empty()
+        before = pull_with_podman(bench)
+        bench.workload.packages = ["einops==0.8.1"]
+        report("fresh, vLLM's einops bumped", "cukiln", bench.build())
+        again = pull_with_podman(bench) - before
+        print(f"{'unpacked again by Podman':38} {again / before:.2%} of {before / 1e9:.2f} GB")
+
+
 def dockerfile(scratch, workload):
     with Cukiln(scratch, workload) as bench:
         bench.recipe = "Dockerfile"
@@ -157,6 +209,9 @@ CASES = {
     "cukiln": ("reference", reference),
     "buildah": ("reference", reference_by(Buildah)),
     "buildkit": ("reference", reference_by(BuildKit)),
+    "cukiln-fresh": ("reference", fresh(Cukiln)),
+    "buildkit-fresh": ("reference", fresh(BuildKit)),
+    "cukiln-vllm": ("vllm", vllm),
     "cukiln-zstd": ("reference", cold("cold, zstd", Cukiln, "zstd")),
     "buildkit-zstd": ("reference", cold("cold, zstd", BuildKit, "zstd")),
     "cukiln-dockerfile": ("reference", dockerfile),
@@ -167,12 +222,14 @@ CASES = {
     "buildah-pip": ("pip", cold("cold, pip", Buildah)),
     "buildkit-pip": ("pip", cold("cold, pip", BuildKit)),
 }
+SHORT = ["cukiln-fresh", "cukiln-zstd", "buildkit-zstd"]
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; all by default")
+    parser.add_argument("cases", nargs="*", help=f"short, or any of {', '.join(CASES)}; all by default")
     names = parser.parse_args().cases or list(CASES)
+    names = SHORT if names == ["short"] else names
     if unknown := set(names) - set(CASES):
         parser.error(f"unknown case: {', '.join(unknown)}")
     if not BuildKit.is_installed():

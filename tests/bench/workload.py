@@ -15,12 +15,36 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import yaml
 from channel import Channel
 from harness import CACHE, PROJECT, Cukiln, cached
+from wheels import pinned_uv
 
 TORCH = "pytorch=2.3.1=cuda118*"
 SMALL, OTHER_SMALL = "toolz", "cloudpickle"
 PYPI_TORCH = "torch==2.7.1"
+# A build backend of its own, so that installing the project needs no index.
+BACKEND = """import pathlib, zipfile
+def build_wheel(folder, *_, **__):
+    name, info = "trainer-1-py3-none-any.whl", "trainer-1.dist-info"
+    with zipfile.ZipFile(f"{folder}/{name}", "w") as wheel:
+        for path, text in {
+            "train.py": pathlib.Path("train.py").read_text(),
+            f"{info}/METADATA": "Metadata-Version: 2.1\\nName: trainer\\nVersion: 1\\n",
+            f"{info}/WHEEL": "Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\nTag: py3-none-any\\n",
+            f"{info}/RECORD": "train.py,,\\n",
+        }.items():
+            wheel.writestr(zipfile.ZipInfo(path), text)
+    return name
+"""
+PYPROJECT = """[project]
+name = "trainer"
+version = "1"
+[build-system]
+requires = []
+build-backend = "backend"
+backend-path = ["."]
+"""
 INDEX_FIELDS = "name version build build_number depends constrains noarch sha256 md5 size subdir"
 
 
@@ -117,6 +141,7 @@ class Workload:
     solver: Path
     base: str  # a layout, which each run pushes to its registry
     packages: list
+    installs_project: bool = False
 
     def install_command(self):
         """The peers get cukiln's solver, and a cache mount for its downloads."""
@@ -134,20 +159,44 @@ class Workload:
         if not (context / "solver").exists():
             shutil.copy(self.solver, context / "solver")
             (context / "src/train.py").write_text("import torch\n")
-        (context / "Dockerfile").write_text(
-            f"FROM {base}\nRUN {self.install_command()}\n"
-            "ENV PATH=/opt/conda/bin:$PATH\nCOPY src /app\n"
-        )
+        dockerfile = f"FROM {base}\nRUN {self.install_command()}\n"
+        dockerfile += "ENV PATH=/opt/conda/bin:$PATH\nCOPY src /app\n"
         conda = {"channels": [self.url], "packages": self.packages}
         step = {"conda": conda} if self.kind == "conda" else {"pip": self.packages}
         recipe = {"base": base, "steps": [step, {"copy": {"from": "src", "to": "/app"}}]}
         if self.kind == "pip":
             recipe["mirrors"] = {"pip": self.url}
+        if self.installs_project:
+            (context / "src/backend.py").write_text(BACKEND)
+            (context / "src/pyproject.toml").write_text(PYPROJECT)
+            shutil.copy(pinned_uv(), context / "uv")
+            dockerfile += "RUN --mount=type=bind,source=uv,target=/uv "
+            dockerfile += "/uv pip install -q --system --no-cache --compile-bytecode /app\n"
+            recipe["steps"].append({"pip": ["./src"]})
+        (context / "Dockerfile").write_text(dockerfile)
         (context / "cukiln.yaml").write_text(json.dumps(recipe))
+
+
+@dataclass
+class Stack:
+    """A recipe of tests/stacks, from the real index. `packages` join its last step."""
+
+    name: str
+    base: str
+    packages: list
+
+    def write(self, context, base):
+        recipe = yaml.safe_load((PROJECT / f"tests/stacks/{self.name}.yaml").read_text())
+        recipe["steps"][-1]["pip"] += self.packages
+        context.mkdir(exist_ok=True)
+        (context / "cukiln.yaml").write_text(json.dumps({**recipe, "base": base}))
 
 
 @contextlib.contextmanager
 def open_workload(name, scratch):
+    if name == "vllm":
+        yield Stack(name, base_layout(scratch, "ca-certificates"), [])
+        return
     if name == "pip":
         index = cached("bench-index", fill_index, PYPI_TORCH)
         with serve(index) as url:

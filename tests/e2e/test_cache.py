@@ -134,8 +134,8 @@ def test_a_cached_import_needs_no_layer_until_its_files_change(site):
 
     site.cukiln.write("note", "text")
     assert build("app", "--cache-to", site.cache) == (False, True)
-    assert build("elsewhere", "--cache-from", site.cache) == (True, False)
-    assert build("opt/conda/lib/python3.6", "--cache-from", site.cache) == (False, True)
+    assert build("opt/conda/lib/python3.6", "--cache-from", site.cache) == (True, False)
+    assert build("opt/conda/lib/python3.6/encodings", "--cache-from", site.cache) == (False, True)
 
 
 def test_an_image_whose_layers_were_never_fetched_still_serves(site, tmp_path):

@@ -81,6 +81,9 @@ def test_a_package_is_added_without_the_large_ones(fleet, lab):
         result = fleet.build("--cache-to", fleet.cache)
         assert (result["fetched"], downloads(lab)) == (set(), added[-1:]), result["log"]
         assert result["pushed_bytes"] < 100_000
+        update = result["update"]
+        assert 0 < update["pull_bytes"] <= update["pull_bytes_without_blobs"] < 100_000
+        assert f"in {update['layers_to_unpack']} of the layers" in result["log"]
     script = "tail -c +1 /opt/conda/lib/blas | head -c 4 | od -An -tx1"
     assert bytes.fromhex(fleet.runner.shell(result["reference"], script)) == LARGE[:4]
     assert result["digest"] == fleet.cold()
@@ -136,6 +139,8 @@ def test_a_new_base_downloads_and_packs_no_package(fleet, lab, debian_python):
 
 def test_an_import_is_repeated_only_for_what_it_looked_at(fleet, cukiln, debian_python):
     with PipProject(cukiln, debian_python) as project:
+        # As in a conda environment, site-packages lies in a folder of the search path.
+        project.settings["env"] = {"PYTHONPATH": "/opt/lib"}
         code = "import importlib.util, pathlib\nimportlib.util.find_spec('optional')\n"
         code += "assert any(pathlib.Path(__file__).with_name('data').read_bytes()[:4])"
         native = {"engine/libnative.so": library("libnative.so"), "engine/__init__.py": code}
@@ -146,6 +151,8 @@ def test_an_import_is_repeated_only_for_what_it_looked_at(fleet, cukiln, debian_
 
         def write(*added):
             steps = [{"pip": ["engine", "ballast", *added]}]
+            steps += [{"copy": {"from": "notes", "to": "/opt/lib/site-packages/"}}]
+            cukiln.write("notes", str(added))
             cukiln.write(
                 "cukiln.yaml", json.dumps({**project.settings, "steps": steps, "test": [":"]})
             )

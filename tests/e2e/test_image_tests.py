@@ -88,19 +88,21 @@ def test_an_import_is_cached_until_what_it_used_changes(cukiln, build):
     def cached(recipe, *flags):
         return the_import(build(torch("12.1"), recipe=recipe, flags=flags))["cached"]
 
-    def copy_to(folder):
-        return f"steps: [copy: {{from: file, to: /{folder}/file}}]"
+    def copy_to(folder, name="file"):
+        return f"steps: [copy: {{from: file, to: /{folder}/{name}}}]"
 
-    cukiln.write("file", "text")
+    cukiln.write("file", "# text")
     assert not cached("")
     assert cached("")
     assert cached(copy_to("app"))
     assert not cached("", "--no-cache")
     assert not cached("env: {A: b}")
     assert not cached("user: root")
-    assert not cached(copy_to(SITE))
     assert cached(copy_to(SITE))
-    assert not cached(copy_to(parts.LIBRARY_DIR))
+    assert not cached(copy_to(f"{SITE}/torch"))
+    assert cached(copy_to(f"{SITE}/torch"))
+    assert not cached(copy_to(SITE, "paths.pth"))
+    assert not cached(copy_to(parts.LIBRARY_DIR, "libnew.so.1"))
 
 
 def test_recipe_tests_run_in_the_result_and_leave_it_alone(build):

@@ -113,6 +113,7 @@ def test_diff_names_what_changed_and_counts_the_bytes_to_pull(cukiln):
     assert found["growth"] == sum(after) - sum(before)
     assert found["pull_bytes"] == after[1] + after[3]
     assert found["pull_bytes_without_blobs"] == sum(after[1:4])
+    assert found["layers_to_unpack"] == 4
     quick = cukiln.json("diff", "--quick", old, new)
     assert (quick["pull_bytes"], quick["packages"]) == (found["pull_bytes"], None)
 

@@ -1,5 +1,6 @@
 """A changed list of packages costs only the change, and gives what a cold build would."""
 
+import json
 import os
 import stat
 import subprocess
@@ -118,7 +119,8 @@ def test_split_layers_unpack_to_a_plain_install(lab):
 def test_pip_packages_are_added_upgraded_and_removed(cukiln, debian_python):
     with PipProject(cukiln, debian_python) as project:
         for name, version in (("one", "7.1"), ("two", "7.1"), ("two", "7.2")):
-            project.index.add(name, version, files={"shared/__init__.py": ""}, script=name)
+            files = {"shared/__init__.py": "", f"{name}/empty/folder/": ""}
+            project.index.add(name, version, files=files, script=name)
 
         def downloads_of(*requirements):
             project.server.requests.clear()
@@ -159,3 +161,58 @@ def test_large_copy_is_cut_to_the_layer_limit(cukiln):
     assert [round(layer["size"], -5) for layer in result["layers"]] == [800_000, 800_000, 400_000]
     root = umoci_unpack(f"oci:{cukiln.folder}/out:x", cukiln.folder / "back")
     assert {name: (root / name).read_bytes() for name in shards} == shards
+
+
+def test_an_image_built_here_is_not_unpacked_to_serve_as_a_base(lab):
+    lab.add("large", files={"lib/large": LARGE})
+    changes = "cd /etc; rm -r hostname apt; mkdir apt; ln passwd twin; chown 7:7 group; mkfifo pipe"
+    lab.recipe({"conda": ["large"]}, {"run": changes})
+    lab.build("-t", "localhost/base", "-o", "oci:base:1")
+    listing = "find /etc /opt -printf '%p %m %U %y\\n' | sort > /listing; test /etc/twin -ef /etc/passwd"
+    steps = f"steps: [run: {json.dumps(listing)}]"
+    linked = lab.cukiln.build(f"base: localhost/base\n{steps}")
+    unpacked = lab.cukiln.build(f"base: oci:base:1\n{steps}", "--store", "other-store")
+    assert "unpacked" in unpacked["log"] and "unpacked" not in linked["log"]
+    assert linked["layers"] == unpacked["layers"]
+
+
+def test_a_node_keeps_nvidia_s_libraries_when_another_large_package_changes(lab):
+    lab.add("libcublas", files={"lib/cublas": LARGE})
+    for version in "12":
+        lab.add("arrow", version, files={"lib/arrow": LARGE + version})
+        lab.recipe({"conda": ["libcublas", f"arrow={version}"]})
+        result = lab.build()
+    assert [layer["packages"] for layer in result["layers"][1:]] == [["libcublas"], ["arrow"], []]
+    assert result["update"]["layers_to_unpack"] == 2
+
+
+def test_wheels_that_share_a_file_are_cached_together(cukiln, debian_python):
+    with PipProject(cukiln, debian_python) as project:
+        for name in ("early", "late", "middle"):
+            project.index.add(name, "8.1", files={"backend.py": f"print('{name}')"})
+        project.index.add("apart", "8.1")
+
+        def build(*names):
+            log = project.build({"pip": list(names)})["log"]
+            installed = {line.split(" + ")[1][:-5] for line in log.splitlines() if " + " in line}
+            return installed, project.shell("python3 -m backend").strip()
+
+        assert build("early", "late") == ({"early", "late"}, "late")
+        assert build("early", "late", "apart") == ({"apart"}, "late")
+        assert build("early", "late", "middle")[1] == "middle"
+        assert build("early", "late")[1] == "late"
+        assert build("early") == ({"early"}, "early")
+
+
+def test_a_vendored_copy_is_not_taken_for_the_package(cukiln, debian_python):
+    with PipProject(cukiln, debian_python) as project:
+        record = "inner/__init__.py,,\ninner-0.1.dist-info/RECORD,,\n"
+        copy = {"inner/__init__.py": "VERSION = '0.1'", "inner-0.1.dist-info/RECORD": record}
+        project.index.add("outer", "9.1", files={f"outer/vendor/{k}": v for k, v in copy.items()})
+        project.index.add("inner", "9.1")
+        project.index.add("added", "9.1")
+        project.build({"pip": ["outer", "inner"]})
+        step = {"pip": ["outer", "inner", "added"]}
+        warm = project.build(step)
+        assert "2 of 3 packages are cached" in warm["log"]
+        assert warm["digest"] == project.build(step, flags=["--no-cache"])["digest"]

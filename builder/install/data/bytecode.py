@@ -10,10 +10,12 @@ import json
 import os
 import py_compile
 import sys
+import time
 import warnings
 from typing import Dict, List, Set
 
 BATCH_SIZE = 50
+SECONDS_BETWEEN_REPORTS = 5
 
 
 def compile_and_exit(paths: List[str]) -> None:
@@ -35,6 +37,7 @@ def wait_for_batch(running: Dict[int, Set[str]]) -> None:
 
 def compile_packages(packages: List[List[str]], jobs: int) -> None:
     running: Dict[int, Set[str]] = {}
+    total, begun, reported = sum(map(len, packages)), 0, time.monotonic()
     for paths in packages:
         for start in range(0, len(paths), BATCH_SIZE):
             batch = paths[start : start + BATCH_SIZE]
@@ -46,6 +49,10 @@ def compile_packages(packages: List[List[str]], jobs: int) -> None:
             if process == 0:
                 compile_and_exit(batch)
             running[process] = set(batch)
+            begun += len(batch)
+            if time.monotonic() - reported > SECONDS_BETWEEN_REPORTS:
+                print(f"compiling {begun} of {total} Python files", file=sys.stderr, flush=True)
+                reported = time.monotonic()
     while running:
         wait_for_batch(running)
 

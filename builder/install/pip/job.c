@@ -43,7 +43,7 @@ bool pip_job_run_python(const PipJob *job, const char *const *arguments, GString
         .argv = (const char *const *)argv,
         .env = (const char *const *)job->env,
         .mounts = (const Mount[]){ { job->dir, PIP_DIR, true }, { 0 } },
-        .output = OUTPUT_QUIET,
+        .output = job->shows_scripts ? OUTPUT_PROGRESS : OUTPUT_QUIET,
         .capture = capture,
     };
     return sandbox_run(&job->sandbox, &command, error);

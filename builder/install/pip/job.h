@@ -32,13 +32,14 @@ typedef struct {
     json_t *versions;   /* likewise: name -> its line in PYTHON_PINS_FILE, or null for none */
     json_t *compiled;   /* name -> true, for what was resolved to a wheel with extension modules */
     char *python_version;
-    char *platform;  /* all else that decides which of a release's wheels is taken */
-    char *prefix;    /* the environment's folder for data */
-    char *cache_dir; /* uv's: in the draft, so that installing links files and copies none */
-    GStrv env;       /* for every command */
-    char *uv;        /* on the host; NULL until it is needed */
-    bool all_hashed; /* of the pins being installed, so no index can supply another file */
-    unsigned mirror; /* how many of the site's pip mirrors have failed */
+    char *platform;     /* all else that decides which of a release's wheels is taken */
+    char *prefix;       /* the environment's folder for data */
+    char *cache_dir;    /* uv's: in the draft, so that installing links files and copies none */
+    GStrv env;          /* for every command */
+    char *uv;           /* on the host; NULL until it is needed */
+    bool shows_scripts; /* their output, as progress */
+    bool all_hashed;    /* of the pins being installed, so no index can supply another file */
+    unsigned mirror;    /* how many of the site's pip mirrors have failed */
 } PipJob;
 
 PipJob *pip_job_open(const InstallRequest *request, const InstallContext *context, bool solving,

@@ -157,6 +157,7 @@ static json_t *finish(const PipJob *job, const json_t *pins, json_t *discard, bo
     /* That would hide bytecode.py from the script beside it. */
     strv_extend(&env, STRINGS("PYTHONSAFEPATH="));
     plain.env = env;
+    plain.shows_scripts = true;
     if (!pip_job_write_json(job, "finish.json", order, error) ||
         !pip_job_write(job, "bytecode.py", python_bytecode_script, error) ||
         !pip_job_write(job, "pip_overlaps.py", pip_overlaps_script, error) ||
