@@ -76,6 +76,7 @@ static char *fill_in(const char *template, const Replacement *wanted)
     g_string_replace(text, "{variant}", build->variant, 0);
     g_string_replace(text, "{release}", version_format(build->last).text, 0);
     g_string_replace(text, "{kept}", version_format(kept).text, 0);
+    g_string_replace(text, "{series}", version_format(version_cut(kept, 2)).text, 0);
     return g_strdup(text->str);
 }
 
@@ -122,16 +123,23 @@ static char *replace_with_conda(const Replacement *wanted, const char *spec)
 
 static char *replace_package(const Replacement *wanted, const Package *package)
 {
-    const FrameworkBuild *build = find_build(wanted->target, package->name, (Version){ 0 });
+    /* xgboost-cu13 is xgboost under the name of one CUDA, and has the same files. */
+    g_autofree char *name = text_replace(package->name, "-cu\\d+$", "");
+    const char *other_name = g_str_equal(name, package->name) ? NULL : package->name;
+    const FrameworkBuild *build = find_build(wanted->target, name, (Version){ 0 });
     g_autofree char *spec = NULL;
     if (library_is_from_toolkit(wanted->workload->file->name)) {
         g_autofree char *wheel =
             library_dup_wheel(library_find("libcudart"), wanted->cuda.field[0]);
         spec = g_strdup_printf("%s==%s.*", wheel, version_format(wanted->cuda).text);
-    } else if (build && !can_keep(version_scan(package->version), build)) {
-        spec = g_strdup_printf("%s==%s.*", package->name, version_format(build->last).text);
+        return snippet_pip(&wanted->check->file, &(PipChange){ STRINGS(spec) });
     }
-    return spec ? snippet_pip(&wanted->check->file, &(PipChange){ STRINGS(spec) }) : NULL;
+    Version installed = version_scan(package->version);
+    if (!build || (can_keep(installed, build) && !other_name))
+        return NULL;
+    Version release = can_keep(installed, build) ? version_cut(installed, 2) : build->last;
+    spec = g_strdup_printf("%s==%s.*", name, version_format(release).text);
+    return snippet_pip(&wanted->check->file, &(PipChange){ STRINGS(spec), STRINGS(other_name) });
 }
 
 static char *replace(const Replacement *wanted)

@@ -25,7 +25,7 @@ def loads(*libraries):
 
 def ort_provider():
     """Its provider aborts unless the module has started, so only the loader is asked."""
-    ldd = f"ldd {SITE}/onnxruntime/capi/libonnxruntime_providers_cuda.so"
+    ldd = f"ldd {SITE}/onnxruntime/capi/libonnxruntime_providers_cuda.so | grep -v libcuda.so"
     return f"import subprocess\nassert 'not found' not in subprocess.getoutput('{ldd}')"
 
 
@@ -37,7 +37,8 @@ CASES = {
         ["cupy-cuda12x==13.6.0 nvidia-cuda-nvrtc-cu12==12.4.127"],
         "from cupy._core import core\nfrom cupy_backends.cuda.libs import nvrtc\n"
         "program = nvrtc.createProgram('#include <cupy/carray.cuh>', 'a.cu', [], [])\n"
-        "nvrtc.compileProgram(program, list(core.assemble_cupy_compiler_options(())))",
+        "from cupy.cuda.compiler import _get_extra_include_dir_opts as more\n"
+        "nvrtc.compileProgram(program, [*core.assemble_cupy_compiler_options(()), *more()])",
     ),
     "CTranslate2 without cuBLAS": Case(["ctranslate2==4.6.3"], loads("'libcublas.so.12'")),
     "CTranslate2 off the search path": Case(

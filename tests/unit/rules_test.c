@@ -182,7 +182,7 @@ static const Case cases[] = {
     { "pass cpu-build", T4, "", { TORCH("sm=75"), ORT_MODULE("onnxruntime-1.32.0") } },
     { "pass cpu-build", T4, "", { RUNTIME_12, ORT_MODULE("onnxruntime-1.32.0") } },
     { "fail cpu-build", T4, "", { ORT_GPU("1.20.2", "sm=75"), "---", ORT_MODULE("onnxruntime-1.20.1") },
-      "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu==1.20.1.*'" },
+      "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu==1.20.*'" },
     { "fail cpu-build", T4, "", { ORT_GPU("1.26.0", "sm=75"),
                                   ORT "build_and_package_info.py: package_name = 'onnxruntime'" }, "overwritten" },
     { "warn cpu-build", T4, "", { CPU_TORCH, ORT_GPU("1.26.0", "sm=75") }, "PyTorch" },

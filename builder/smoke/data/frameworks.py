@@ -180,6 +180,8 @@ class CuPy(Framework):
             # From 14.3 on, the folders are added apart.
             for name in "add_runtime_include_dirs", "add_cupy_include_dirs":
                 options = getattr(core, name, tuple)(options)
+            # 13 adds those of NVIDIA's wheels at the last moment.
+            options += getattr(self.module.cuda.compiler, "_get_extra_include_dir_opts", tuple)()
             program = nvrtc.createProgram(source, "nothing.cu", [], [])
             with contextlib.suppress(nvrtc.NVRTCError):
                 nvrtc.compileProgram(program, list(options))
