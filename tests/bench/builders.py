@@ -92,7 +92,9 @@ class Bench(contextlib.ExitStack):
 
     def downloaded(self):
         """Bytes of blobs that the registry has sent, by its log."""
-        sizes = re.findall(r'"GET /v2/\S*/blobs/sha\S* \S*" 20\d (\d+)', self.registry.log.read_text())
+        sizes = re.findall(
+            r'"GET /v2/\S*/blobs/sha\S* \S*" 20\d (\d+)', self.registry.log.read_text()
+        )
         return sum(map(int, sizes))
 
     def set_base(self, layout):
@@ -123,7 +125,15 @@ class Cukiln(Bench):
         return [*program, arguments[0], "--store", self.folder / store, *arguments[1:]]
 
     def build_command(self, *flags):
-        flags += (*self.flags, "--node", self.node, "--compression", self.compression, "-t", self.image)
+        flags += (
+            *self.flags,
+            "--node",
+            self.node,
+            "--compression",
+            self.compression,
+            "-t",
+            self.image,
+        )
         return self.command("build", self.context, "-f", self.context / self.recipe, *flags)
 
     def build_commands(self):

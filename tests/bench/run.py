@@ -227,7 +227,9 @@ SHORT = ["cukiln-fresh", "cukiln-zstd", "buildkit-zstd"]
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", help=f"short, or any of {', '.join(CASES)}; all by default")
+    parser.add_argument(
+        "cases", nargs="*", help=f"short, or any of {', '.join(CASES)}; all by default"
+    )
     names = parser.parse_args().cases or list(CASES)
     names = SHORT if names == ["short"] else names
     if unknown := set(names) - set(CASES):

@@ -54,6 +54,8 @@ def test_the_image_has_what_renv_restores(cukiln, debian_r):
         cukiln("build", app)
     expected = run_tool(app, rscript, "--vanilla", "-e", listing.format(own))
     in_image = ["run", "localhost/renv", "--", "Rscript"]
-    assert cukiln(*in_image, "-e", listing.format("/usr/local/lib/R/site-library")).stdout == expected
+    assert (
+        cukiln(*in_image, "-e", listing.format("/usr/local/lib/R/site-library")).stdout == expected
+    )
     assert expected == "branch 2.0\nleaf 1.0\n"
     assert cukiln(*in_image, "main.R").stdout == "1"

@@ -87,7 +87,9 @@ def test_the_environment_that_suits_is_chosen_and_advised(project):
     manifest += '[feature.cpu.dependencies]\npytorch = "*"\n'
     for name, version in (("old", "12.6"), ("new", "13.0")):
         manifest += f'[feature.{name}.dependencies]\ncuda-version = "=={version}"\n'
-    project.write("pixi.toml", manifest + '[environments]\ndefault=["cpu"]\nold=["old"]\nnew=["new"]')
+    project.write(
+        "pixi.toml", manifest + '[environments]\ndefault=["cpu"]\nold=["old"]\nnew=["new"]'
+    )
     pixi(project, "lock")
     for node, name in [("T4@535", "old"), ("H100@580", "new")]:
         recipe = project.cukiln("init", project.root, "--node", node, "-f", "-").stdout

@@ -168,7 +168,9 @@ def test_an_image_built_here_is_not_unpacked_to_serve_as_a_base(lab):
     changes = "cd /etc; rm -r hostname apt; mkdir apt; ln passwd twin; chown 7:7 group; mkfifo pipe"
     lab.recipe({"conda": ["large"]}, {"run": changes})
     lab.build("-t", "localhost/base", "-o", "oci:base:1")
-    listing = "find /etc /opt -printf '%p %m %U %y\\n' | sort > /listing; test /etc/twin -ef /etc/passwd"
+    listing = (
+        "find /etc /opt -printf '%p %m %U %y\\n' | sort > /listing; test /etc/twin -ef /etc/passwd"
+    )
     steps = f"steps: [run: {json.dumps(listing)}]"
     linked = lab.cukiln.build(f"base: localhost/base\n{steps}")
     unpacked = lab.cukiln.build(f"base: oci:base:1\n{steps}", "--store", "other-store")

@@ -58,7 +58,13 @@ def test_the_image_has_what_uv_installs_from_its_lock(project):
     project.uv("sync", "--no-default-groups", "--extra", "plots", "--group", "serve")
     project.index.add("lib", "3.0")
     project.build(step("uv.lock", extras=["plots"], groups=["serve"]))
-    expected = {"app": "1.0", "lib": "2.0", "plotter": "1.0", "secret-sauce": "1.0", "server": "1.0"}
+    expected = {
+        "app": "1.0",
+        "lib": "2.0",
+        "plotter": "1.0",
+        "secret-sauce": "1.0",
+        "server": "1.0",
+    }
     assert project.installed_in_image() == project.installed_by_tool() == expected
     assert project.shell("pwd; python3 -c 'import origin, demo'") == "/app\n"
 
@@ -159,7 +165,9 @@ def test_a_file_that_is_not_the_locked_one_is_refused(project):
 
 def test_the_sites_mirrors_stand_in_for_the_public_indexes(project):
     project.subindex("whl/cu126").add("torch", "2.10.0+cu126")
-    index = f'[[tool.uv.index]]\nname = "t"\nurl = "{project.server.url}/whl/cu126"\nexplicit = true'
+    index = (
+        f'[[tool.uv.index]]\nname = "t"\nurl = "{project.server.url}/whl/cu126"\nexplicit = true'
+    )
     project.declare(["app", "torch"], index + '\n[tool.uv.sources]\ntorch = { index = "t" }')
     project.uv("lock")
     for name in ("pyproject.toml", "uv.lock"):
@@ -185,7 +193,9 @@ def test_a_private_index_takes_its_login_from_a_secret(project, cukiln):
     Index(cukiln.folder / "closed").add("secret-sauce", files={"origin.py": ""})
     with FileServer(cukiln.folder / "closed", token="tok-3f9a1c77e2") as closed:
         project.declare(NEEDS, PARTS.format(private=closed.url))
-        netrc = cukiln.write("tool-home/.netrc", "machine 127.0.0.1 login me password tok-3f9a1c77e2")
+        netrc = cukiln.write(
+            "tool-home/.netrc", "machine 127.0.0.1 login me password tok-3f9a1c77e2"
+        )
         project.uv("lock")
         assert "401" in project.fail(UV_LOCK)
         project.flags = ["--secret", f"id=netrc,src={netrc}"]
