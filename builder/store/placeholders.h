@@ -54,4 +54,4 @@ Tree *placeholders_open_tree(const Store *store, const Digest *id);
 
 /* The state behind these, which only the store makes and frees. */
 Placeholders *placeholders_new(void);
-void placeholders_free(Placeholders *placeholders);
+void placeholders_free(Placeholders *self);
