@@ -13,6 +13,7 @@
 #include "builder/store/remote.h"
 #include "builder/store/tags.h"
 #include "builder/store/verify.h"
+#include "builder/verdict_cache.h"
 #include "image/config.h"
 #include "support/text.h"
 
@@ -102,22 +103,18 @@ static bool gate_config(const Plan *plan, const WorkingImage *working, GError **
     return leaks_refuse(leaks, plan->check, error);
 }
 
-static bool rehearse_trees(const BuildRequest *request, WorkingImage *working, SmokeReport *report,
-                           GError **error)
+static const char *find_reason_not_to_rehearse(const BuildRequest *request,
+                                               const WorkingImage *working)
 {
-    const char *obstacle = !request->rehearses                           ? "--rehearse is off"
-                           : !request->check                             ? "--no-check is given"
-                           : request->smoke.mode == SMOKE_REQUIRE        ? "--smoke is require"
-                           : smoke_can_run(working, request->smoke.mode) ? "this host has a GPU"
-                                                                         : NULL;
-    text_assign(&report->reason, obstacle);
-    RehearsalOptions options = { request->options.target, request->options.plan->check,
-                                 request->smoke.timeout_s };
-    return obstacle || rehearse_build(working, &options, report, error);
+    return !request->rehearses                           ? "--rehearse is off"
+           : !request->check                             ? "--no-check is given"
+           : request->smoke.mode == SMOKE_REQUIRE        ? "--smoke is require"
+           : smoke_can_run(working, request->smoke.mode) ? "this host has a GPU"
+                                                         : NULL;
 }
 
-static bool gate_trees(const BuildRequest *request, WorkingImage *working, BuildResult *result,
-                       GError **error)
+static bool judge_trees(const BuildRequest *request, WorkingImage *working, BuildResult *result,
+                        GError **error)
 {
     const Plan *plan = request->options.plan;
     const char *const *tests = (const char *const *)plan->test;
@@ -125,15 +122,46 @@ static bool gate_trees(const BuildRequest *request, WorkingImage *working, Build
         return false;
     /* It goes first to spare an import, but a test's failure is the plainer one to be told of. */
     g_autoptr(GError) rehearsed = NULL;
-    rehearse_trees(request, working, &result->rehearsal, &rehearsed);
+    RehearsalOptions rehearsal = { request->options.target, plan->check, request->smoke.timeout_s };
+    if (!result->rehearsal.reason)
+        rehearse_build(working, &rehearsal, &result->rehearsal, &rehearsed);
     TestOptions options = { plan->check, tests, get_syntax(plan), &result->rehearsal };
     if ((request->check || *tests) && !smoke_run_tests(working, &options, &result->test, error))
         return false;
-    if (rehearsed) {
-        g_propagate_error(error, g_steal_pointer(&rehearsed));
-        return false;
-    }
-    return smoke_run(working, plan->check, request->smoke, &result->smoke, error);
+    if (!rehearsed)
+        return true;
+    g_propagate_error(error, g_steal_pointer(&rehearsed));
+    return false;
+}
+
+static bool judge_trees_once(const BuildRequest *request, WorkingImage *working,
+                             BuildResult *result, GError **error)
+{
+    const Plan *plan = request->options.plan;
+    const Store *store = working->host->store;
+    /* A test always runs, and a registry's cache is to have the records that the probes use. */
+    if (!request->check || *plan->test || request->cache_to)
+        return judge_trees(request, working, result, error);
+    json_auto_t *settings = json_pack("[o, o, i, s?, i]", target_to_json(request->options.target),
+                                      check_policy_to_json(plan->check), get_syntax(plan),
+                                      result->rehearsal.reason, (int)request->smoke.timeout_s);
+    Digest key = verdict_cache_make_key(working, settings);
+    if (!working->no_cache &&
+        verdict_cache_recall(store, &key, &result->check, &result->rehearsal, &result->test))
+        return true;
+    unsigned warnings = progress_count_warnings();
+    return judge_trees(request, working, result, error) &&
+           (progress_count_warnings() != warnings ||
+            verdict_cache_remember(store, &key, result->check, &result->rehearsal, &result->test,
+                                   error));
+}
+
+static bool gate_trees(const BuildRequest *request, WorkingImage *working, BuildResult *result,
+                       GError **error)
+{
+    text_assign(&result->rehearsal.reason, find_reason_not_to_rehearse(request, working));
+    return judge_trees_once(request, working, result, error) &&
+           smoke_run(working, request->options.plan->check, request->smoke, &result->smoke, error);
 }
 
 static bool gate_sizes(const Plan *plan, BuildResult *result, GError **error)

@@ -25,6 +25,7 @@ static struct {
     GList *meters;
     gint64 last_report;
     bool status_shown;
+    unsigned warnings;
 } screen;
 
 static void erase_status(void)
@@ -93,6 +94,13 @@ void progress_warn(const char *format, ...)
     g_autofree char *text = TEXT_FROM_VARARGS(format);
     g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&screen.lock);
     print_line("33", "warning: ", text);
+    screen.warnings++;
+}
+
+unsigned progress_count_warnings(void)
+{
+    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&screen.lock);
+    return screen.warnings;
 }
 
 void progress_output(const char *line)

@@ -24,6 +24,7 @@ void progress_step(const char *format, ...) G_GNUC_PRINTF(1, 2);
 /* A fact under the current heading, such as a choice made for the user. */
 void progress_note(const char *format, ...) G_GNUC_PRINTF(1, 2);
 void progress_warn(const char *format, ...) G_GNUC_PRINTF(1, 2);
+unsigned progress_count_warnings(void);
 /* One line that a command wrote. */
 void progress_output(const char *line);
 

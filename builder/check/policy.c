@@ -80,6 +80,20 @@ void check_policy_free(CheckPolicy *policy)
     g_free(policy);
 }
 
+json_t *check_policy_to_json(const CheckPolicy *policy)
+{
+    json_t *value = json_pack("[I, I, o, b, b]", (json_int_t)policy->max_size,
+                              (json_int_t)policy->max_layer_size, json_text(policy->cuda.text),
+                              policy->fail_on_warning, policy->any_uid);
+    for (guint i = 0; i < policy->waivers->len; i++) {
+        const Waiver *waiver = policy->waivers->pdata[i];
+        json_array_append_new(value, json_pack("[s, o, i, o]", names[waiver->rule],
+                                               json_text(waiver->path), waiver->capability,
+                                               json_text(waiver->reason)));
+    }
+    return value;
+}
+
 static bool set_fail_on(CheckPolicy *policy, const char *level, GError **error)
 {
     policy->fail_on_warning = g_ascii_strcasecmp(level, "warn") == 0;

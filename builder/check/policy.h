@@ -8,6 +8,7 @@
 #pragma once
 
 #include "builder/cuda/gpu.h"
+#include "support/json.h"
 
 /* docs/rules.md describes each rule. Their names are part of the interface. */
 typedef enum {
@@ -78,6 +79,9 @@ bool check_policy_set(CheckPolicy *policy, const char *key, const char *value, G
 Waiver *check_policy_add_waiver(CheckPolicy *policy, const char *rule, GError **error);
 /* `key` is "path", "gpu" or "reason". */
 bool waiver_set(Waiver *waiver, const char *key, const char *value, GError **error);
+
+/* For cache keys: it has every field. */
+json_t *check_policy_to_json(const CheckPolicy *policy);
 
 /* The waiver that covers a finding, or NULL. `path` may be NULL and `capability` 0. */
 const Waiver *check_policy_find_waiver(const CheckPolicy *policy, Rule rule, const char *path,

@@ -162,6 +162,39 @@ json_t *report_to_json(const Report *report)
     return value;
 }
 
+static void add_texts(GPtrArray *texts, const json_t *array)
+{
+    for (size_t i = 0; i < json_array_size(array); i++)
+        text_array_add_once(texts, json_string_value(json_array_get(array, i)));
+}
+
+static void add_group_from_json(Report *report, const json_t *value)
+{
+    Waiver waiver = { .reason = (char *)json_get_text(value, "reason") };
+    Finding finding = { .message = json_get_text(value, "message"),
+                        .waiver = json_is_true(json_object_get(value, "waived")) ? &waiver : NULL };
+    rule_parse(json_get_text(value, "rule"), &finding.rule, NULL);
+    while (finding.level < VERDICT_FAIL &&
+           !g_str_equal(verdict_names[finding.level], json_get_text(value, "level")))
+        finding.level++;
+    FindingGroup *group = ensure_group(report, &finding);
+    add_texts(group->fixes, json_object_get(value, "fixes"));
+    add_texts(group->paths, json_object_get(value, "paths"));
+    add_texts(group->nodes, json_object_get(value, "nodes"));
+}
+
+Report *report_from_json(json_t *value)
+{
+    Report *report = report_new();
+    const json_t *findings = json_object_get(value, "findings");
+    for (size_t i = 0; i < json_array_size(findings); i++)
+        add_group_from_json(report, json_array_get(findings, i));
+    json_object_update(report->facts, value);
+    json_object_del(report->facts, "verdict");
+    json_object_del(report->facts, "findings");
+    return report;
+}
+
 char *report_join_some(const json_t *strings, size_t most, const char *separator)
 {
     size_t count = json_array_size(strings);

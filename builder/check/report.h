@@ -48,6 +48,8 @@ Verdict report_get_verdict(const Report *report);
 char *report_list_rules(const Report *report, Verdict level);
 
 json_t *report_to_json(const Report *report);
+/* Only of what this program's report_to_json() gave. */
+Report *report_from_json(json_t *value);
 /* The short form, under the current heading of a build's progress: the findings not yet shown. */
 void report_show_progress(Report *report);
 

@@ -140,6 +140,44 @@ json_t *smoke_report_to_json(const SmokeReport *report)
                      json_text(report->reason), "probes", probes);
 }
 
+static SmokeStatus get_status(const json_t *value)
+{
+    SmokeStatus status = SMOKE_SKIPPED;
+    while (status < SMOKE_FAILED &&
+           !g_str_equal(smoke_status_name(status), json_get_text(value, "status")))
+        status++;
+    return status;
+}
+
+static ProbeResult *probe_result_from_json(const json_t *value)
+{
+    ProbeResult *result =
+        probe_result_new(g_intern_string(json_get_text(value, "kind")),
+                         json_get_text(value, "name"), json_get_text(value, "path"));
+    result->status = get_status(value);
+    result->reason = g_strdup(json_get_text(value, "reason"));
+    result->hint = g_strdup(json_get_text(value, "hint"));
+    result->cuda_error = (int)json_get_integer(value, "cuda_error");
+    result->driver = g_strdup(json_get_text(value, "driver"));
+    result->devices = json_to_strv(json_object_get(value, "devices"));
+    result->cached = true;
+    result->node = g_strdup(json_get_text(value, "node"));
+    result->error = g_strdup(json_get_text(value, "error"));
+    result->library = g_strdup(json_get_text(value, "library"));
+    result->kernel = g_strdup(json_get_text(value, "kernel"));
+    result->peak_bytes = (uint64_t)json_get_integer(value, "peak_bytes");
+    return result;
+}
+
+void smoke_report_replay(SmokeReport *report, const json_t *value)
+{
+    report->status = get_status(value);
+    text_assign(&report->reason, json_get_text(value, "reason"));
+    const json_t *probes = json_object_get(value, "probes");
+    for (size_t i = 0; i < json_array_size(probes); i++)
+        smoke_report_take(report, probe_result_from_json(json_array_get(probes, i)));
+}
+
 static void print_field(const char *name, const char *value, FILE *to)
 {
     g_autofree char *line = value ? text_make_printable(value) : NULL;

@@ -71,5 +71,7 @@ bool smoke_report_conclude(SmokeReport *report, const char *title, GError **erro
 const char *smoke_status_name(SmokeStatus status);
 /* {status, reason, probes[]} */
 json_t *smoke_report_to_json(const SmokeReport *report);
+/* Takes back what this program's smoke_report_to_json() gave, with every probe as cached. */
+void smoke_report_replay(SmokeReport *report, const json_t *value);
 /* "TITLE: STATUS" and a line for each probe. */
 void smoke_report_print(const SmokeReport *report, const char *title, FILE *to);

@@ -70,6 +70,7 @@ const RecordRules record_rules[RECORD_KIND_COUNT] = {
     [RECORDS_FOLDERS] = { "folders", NEEDS_BLOB },
     [RECORDS_NAMES] = { "names", NEEDS_NOTHING },
     [RECORDS_SUSPECTS] = { "suspects", NEEDS_NOTHING },
+    [RECORDS_VERDICTS] = { "verdicts", NEEDS_NOTHING, .is_large = true },
     [RECORDS_ORIGINS] = { "origins", NEEDS_TAG },
     [RECORDS_SBOMS] = { "sboms", NEEDS_TAG },
 };

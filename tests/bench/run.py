@@ -238,10 +238,11 @@ def main():
         print("BuildKit is left out: buildkitd and buildctl are not on PATH.")
         names = [name for name in names if not name.startswith("buildkit")]
 
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as scratch:
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        scratch = Path(folder)
         for name in names:
             source, run = CASES[name]
-            with open_workload(source, Path(scratch)) as workload:
+            with open_workload(source, scratch) as workload:
                 run(scratch, workload)
 
 

@@ -167,3 +167,31 @@ def test_a_machine_that_has_only_the_cache_tries_the_packages_too(project):
     assert outcomes(project.run("build", steps, waived)) == {"vision": "warned"}
     fresh = [*flags, "--store", "fresh-store", "--cache-from", "oci:cache"]
     assert outcomes(project.run("build", steps, fresh, status=1)) == {"vision": "failed"}
+
+
+def test_a_verdict_is_remembered_only_for_the_same_image_target_and_policy(project):
+    add(project, "vision")
+    del project.settings["test"]
+    steps = [{"pip": ["vision"]}]
+
+    def build(*flags, status=0):
+        return project.run("build", steps, ["-t", IMAGE, "--smoke", "off", *flags], status=status)
+
+    waived = ["--gpu", "A100 80GB", "--ignore", "no-cuda"]
+    first, second = build(*waived), build(*waived)
+    assert "waived no-cuda" in second["log"]
+    assert "checked in" in first["log"] and "checked in" not in second["log"]
+    assert second["check"] == first["check"] and outcomes(second) == {"vision": "passed"}
+
+    assert build("--gpu", "A100 80GB")["check"]["verdict"] == "warn"
+    build("--gpu", "A100 80GB", "--fail-on", "warn", status=1)
+    build(*waived, "--max-size", "1MB", status=1)
+    for flags in (["--gpu", "A100 40GB", "--ignore", "no-cuda"], [*waived, "--no-cache"]):
+        assert "checked in" in build(*flags)["log"]
+    project.settings["env"] = {"NVIDIA_VISIBLE_DEVICES": "void"}
+    assert "nvidia-variables" in build(*waived, status=None)["log"]
+    del project.settings["env"]
+    steps.append(
+        {"run": "cd /usr/local/lib/*/dist-packages && echo import absent > vision/__init__.py"}
+    )
+    build(*waived, status=1)

@@ -1,0 +1,59 @@
+#include "builder/verdict_cache.h"
+
+#include "support/progress.h"
+#include "support/self.h"
+
+Digest verdict_cache_make_key(const WorkingImage *working, const json_t *settings)
+{
+    json_auto_t *inputs = json_pack("[s, O, o, O, i]", self_digest().text, settings,
+                                    working_image_dup_config(working), working->base->config,
+                                    (int)working->base_tree_count);
+    g_autoptr(GArray) ids = working_image_list_tree_ids(working);
+    for (guint i = 0; i < ids->len; i++)
+        json_array_append_new(inputs, json_string(g_array_index(ids, Digest, i).text));
+    return digest_of_json(inputs);
+}
+
+static void replay(const json_t *record, const char *heading, SmokeReport *report)
+{
+    if (json_array_size(json_object_get(record, "probes")))
+        progress_step("%s", heading);
+    smoke_report_replay(report, record);
+}
+
+bool verdict_cache_recall(const Store *store, const Digest *key, Report **check,
+                          SmokeReport *rehearsal, SmokeReport *test)
+{
+    json_auto_t *record = store_read_record(store, RECORDS_VERDICTS, key);
+    if (!record)
+        return false;
+    progress_step("check");
+    *check = report_from_json(json_object_get(record, "check"));
+    report_show_progress(*check);
+    progress_note("cached");
+    replay(json_object_get(record, "rehearsal"), "rehearse", rehearsal);
+    replay(json_object_get(record, "test"), "test", test);
+    return true;
+}
+
+/* Any other outcome may be a timeout or a crash, until the probes' own cache vouches for it. */
+static bool is_repeatable(const SmokeReport *report)
+{
+    for (guint i = 0; report->probes && i < report->probes->len; i++) {
+        const ProbeResult *result = report->probes->pdata[i];
+        if (!result->cached && result->status != SMOKE_PASSED && result->status != SMOKE_CLEAR)
+            return false;
+    }
+    return true;
+}
+
+bool verdict_cache_remember(const Store *store, const Digest *key, const Report *check,
+                            const SmokeReport *rehearsal, const SmokeReport *test, GError **error)
+{
+    if (!is_repeatable(rehearsal) || !is_repeatable(test))
+        return true;
+    json_auto_t *record =
+        json_pack("{s:o, s:o, s:o}", "check", report_to_json(check), "rehearsal",
+                  smoke_report_to_json(rehearsal), "test", smoke_report_to_json(test));
+    return store_write_record(store, RECORDS_VERDICTS, key, record, error);
+}
