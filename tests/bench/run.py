@@ -150,8 +150,11 @@ def fresh(builder):
             bench.workload.packages.append(SMALL)
             build_fresh(bench, "package added", who)
             if builder is Cukiln:
-                bench.set_base(base_layout(scratch, "ca-certificates"))
+                before = bench.layers()
+                bench.set_base(base_layout(scratch, "less"))
                 build_fresh(bench, "base updated", who)
+                assert bench.layers()[1] not in before, "the base is the same"
+                assert all(layer in bench.layers() for layer in before[1:] if layer["size"] > 50e6)
 
     return run
 

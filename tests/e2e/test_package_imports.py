@@ -188,9 +188,7 @@ def test_a_verdict_is_remembered_only_for_the_same_image_target_and_policy(proje
     build(*waived, "--max-size", "1MB", status=1)
     for flags in (["--gpu", "A100 40GB", "--ignore", "no-cuda"], [*waived, "--no-cache"]):
         assert "checked in" in build(*flags)["log"]
-    project.settings["env"] = {"NVIDIA_VISIBLE_DEVICES": "void"}
-    assert "nvidia-variables" in build(*waived, status=None)["log"]
-    del project.settings["env"]
+    assert "checked in" in build(*waived, "--label", "edition=2")["log"]
     steps.append(
         {"run": "cd /usr/local/lib/*/dist-packages && echo import absent > vision/__init__.py"}
     )
