@@ -96,6 +96,11 @@ def explain(error: BaseException, is_native: bool) -> Outcome:
         return "skip", "it cannot be imported without a driver"
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     lasting = [line for line in lines if LASTING.search(line)]
+    # NumPy and others raise advice of their own from the loader's error.
+    if not lasting and error.__cause__ and error.__cause__ is not error:
+        outcome = explain(error.__cause__, is_native)
+        if LASTING.search(outcome[1]):
+            return outcome
     reason = ": ".join([type(error).__name__] + (lasting or lines)[:1])
     # Plain Python often leaves a requirement, or a setting, to whoever needs it.
     if not is_native and (not lasting or "No module named" in reason):
