@@ -218,6 +218,6 @@ bool any_uid_apply(WorkingImage *working, GStrv writable, GError **error)
                                     config_get(config, "User"), config_get(config, "WorkingDir"),
                                     config_get(config, "Entrypoint"), config_get(config, "Cmd"));
     progress_step("any-uid");
-    return working_image_apply(working, "any-uid", inputs, open_image,
-                               &(AnyUid){ working, writable }, error);
+    return working_image_apply_lazily(working, "any-uid", inputs, open_image,
+                                      &(AnyUid){ working, writable }, error);
 }

@@ -115,6 +115,13 @@ def test_a_command_sees_every_byte(fleet, lab):
     assert result["digest"] == fleet.cold()
 
 
+def test_any_uid_needs_no_large_file(fleet, lab):
+    fleet.seed()
+    lab.recipe({"conda": ["blas", "dnn", "small"]}, **{"any-uid": {"writable": ["/opt/conda"]}})
+    result = fleet.build()
+    assert result["fetched"] == set() and result["digest"] == fleet.cold()
+
+
 def test_a_lost_layer_is_installed_again(fleet, lab):
     (lost,) = [layer for layer in fleet.seed()["layers"] if layer["packages"] == ["blas"]]
     fleet.gateway.on(f"^(GET|HEAD) .*/blobs/{lost['digest']}", Answer(404))
