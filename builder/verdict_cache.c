@@ -1,13 +1,14 @@
 #include "builder/verdict_cache.h"
 
+#include "builder/cuda/tables.h"
 #include "support/progress.h"
 #include "support/self.h"
 
 Digest verdict_cache_make_key(const WorkingImage *working, const json_t *settings)
 {
-    json_auto_t *inputs = json_pack("[s, O, o, O, i]", self_digest().text, settings,
-                                    working_image_dup_config(working), working->base->config,
-                                    (int)working->base_tree_count);
+    json_auto_t *inputs = json_pack(
+        "[s, s?, O, o, O, i]", self_digest().text, tables_get_site_digest(), settings,
+        working_image_dup_config(working), working->base->config, (int)working->base_tree_count);
     g_autoptr(GArray) ids = working_image_list_tree_ids(working);
     for (guint i = 0; i < ids->len; i++)
         json_array_append_new(inputs, json_string(g_array_index(ids, Digest, i).text));
@@ -25,10 +26,11 @@ bool verdict_cache_recall(const Store *store, const Digest *key, Report **check,
                           SmokeReport *rehearsal, SmokeReport *test)
 {
     json_auto_t *record = store_read_record(store, RECORDS_VERDICTS, key);
-    if (!record)
+    json_auto_t *report = json_loads(json_get_text(record, "check"), 0, NULL);
+    if (!report)
         return false;
     progress_step("check");
-    *check = report_from_json(json_object_get(record, "check"));
+    *check = report_from_json(report);
     report_show_progress(*check);
     progress_note("cached");
     replay(json_object_get(record, "rehearsal"), "rehearse", rehearsal);
@@ -52,8 +54,11 @@ bool verdict_cache_remember(const Store *store, const Digest *key, const Report 
 {
     if (!is_repeatable(rehearsal) || !is_repeatable(test))
         return true;
+    /* As text, since a record's keys are sorted, and --json shows these in their own order. */
+    json_auto_t *report = report_to_json(check);
+    g_autofree char *text = json_dumps(report, JSON_COMPACT);
     json_auto_t *record =
-        json_pack("{s:o, s:o, s:o}", "check", report_to_json(check), "rehearsal",
-                  smoke_report_to_json(rehearsal), "test", smoke_report_to_json(test));
+        json_pack("{s:s, s:o, s:o}", "check", text, "rehearsal", smoke_report_to_json(rehearsal),
+                  "test", smoke_report_to_json(test));
     return store_write_record(store, RECORDS_VERDICTS, key, record, error);
 }

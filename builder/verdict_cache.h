@@ -8,7 +8,7 @@
 #include "builder/smoke/report.h"
 #include "builder/steps/working_image.h"
 
-/* Covers the files, the config, the base's config and the program. `settings` is all the rest. */
+/* Covers the files, the configs, the program and its tables. `settings` is all the rest. */
 Digest verdict_cache_make_key(const WorkingImage *working, const json_t *settings);
 
 /* If the verdict is known, fills in the reports and shows them as progress. */

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "support/digest.h"
 #include "support/embed.h"
 #include "support/text.h"
 
@@ -433,9 +434,18 @@ bool library_is_from_toolkit(const char *soname)
     return row && row->kind == LIBRARY_TOOLKIT;
 }
 
+static Digest site_digest;
+
+const char *tables_get_site_digest(void)
+{
+    return *site_digest.text ? site_digest.text : NULL;
+}
+
 bool tables_extend(const char *path, const char *text, GError **error)
 {
     g_autofree char *file = g_path_get_basename(path);
+    g_autofree char *chained = g_strjoin("\n", site_digest.text, file, text, NULL);
+    site_digest = digest_of_data(chained, strlen(chained));
     g_autoptr(GPtrArray) files = g_ptr_array_new();
     for (TableId table = 0; table < TABLE_COUNT; table++) {
         if (g_str_equal(file, schemas[table].file))

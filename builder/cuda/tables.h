@@ -162,3 +162,5 @@ bool table_parse(TableId table, const char *path, const char *text, GPtrArray *r
  * thread starts. Fails with ERROR_USAGE, after which the tables must not be used.
  */
 bool tables_extend(const char *path, const char *text, GError **error);
+/* For cache keys: a digest of the site's rows, or NULL if it has none. */
+const char *tables_get_site_digest(void);

@@ -1,6 +1,7 @@
 #include "builder/steps/install_step.h"
 
 #include "builder/check/policy.h"
+#include "builder/cuda/tables.h"
 #include "builder/cuda/target.h"
 #include "image/config.h"
 
@@ -92,10 +93,11 @@ static json_t *make_key(const Job *job, GError **error)
     if (!request)
         return NULL;
     const json_t *reads = locked->holds ? locked->reads : NULL;
-    return json_pack("{s:o, s:o, s:O, s:o?, s:o, s:[O?, b, O?]}", "request", request, "inputs",
-                     inputs_seal(job->inputs, reads), "config", config, "target",
+    return json_pack("{s:o, s:o, s:O, s:o?, s:o, s:s*, s:[O?, b, O?]}", "request", request,
+                     "inputs", inputs_seal(job->inputs, reads), "config", config, "target",
                      context.target ? target_to_json(context.target) : NULL, "python",
-                     json_text(context.python), "lock", locked->pins, locked->holds, reads);
+                     json_text(context.python), "tables", tables_get_site_digest(), "lock",
+                     locked->pins, locked->holds, reads);
 }
 
 /* In a draft of its own, since nothing that a solver does is kept. */

@@ -181,7 +181,7 @@ def test_a_verdict_is_remembered_only_for_the_same_image_target_and_policy(proje
     first, second = build(*waived), build(*waived)
     assert "waived no-cuda" in second["log"]
     assert "checked in" in first["log"] and "checked in" not in second["log"]
-    assert second["check"] == first["check"] and outcomes(second) == {"vision": "passed"}
+    assert str(second["check"]) == str(first["check"]) and outcomes(second) == {"vision": "passed"}
 
     assert build("--gpu", "A100 80GB")["check"]["verdict"] == "warn"
     build("--gpu", "A100 80GB", "--fail-on", "warn", status=1)
@@ -189,7 +189,21 @@ def test_a_verdict_is_remembered_only_for_the_same_image_target_and_policy(proje
     for flags in (["--gpu", "A100 40GB", "--ignore", "no-cuda"], [*waived, "--no-cache"]):
         assert "checked in" in build(*flags)["log"]
     assert "checked in" in build(*waived, "--label", "edition=2")["log"]
+    project.cukiln.write(".config/cukiln/tables/toolkits.txt", "13.9  640.10  580  -  -")
+    assert "pip vision\n    cached" not in build(*waived)["log"]
+    steps.clear()
+    build(*waived)
+    project.cukiln.write(".config/cukiln/tables/toolkits.txt", "13.9  650.10  580  -  -")
+    assert "checked in" in build(*waived)["log"]
+    steps.append({"pip": ["vision"]})
+    build(*waived)
     steps.append(
         {"run": "cd /usr/local/lib/*/dist-packages && echo import absent > vision/__init__.py"}
     )
     build(*waived, status=1)
+
+
+def test_the_loader_s_error_counts_behind_a_package_s_own_advice(project):
+    cause = "ImportError('libblas.so: undefined symbol: zdotu')"
+    add(project, "arrays", f"raise ImportError('do not import from the source') from {cause}")
+    assert "undefined symbol: zdotu" in project.fail({"pip": ["arrays"]}, status=1)
