@@ -1,13 +1,34 @@
 #include "builder/verdict_cache.h"
 
+#include <link.h>
+
 #include "builder/cuda/tables.h"
 #include "support/progress.h"
-#include "support/self.h"
+
+/* The program comes first. Its read-only segments hold the linker's digest of the others. */
+static int hash_program(struct dl_phdr_info *object, G_GNUC_UNUSED size_t size, void *hasher)
+{
+    for (int i = 0; i < object->dlpi_phnum; i++) {
+        const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
+        if (segment->p_type == PT_LOAD && !(segment->p_flags & PF_W))
+            hasher_add(hasher, GSIZE_TO_POINTER(object->dlpi_addr + segment->p_vaddr),
+                       segment->p_filesz);
+    }
+    return 1;
+}
+
+/* Rules change between builds of cukiln that have the same version. */
+static Digest digest_program(void)
+{
+    Hasher *hasher = hasher_new();
+    dl_iterate_phdr(hash_program, hasher);
+    return hasher_finish(hasher);
+}
 
 Digest verdict_cache_make_key(const WorkingImage *working, const json_t *settings)
 {
     json_auto_t *inputs = json_pack(
-        "[s, s?, O, o, O, i]", self_digest().text, tables_get_site_digest(), settings,
+        "[s, s?, O, o, O, i]", digest_program().text, tables_get_site_digest(), settings,
         working_image_dup_config(working), working->base->config, (int)working->base_tree_count);
     g_autoptr(GArray) ids = working_image_list_tree_ids(working);
     for (guint i = 0; i < ids->len; i++)

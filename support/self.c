@@ -1,6 +1,5 @@
 #include "support/self.h"
 
-#include <link.h>
 #include <locale.h>
 #include <signal.h>
 #include <sys/prctl.h>
@@ -48,25 +47,6 @@ void self_init(void)
 const char *self_get_launcher(void)
 {
     return launcher;
-}
-
-/* The program comes first. Its read-only segments hold the linker's digest of the others. */
-static int hash_program(struct dl_phdr_info *object, G_GNUC_UNUSED size_t size, void *hasher)
-{
-    for (int i = 0; i < object->dlpi_phnum; i++) {
-        const ElfW(Phdr) *segment = &object->dlpi_phdr[i];
-        if (segment->p_type == PT_LOAD && !(segment->p_flags & PF_W))
-            hasher_add(hasher, GSIZE_TO_POINTER(object->dlpi_addr + segment->p_vaddr),
-                       segment->p_filesz);
-    }
-    return 1;
-}
-
-Digest self_digest(void)
-{
-    Hasher *hasher = hasher_new();
-    dl_iterate_phdr(hash_program, hasher);
-    return hasher_finish(hasher);
 }
 
 /* How long what outlives a killed worker may take to clear up after it. */

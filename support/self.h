@@ -7,8 +7,6 @@
  */
 #pragma once
 
-#include "support/digest.h"
-
 #define SELF_LAUNCHER "/bin/cukiln"
 #define SELF_LIBRARY_DIR "/lib/cukiln"
 #define SELF_LOADER SELF_LIBRARY_DIR "/ld.so"
@@ -18,9 +16,6 @@ void self_init(void);
 
 /* What to execute in place of /proc/self/exe, or NULL if that will do. It passes argv[0] on. */
 const char *self_get_launcher(void);
-
-/* Of the program's code and tables, so it differs between any two builds that might. */
-Digest self_digest(void);
 
 /*
  * For a container whose command is cukiln. The kernel drops the signals that would end process 1,

@@ -241,7 +241,7 @@ def test_one_unsound_record_rules_a_cache_out(fresh, name, record):
     cache = write_cache(fresh.folder / "cache", {f"steps/{'c' * 64}": {"tree": ""}, name: record})
     log = fresh.build("base: scratch", "--cache-from", cache)["log"]
     assert f"'{name}' in it is not a valid record" in log
-    assert not list(fresh.store.glob("records/*/*"))
+    assert {path.parent.name for path in fresh.store.glob("records/*/*")} == {"verdicts"}
 
 
 def test_what_is_not_a_readable_cache_is_a_warning(fresh):

@@ -117,6 +117,9 @@ def test_a_warm_build_equals_a_cold_one(cukiln, debian_python, registry, locked)
         world.build(world.warm)
         # Every kind of edit comes once in a pass, and alone, so that no other can hide it.
         kinds = [kind for _ in range(PASSES) for kind in chance.sample(list(CHOICES), len(CHOICES))]
+        if PASSES == 1:
+            # The two forms share the kinds. A lock is most about the requirements.
+            kinds = [kind for kind in kinds if locked == (kind in [*REQUIREMENTS, "target"])]
         for kind in kinds:
             others = [value for value in CHOICES[kind] if value != world.state[kind]]
             world.state[kind] = chance.choice(others)

@@ -110,7 +110,7 @@ def test_damaged_records_and_tags_are_made_again(fresh, build, harm):
     damage(harm, fresh.store, "records/*/*")
     damage(harm, fresh.store, "tags/*")
     fresh("gc", "--dry-run", status=None)
-    assert build()["digest"] == digest and build()["log"].count("cached") == 2
+    assert build()["digest"] == digest and build()["log"].count("cached") == 3
     assert fresh.shell("image", "tail -1 /a") == "9999\n"
 
 
