@@ -8,8 +8,8 @@ import stand_ins
 import yaml
 from channel import Channel
 from harness import BUILD, PROJECT, conda_prefix
+from long_recipes import mirror, publish, real_python, site  # noqa: F401
 from project_tools import run_tool
-from test_recipes import mirror, publish, real_python, site  # noqa: F401
 from wheels import Index, pinned_uv
 
 

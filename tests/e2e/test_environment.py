@@ -5,8 +5,8 @@ import json
 import pytest
 from harness import conda_prefix
 from lab import Lab
+from long_recipes import real_uv
 from stand_ins import SYSTEM_SITE, add_real_packages, torch_files
-from test_recipes import real_uv
 from wheels import Index
 
 PYTHON = "3.11"  # Debian's
