@@ -6,8 +6,8 @@ target:
 base: bootstrap:debian/bookworm
 
 steps:
-  # The target picks the CUDA version: the Runtime, and the compiler that CuPy's kernels need.
-  - conda: [python=3.12, pip, cuda-cudart, cuda-nvrtc, libcublas]
+  # The target picks the CUDA version: the Runtime with its headers, and the kernels' compiler.
+  - conda: [python=3.12, pip, cuda-cudart-dev, cuda-nvrtc, libcublas]
   # It also picks the wheel, which for this driver is cupy-cuda12x.
   - pip: [cupy]
 
