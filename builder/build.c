@@ -293,7 +293,7 @@ static bool attempt_build(const BuildRequest *request, int64_t date, Publisher *
         return keep_failure(request, working, date);
 
     /* It has every file's name, and export is about to list them again. */
-    g_clear_pointer(&working->inventory, inventory_free);
+    working_image_drop_inventory(working);
     progress_step(request->destinations->len ? "write and publish layers" : "write layers");
     ExportOptions options = { request->compression, request->options.plan->check->max_layer_size,
                               date };

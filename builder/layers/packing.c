@@ -5,8 +5,6 @@
 #include "builder/store/placeholders.h"
 #include "builder/store/tree_scan.h"
 #include "builder/store/tree_write.h"
-#include "image/layer_read.h"
-#include "support/file.h"
 #include "support/parallel.h"
 
 static GPtrArray *recall_list(const Store *store, const json_t *list)
@@ -112,12 +110,8 @@ static bool unpack_piece(const Store *store, const Packing *packing, Piece *piec
                          Meter *meter, GError **error)
 {
     const Layer *layer = get_source(piece);
-    g_autofree char *path = store_dup_blob_path(store, &layer->blob->digest);
-    auto_fd int fd = file_open(AT_FDCWD, path, O_RDONLY, error);
-    g_autoptr(Source) file = source_fd_new(fd, path);
-    g_autoptr(Sink) counter = sink_meter_new(NULL, meter);
-    g_autoptr(Source) counted = source_tee_new(file, counter);
-    if (fd < 0 || !layer_read(counted, &layer->diff_id, add_entry, piece, error))
+    if (!store_read_layer(store, &layer->blob->digest, &layer->diff_id, meter, add_entry, piece,
+                          error))
         return false;
     PlaceholderOrigin origin = { piece->whole->blob, piece->whole->diff_id, packing->tree };
     for (guint i = 0; piece->excerpt && i < piece->excerpt->left_out->len; i++) {

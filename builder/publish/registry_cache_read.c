@@ -3,7 +3,6 @@
 #include "builder/install/packed_packages.h"
 #include "builder/pull/locate.h"
 #include "builder/store/remote.h"
-#include "image/layer_read.h"
 #include "support/file.h"
 #include "support/text.h"
 
@@ -77,13 +76,9 @@ static bool take_records(const Store *store, const Image *cache, guint index, Re
     const Descriptor *blob = cache->layers->pdata[index];
     if (blob->size > MOST_RECORD_BYTES)
         return refuse_excess(error);
-    if (!store_fetch_blob(store, cache->blobs, blob, NULL, error))
-        return false;
-    g_autofree char *path = store_dup_blob_path(store, &blob->digest);
-    auto_fd int fd = file_open(AT_FDCWD, path, O_RDONLY, error);
-    g_autoptr(Source) file = source_fd_new(fd, path);
-    return fd >= 0 && layer_read(file, &g_array_index(cache->diff_ids, Digest, index), take_record,
-                                 received, error);
+    return store_fetch_blob(store, cache->blobs, blob, NULL, error) &&
+           store_read_layer(store, &blob->digest, &g_array_index(cache->diff_ids, Digest, index),
+                            NULL, take_record, received, error);
 }
 
 static bool adopt_records(const Store *store, json_t *records, GError **error)

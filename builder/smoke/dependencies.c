@@ -81,10 +81,15 @@ static void add_file(Sum *sum, const InventoryFile *file)
     sum->previous = file;
 }
 
+static const InventoryFile *find_absolute(const Sum *sum, const char *path)
+{
+    return *path == '/' ? inventory_find(sum->smoke->inventory, path) : NULL;
+}
+
 /* With what it leads to, if it is a link. */
 static void add_path(Sum *sum, const char *path)
 {
-    const InventoryFile *file = *path == '/' ? inventory_find(sum->smoke->inventory, path) : NULL;
+    const InventoryFile *file = find_absolute(sum, path);
     add_text(sum, path);
     add_text(sum, file ? file->path : "");
     sum->previous = NULL;
@@ -95,7 +100,7 @@ static void add_path(Sum *sum, const char *path)
 /* The loader would find any library that joins one of its folders. */
 static void add_libraries(Sum *sum, const char *path)
 {
-    const InventoryFile *folder = *path == '/' ? inventory_find(sum->smoke->inventory, path) : NULL;
+    const InventoryFile *folder = find_absolute(sum, path);
     for (guint i = 0; folder && folder->children && i < folder->children->len; i++) {
         const InventoryFile *file = folder->children->pdata[i];
         if (!file->children && strstr(file->name, ".so"))
@@ -117,7 +122,7 @@ static void add_plug_ins(const Sum *sum, const InventoryFile *metadata)
 /* `names` are those that were imported or looked for, in lower case. */
 static void add_modules(Sum *sum, const char *path, GHashTable *names)
 {
-    const InventoryFile *folder = *path == '/' ? inventory_find(sum->smoke->inventory, path) : NULL;
+    const InventoryFile *folder = find_absolute(sum, path);
     if (folder && !folder->children)
         add_path(sum, path);
     for (guint i = 0; folder && folder->children && i < folder->children->len; i++) {

@@ -58,7 +58,7 @@ WorkingImage *working_image_fork(const WorkingImage *parent, GError **error)
 
 void working_image_replace_base(WorkingImage *working, Image *base)
 {
-    g_clear_pointer(&working->inventory, inventory_free);
+    working_image_drop_inventory(working);
     g_clear_pointer(&working->outline, rootfs_free);
     g_clear_pointer(&working->rootfs, rootfs_free);
     image_free(working->base);
@@ -184,6 +184,11 @@ const Rootfs *working_image_get_outline(WorkingImage *working, GError **error)
     if (!working->outline)
         working->outline = stack_outlines(working);
     return working->outline ?: working_image_get_rootfs(working, error);
+}
+
+void working_image_drop_inventory(WorkingImage *working)
+{
+    g_clear_pointer(&working->inventory, inventory_free);
 }
 
 const Inventory *working_image_get_inventory(WorkingImage *working, GError **error)
@@ -332,7 +337,7 @@ static void add_snapshot(WorkingImage *working, Snapshot *snapshot)
         working->top = snapshot->id;
         extend_outline(working, snapshot->tree);
     }
-    g_clear_pointer(&working->inventory, inventory_free);
+    working_image_drop_inventory(working);
 }
 
 static bool apply_change(WorkingImage *working, const Change *change, const json_t *inputs,

@@ -68,6 +68,8 @@ const Rootfs *working_image_get_lazy_rootfs(WorkingImage *working, GError **erro
 const Rootfs *working_image_get_outline(WorkingImage *working, GError **error);
 /* Needs only the trees that were never scanned. */
 const Inventory *working_image_get_inventory(WorkingImage *working, GError **error);
+/* Frees its memory until it is asked for again. */
+void working_image_drop_inventory(WorkingImage *working);
 
 /* Fills `draft`. It may set variables in the working image's config, which are cached with the
  * files.

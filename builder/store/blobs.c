@@ -294,3 +294,16 @@ Image *store_load_image(const Store *store, const Digest *manifest, GError **err
     }
     return image_load(bytes, store_blob_source_new(store), NULL, error);
 }
+
+bool store_read_layer(const Store *store, const Digest *blob, const Digest *diff_id, Meter *meter,
+                      EntryVisitor visit, void *context, GError **error)
+{
+    g_autofree char *path = store_dup_blob_path(store, blob);
+    auto_fd int fd = file_open(AT_FDCWD, path, O_RDONLY, error);
+    if (fd < 0)
+        return false;
+    g_autoptr(Source) file = source_fd_new(fd, path);
+    g_autoptr(Sink) counter = sink_meter_new(NULL, meter);
+    g_autoptr(Source) counted = source_tee_new(file, counter);
+    return layer_read(counted, diff_id, visit, context, error);
+}

@@ -4,7 +4,6 @@
 
 #include "builder/store/disk.h"
 #include "builder/store/tree_write.h"
-#include "image/layer_read.h"
 #include "support/file.h"
 #include "support/parallel.h"
 
@@ -231,12 +230,10 @@ static bool fill_layer(size_t index, void *context, GError **error)
     const AbsentLayer *layer = filling->layers->pdata[index];
     if (!store_fetch_blob(filling->store, NULL, layer->blob, filling->meter, error))
         return false;
-    g_autofree char *path = store_dup_blob_path(filling->store, &layer->blob->digest);
-    auto_fd int fd = file_open(AT_FDCWD, path, O_RDONLY, error);
-    g_autoptr(Source) blob = source_fd_new(fd, path);
     g_autoptr(GPtrArray) waiting = g_ptr_array_new();
     g_ptr_array_extend(waiting, layer->files, NULL, NULL);
-    if (fd < 0 || !layer_read(blob, &layer->diff_id, fill_from_entry, waiting, error))
+    if (!store_read_layer(filling->store, &layer->blob->digest, &layer->diff_id, NULL,
+                          fill_from_entry, waiting, error))
         return false;
     return !waiting->len ||
            error_set(error, ERROR_DAMAGED, "the cached layer %s lacks '/%s'",

@@ -11,6 +11,7 @@
 #pragma once
 
 #include "image/image.h"
+#include "image/layer_read.h"
 #include "support/network.h"
 
 typedef struct Store Store;
@@ -80,6 +81,9 @@ bool store_fetch_blob(const Store *store, BlobSource *from, const Descriptor *bl
                       GError **error);
 /* Reads from the store, which it borrows, or else from the blob's origins. */
 BlobSource *store_blob_source_new(const Store *store);
+/* layer_read() of a blob that is here. `meter` may be NULL. */
+bool store_read_layer(const Store *store, const Digest *blob, const Digest *diff_id, Meter *meter,
+                      EntryVisitor visit, void *context, GError **error);
 
 /* A cache's records are taken in this order, so a kind follows those that its records need. */
 typedef enum {

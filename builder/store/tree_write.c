@@ -4,7 +4,6 @@
 #include <sys/xattr.h>
 
 #include "builder/store/tree_scan.h"
-#include "image/layer_read.h"
 #include "support/file.h"
 #include "support/owner.h"
 #include "support/root.h"
@@ -235,14 +234,7 @@ static bool add_visited(const Entry *entry, Source *content, void *writer, GErro
 bool tree_writer_add_layer(TreeWriter *writer, const Store *store, const Digest *blob,
                            const Digest *diff_id, Meter *meter, GError **error)
 {
-    g_autofree char *path = store_dup_blob_path(store, blob);
-    auto_fd int fd = file_open(AT_FDCWD, path, O_RDONLY, error);
-    if (fd < 0)
-        return false;
-    g_autoptr(Source) file = source_fd_new(fd, path);
-    g_autoptr(Sink) counter = sink_meter_new(NULL, meter);
-    g_autoptr(Source) counted = source_tee_new(file, counter);
-    return layer_read(counted, diff_id, add_visited, writer, error);
+    return store_read_layer(store, blob, diff_id, meter, add_visited, writer, error);
 }
 
 static bool copy_from_below(TreeWriter *writer, const Entry *link, const Rootfs *below,
