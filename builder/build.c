@@ -213,6 +213,27 @@ static bool keep_image(const BuildRequest *request, const Image *base, const Ima
     return true;
 }
 
+static void send_early(const Descriptor *blob, void *publisher)
+{
+    publisher_add_blob(publisher, blob, NULL, NULL);
+}
+
+/* A registry drops the blobs of an image that is then refused, but a folder would keep them. */
+static Packer *open_packer(const BuildRequest *request, uint64_t most_layer_bytes,
+                           Publisher *publisher)
+{
+    g_auto(GStrv) pushed_to = list_pushed_repositories(request, NULL);
+    bool sends_early = publisher && g_strv_length(pushed_to) == request->destinations->len;
+    return packer_new(&(PackerOptions){
+        .store = request->options.host->store,
+        .compression = request->compression,
+        .jobs = request->options.host->jobs,
+        .most_layer_bytes = most_layer_bytes,
+        .on_early_layer = sends_early ? send_early : NULL,
+        .context = publisher,
+    });
+}
+
 /* Only in the store. The build's own error stands, so this one is a warning. Returns false. */
 static bool keep_failure(const BuildRequest *request, WorkingImage *working, int64_t date)
 {
@@ -231,9 +252,9 @@ static bool keep_failure(const BuildRequest *request, WorkingImage *working, int
     BuildRequest renamed = *request;
     renamed.names = addresses;
     g_autoptr(Publisher) publisher = publisher_new(working->host, nowhere, &problem);
-    ExportOptions options = { request->compression, .created = date };
+    g_autoptr(Packer) packer = open_packer(request, 0, NULL);
     g_autoptr(Image) image =
-        publisher ? export_image(working, &options, publisher, &problem) : NULL;
+        publisher ? export_image(working, packer, date, publisher, &problem) : NULL;
     if (image && keep_image(&renamed, working->base, image, &problem))
         progress_note("look inside with: cukiln run -it %s", request->failure_name->text);
     else
@@ -279,7 +300,11 @@ static bool attempt_build(const BuildRequest *request, int64_t date, Publisher *
         return false;
     result->replaced_layers = find_replaced_layers(request, publisher);
     g_autoptr(WorkingImage) failed = NULL;
-    if (!(working = stages_build(&request->options, &failed, error)))
+    g_autoptr(Packer) packer =
+        open_packer(request, request->options.plan->check->max_layer_size, publisher);
+    BuildOptions options = request->options;
+    options.packer = packer;
+    if (!(working = stages_build(&options, &failed, error)))
         return keep_failure(request, failed, date);
     publisher_set_name(publisher, ((Address *)request->names->pdata[0])->reference);
     finish_config(request, working->config);
@@ -295,9 +320,8 @@ static bool attempt_build(const BuildRequest *request, int64_t date, Publisher *
     /* It has every file's name, and export is about to list them again. */
     working_image_drop_inventory(working);
     progress_step(request->destinations->len ? "write and publish layers" : "write layers");
-    ExportOptions options = { request->compression, request->options.plan->check->max_layer_size,
-                              date };
-    result->image = export_image(working, &options, publisher, error);
+    result->image = export_image(working, packer, date, publisher, error);
+    g_clear_pointer(&packer, packer_free);
     if (!result->image || (request->check && !gate_sizes(request->options.plan, result, error)) ||
         (request->sbom && !make_sbom(working, result, error)) ||
         !placeholders_check(working->host->store, error) ||

@@ -3,23 +3,15 @@
 #include "builder/inventory/inventory.h"
 #include "builder/inventory/layer_scans.h"
 #include "builder/layers/packing.h"
-#include "builder/layers/split.h"
 #include "builder/pull/unpack.h"
 #include "builder/store/disk.h"
 #include "builder/store/tree_scan.h"
-#include "image/layer_read.h"
 #include "support/parallel.h"
 #include "support/text.h"
 
 enum {
     USUAL_MOST_LAYERS = 100, /* others will want to build on the image */
-    MOST_LAYERS_PER_STEP = 40,
-    JOBS_PER_STREAM = 3, /* reading and hashing one layer keeps about this many compressors fed */
-    MOST_STREAMS = 4,
 };
-
-/* Half of what GHCR accepts, and about what can be uploaded in the ten minutes that it allows. */
-#define DEFAULT_LAYER_BYTES UINT64_C(5000000000)
 
 /* One snapshot on its way into the image. */
 typedef struct {
@@ -41,6 +33,7 @@ typedef struct {
     Publisher *publisher;
     GPtrArray *outputs;
     GArray *tasks;
+    const Packer *packer;
     Compressor *compressor;
     Meter *meter;
 } Export;
@@ -80,21 +73,18 @@ static bool plan_packing(Export *export, Output *output, SplitLimits limits, GEr
 }
 
 /* Packages get layers of their own while the image has fewer than `most_layers`. */
-static bool plan_outputs(Export *export, const ExportOptions *options, int most_layers,
-                         GError **error)
+static bool plan_outputs(Export *export, int most_layers, GError **error)
 {
     const WorkingImage *working = export->working;
     const GPtrArray *snapshots = working->snapshots;
-    g_autofree char *format = compression_to_key(options->compression);
+    g_autofree char *format = compression_to_key(compressor_get_compression(export->compressor));
     /* Beyond the one layer that each step is sure of. */
     int spare = most_layers - (int)working->base->layers->len - (int)snapshots->len;
     for (guint i = 0; i < snapshots->len; i++) {
         Output *output = g_new0(Output, 1);
         g_ptr_array_add(export->outputs, output);
         output->snapshot = snapshots->pdata[i];
-        SplitLimits limits = { (guint)CLAMP(1 + spare, 1, MOST_LAYERS_PER_STEP),
-                               options->most_layer_bytes ?: DEFAULT_LAYER_BYTES,
-                               (guint)layer_limits.entries / 2 /* so that it can be read */ };
+        SplitLimits limits = packer_get_limits(export->packer, spare);
         output->packing = g_strdup_printf("%s/%u/%" G_GUINT64_FORMAT, format, limits.most_parts,
                                           limits.most_bytes);
         bool is_empty = snapshot_is_empty(output->snapshot);
@@ -118,21 +108,21 @@ static guint count_layers(const Export *export)
     return count;
 }
 
-static bool plan_runnable_image(Export *export, const ExportOptions *options, GError **error)
+static bool plan_runnable_image(Export *export, GError **error)
 {
-    if (!plan_outputs(export, options, USUAL_MOST_LAYERS, error))
+    if (!plan_outputs(export, USUAL_MOST_LAYERS, error))
         return false;
     if (count_layers(export) <= MOST_RUNNABLE_LAYERS)
         return true;
     /* Cuts by size need the room that the packages were given. */
     g_array_set_size(export->tasks, 0);
     g_ptr_array_set_size(export->outputs, 0);
-    if (!plan_outputs(export, options, 0, error))
+    if (!plan_outputs(export, 0, error))
         return false;
     if (count_layers(export) <= MOST_RUNNABLE_LAYERS)
         return true;
     error_set(error, ERROR_USAGE, "cut at %s, the image has %u layers, and Docker can run only %d",
-              size_format(options->most_layer_bytes ?: DEFAULT_LAYER_BYTES).text,
+              size_format(packer_get_limits(export->packer, 0).most_bytes).text,
               count_layers(export), MOST_RUNNABLE_LAYERS);
     return error_hint(error, "raise --max-layer-size, or join steps");
 }
@@ -180,7 +170,7 @@ static int larger_first(const void *a, const void *b)
     return (part_of(a)->size < part_of(b)->size) - (part_of(a)->size > part_of(b)->size);
 }
 
-static bool pack_parts(Export *export, unsigned jobs, GError **error)
+static bool pack_parts(Export *export, GError **error)
 {
     uint64_t size = 0;
     for (guint i = 0; i < export->tasks->len; i++)
@@ -188,8 +178,7 @@ static bool pack_parts(Export *export, unsigned jobs, GError **error)
     meter_grow(export->meter, size);
     disk_check_packing(export->store, size);
     g_array_sort(export->tasks, larger_first);
-    /* With two, one stream's wait for the disk leaves no core idle. */
-    unsigned streams = MIN(jobs, CLAMP(1 + jobs / JOBS_PER_STREAM, 2, MOST_STREAMS));
+    unsigned streams = packer_count_streams(export->packer);
     if (!parallel_for(export->tasks->len, streams, pack_part, export, error))
         return false;
     for (guint i = 0; i < export->outputs->len; i++) {
@@ -298,24 +287,24 @@ static bool record_steps(const Export *export, const Image *image, GError **erro
                                (const char *const *)ids, error);
 }
 
-Image *export_image(WorkingImage *working, const ExportOptions *options, Publisher *publisher,
-                    GError **error)
+Image *export_image(WorkingImage *working, const Packer *packer, int64_t created,
+                    Publisher *publisher, GError **error)
 {
     const Host *host = working->host;
     g_autoptr(GPtrArray) outputs = g_ptr_array_new_with_free_func(output_free);
     g_autoptr(GArray) tasks = g_array_new(FALSE, FALSE, sizeof(Task));
-    g_autoptr(Compressor) compressor = compressor_new(options->compression, host->jobs);
     g_autoptr(Meter) meter = meter_new("packed", 0);
     Export export = { .working = working,
                       .store = host->store,
                       .publisher = publisher,
                       .outputs = outputs,
                       .tasks = tasks,
-                      .compressor = compressor,
+                      .packer = packer,
+                      .compressor = packer_get_compressor(packer),
                       .meter = meter };
-    if (!plan_runnable_image(&export, options, error) || !publish_ready_layers(&export, error) ||
-        !pack_parts(&export, host->jobs, error) || !pad_repeated_layers(&export, error))
+    if (!plan_runnable_image(&export, error) || !publish_ready_layers(&export, error) ||
+        !pack_parts(&export, error) || !pad_repeated_layers(&export, error))
         return NULL;
-    g_autoptr(Image) image = assemble(&export, options->created, error);
+    g_autoptr(Image) image = assemble(&export, created, error);
     return image && record_steps(&export, image, error) ? g_steal_pointer(&image) : NULL;
 }

@@ -1,6 +1,7 @@
 /* Packs the steps' trees into layers, each of which is uploaded while the next is compressed. */
 #pragma once
 
+#include "builder/layers/packer.h"
 #include "builder/publish/publish.h"
 #include "builder/steps/working_image.h"
 
@@ -8,12 +9,9 @@ enum {
     MOST_RUNNABLE_LAYERS = 125 /* Docker's limit */
 };
 
-typedef struct {
-    Compression compression;
-    uint64_t most_layer_bytes; /* 0 for the default */
-    int64_t created;           /* the image's date, in Unix time */
-} ExportOptions;
-
-/* Returns the image, with the base's layers first. No layer that it adds repeats an earlier one. */
-Image *export_image(WorkingImage *working, const ExportOptions *options, Publisher *publisher,
-                    GError **error);
+/*
+ * Returns the image, with the base's layers first. No layer that it adds repeats an earlier one.
+ * `created` is its date, in Unix time.
+ */
+Image *export_image(WorkingImage *working, const Packer *packer, int64_t created,
+                    Publisher *publisher, GError **error);

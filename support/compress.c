@@ -44,6 +44,7 @@ struct Compressor {
     GCond chunk_done;
     GQueue spare;
     int allowance; /* chunks that may yet be allocated */
+    int cancelled; /* atomic */
 };
 
 typedef struct {
@@ -180,6 +181,11 @@ Compression compressor_get_compression(const Compressor *compressor)
     return compressor->compression;
 }
 
+void compressor_cancel(Compressor *compressor)
+{
+    g_atomic_int_set(&compressor->cancelled, true);
+}
+
 /* NULL once the allowance is spent, unless the caller has no chunk of its own to wait for. */
 static Chunk *chunk_borrow(Compressor *compressor, bool needed)
 {
@@ -254,6 +260,8 @@ static bool compress_sink_write(Sink *sink, const void *data, size_t length, GEr
 {
     CompressSink *self = (CompressSink *)sink;
     size_t chunk_size = self->compressor->chunk_size;
+    if (g_atomic_int_get(&self->compressor->cancelled))
+        return error_set(error, ERROR_FAILED, "cancelled");
     if (!emit_gzip_header(self, error))
         return false;
     self->length += (uint32_t)length;

@@ -33,6 +33,8 @@ void compressor_free(Compressor *compressor);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Compressor, compressor_free)
 
 Compression compressor_get_compression(const Compressor *compressor);
+/* Makes every later write to its sinks fail. Thread-safe. */
+void compressor_cancel(Compressor *compressor);
 
 /* Different threads may each drive a sink of the same compressor. */
 Sink *sink_compress_new(Sink *next, Compressor *compressor);

@@ -35,6 +35,12 @@ typedef struct {
 void install_request_clear(InstallRequest *request);
 G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(InstallRequest, install_request_clear)
 
+/* Hears of each tree of newly installed packages, on any thread. The tree never changes again. */
+typedef struct {
+    void (*hear)(Tree *tree, const GPtrArray *entries, void *context); /* may be NULL */
+    void *context;
+} TreeListener;
+
 typedef struct {
     /*
      * Ready to run in, with the step's variables and secrets. `user` is NULL unless the step names
@@ -61,6 +67,7 @@ typedef struct {
     /* In install(): a list that receives the folders of a project's local packages. */
     json_t *local_packages;
     InstalledPackages *installed; /* in install(), for the package cache to fill */
+    TreeListener on_packages;
     /* Whether a project's lock that cannot suit the target stops the step, as the check would. */
     bool refuses_misfit;
 } InstallContext;

@@ -1,6 +1,8 @@
 #include "builder/install/package_cache.h"
 
+#include "builder/install/overlaps.h"
 #include "builder/store/account.h"
+#include "builder/store/disk.h"
 #include "builder/store/fingerprint.h"
 #include "builder/store/tree_access.h"
 #include "builder/store/tree_merge.h"
@@ -9,6 +11,7 @@
 #include "builder/store/tree_write.h"
 #include "image/entry.h"
 #include "support/file.h"
+#include "support/parallel.h"
 #include "support/root.h"
 #include "support/text.h"
 
@@ -66,6 +69,7 @@ static CachedPackage *cached_package_recall(const Store *store, const Digest *ke
 typedef struct {
     const PackageOrder *order;
     InstalledPackages *installed; /* may be NULL */
+    const TreeListener *listener;
     const Store *store;
     Tree *draft;
     Rootfs *stack; /* the step's rootfs, under the trees that are set aside meanwhile */
@@ -135,7 +139,7 @@ static void recall_packages(const Reuse *reuse, Sandbox sandbox)
     g_hash_table_foreach_remove(reuse->cached, misfits, (void *)reuse);
 }
 
-static bool look_up(Reuse *reuse, const InstallContext *context, GError **error)
+static bool make_keys(Reuse *reuse, GError **error)
 {
     Account *account = account_lookup(reuse->stack, reuse->order->user, error);
     if (!account)
@@ -156,8 +160,6 @@ static bool look_up(Reuse *reuse, const InstallContext *context, GError **error)
         Digest key = digest_of_json(everything);
         g_hash_table_insert(reuse->keys, (char *)name, g_memdup2(&key, sizeof key));
     }
-    if (!context->no_cache)
-        recall_packages(reuse, context->sandbox);
     return true;
 }
 
@@ -300,9 +302,6 @@ static GPtrArray *install_missing(Reuse *reuse, GError **error)
         (order->downloads &&
          !tree_take_back(reuse->draft, reuse->destination.rootfs, order->downloads, error)))
         return NULL;
-    if (g_hash_table_size(reuse->cached))
-        progress_note("%u of %zu packages are cached", g_hash_table_size(reuse->cached),
-                      json_array_size(order->pins));
 
     json_auto_t *missing = list_missing(reuse);
     bool empty;
@@ -321,64 +320,17 @@ static GPtrArray *install_missing(Reuse *reuse, GError **error)
     return discard_draft(reuse, error) ? install_missing(reuse, error) : NULL;
 }
 
-/* The line of a wheel's RECORD, with its hash, for one of its files. */
-static char *dup_wheel_claim(const Rootfs *stack, const Package *package, const char *path)
-{
-    if (package->origin != ORIGIN_PIP || !root_contains(package->home, path))
-        return NULL;
-    g_autofree char *record = rootfs_read_text(stack, package->metadata, NULL);
-    g_autofree char *start = g_strconcat(path + strlen(package->home) + 1, ",", NULL);
-    g_auto(GStrv) lines = text_split_lines(record ?: "");
-    for (char **line = lines; *line; line++) {
-        /* Without a hash, only bytecode is known to be the same: its source has a line too. */
-        if (g_str_has_prefix(*line, start))
-            return (*line)[strlen(start)] != ',' || g_str_has_suffix(path, ".pyc") ? g_strdup(*line)
-                                                                                   : NULL;
-    }
-    return NULL;
-}
-
-/*
- * Path -> the names of all its owners, where they disagree. NVIDIA's wheels all ship the same
- * nvidia/__init__.py, which is no dispute.
- */
-static json_t *find_disputes(const Rootfs *stack, const GPtrArray *packages)
-{
-    g_autoptr(GHashTable) owners = package_owners_new(packages);
-    json_t *disputes = json_object();
-    for (guint i = 0; i < packages->len; i++) {
-        const Package *package = packages->pdata[i];
-        for (guint j = 0; j < package->files->len; j++) {
-            char *path = package->files->pdata[j];
-            const Package *first = g_hash_table_lookup(owners, path);
-            if (first == package)
-                continue;
-            g_autofree char *ours = dup_wheel_claim(stack, package, path);
-            g_autofree char *theirs = dup_wheel_claim(stack, first, path);
-            if (!ours || g_strcmp0(ours, theirs) != 0)
-                json_object_set_new_nocheck(disputes, path, json_object());
-        }
-    }
-    for (guint i = 0; json_object_size(disputes) && i < packages->len; i++) {
-        const Package *package = packages->pdata[i];
-        for (guint j = 0; j < package->files->len; j++)
-            json_object_set_new(json_object_get(disputes, package->files->pdata[j]), package->name,
-                                json_true());
-    }
-    return disputes;
-}
-
 /*
  * NULL if more than the rivals' keys decides who wins, as among conda packages, whose order depends
  * on all the others.
  */
-static json_t *list_rivals(const Reuse *reuse, const Package *package, const json_t *disputes)
+static json_t *list_rivals(const Reuse *reuse, const Package *package, const json_t *overlaps)
 {
     json_auto_t *rivals = json_object();
     for (guint i = 0; i < package->files->len; i++) {
         const char *name;
         json_t *owns;
-        json_object_foreach (json_object_get(disputes, package->files->pdata[i]), name, owns) {
+        json_object_foreach (json_object_get(overlaps, package->files->pdata[i]), name, owns) {
             const Digest *key = g_hash_table_lookup(reuse->keys, name);
             if (!key || package->origin != ORIGIN_PIP)
                 return NULL;
@@ -456,7 +408,7 @@ static bool record_packages(const Reuse *reuse, const GPtrArray *entries, GError
     g_autoptr(GPtrArray) packages = packages_in_tree(top_of(reuse), entries, error);
     if (!packages)
         return false;
-    json_auto_t *disputes = find_disputes(reuse->stack, packages);
+    json_auto_t *overlaps = overlaps_find(reuse->stack, packages);
     g_autoptr(GHashTable) written = g_hash_table_new(g_str_hash, g_str_equal);
     for (guint i = 0; i < entries->len; i++) {
         const Entry *entry = entries->pdata[i];
@@ -469,7 +421,7 @@ static bool record_packages(const Reuse *reuse, const GPtrArray *entries, GError
         if (package->origin != reuse->order->origin ||
             g_hash_table_contains(reuse->cached, package->name))
             continue;
-        json_auto_t *rivals = list_rivals(reuse, package, disputes);
+        json_auto_t *rivals = list_rivals(reuse, package, overlaps);
         g_auto(GStrv) paths = rivals ? list_written(reuse, package, written) : NULL;
         if (paths && !record_package(reuse, package->name, paths, rivals, error))
             return false;
@@ -490,24 +442,121 @@ static bool keep_installed(Reuse *reuse, const GPtrArray *entries, GError **erro
         return true;
     bool can_reuse_any = g_hash_table_size(reuse->cached) < g_hash_table_size(reuse->keys);
     Digest id = tree_fresh_id();
-    return set_aside(reuse, error) &&
-           (!can_reuse_any || tree_commit(top_of(reuse), reuse->store, &id, error)) &&
-           record_packages(reuse, entries, error);
+    if (!set_aside(reuse, error) ||
+        (can_reuse_any && !tree_commit(top_of(reuse), reuse->store, &id, error)) ||
+        !record_packages(reuse, entries, error))
+        return false;
+    if (can_reuse_any && reuse->listener->hear)
+        reuse->listener->hear(top_of(reuse), entries, reuse->listener->context);
+    return true;
 }
 
-bool package_cache_install(const InstallContext *context, const PackageOrder *order, GError **error)
+static Reuse reuse_of(const InstallContext *context, const PackageOrder *order, const Rootfs *below,
+                      Tree *draft)
 {
-    g_auto(Reuse) reuse = {
+    return (Reuse){
         .order = order,
-        .installed = context->installed,
+        .listener = &context->on_packages,
         .store = context->sandbox.store,
-        .draft = context->sandbox.draft,
-        .stack = rootfs_extend(context->sandbox.rootfs, NULL),
+        .draft = draft,
+        .stack = rootfs_extend(below, NULL),
         .keys = g_hash_table_new_full(g_str_hash, g_str_equal, NULL, g_free),
         .cached = g_hash_table_new_full(g_str_hash, g_str_equal, g_free,
                                         (GDestroyNotify)cached_package_free),
     };
-    if (!set_aside(&reuse, error) || !look_up(&reuse, context, error))
+}
+
+/* Large packages on their way into the cache, each by itself. */
+typedef struct {
+    const InstallContext *context;
+    Reuse *whole;
+    GPtrArray *pins;
+    GMutex lock; /* over `whole->cached` and forking */
+} Solos;
+
+static bool install_alone(size_t index, void *context, GError **error)
+{
+    Solos *solos = context;
+    const PackageOrder *whole = solos->whole->order;
+    Pin pin = pin_of(solos->pins->pdata[index]);
+    g_autoptr(Tree) draft = tree_draft_new(solos->whole->store, error);
+    json_auto_t *pins = json_pack("[O]", pin.json);
+    json_auto_t *identities =
+        json_pack("{s:O}", pin.name, json_object_get(whole->identities, pin.name));
+    PackageOrder order = *whole;
+    order.pins = pins;
+    order.identities = identities;
+    g_mutex_lock(&solos->lock);
+    order.data = draft ? whole->fork(whole->data, draft, identities, error) : NULL;
+    g_mutex_unlock(&solos->lock);
+    if (!order.data)
+        return false;
+
+    g_auto(Reuse) reuse = reuse_of(solos->context, &order, solos->whole->stack, draft);
+    g_autoptr(GPtrArray) entries = make_keys(&reuse, error) ? install_missing(&reuse, error) : NULL;
+    whole->free_fork(order.data);
+    if (!entries || !keep_installed(&reuse, entries, error))
+        return false;
+    const Digest *key = g_hash_table_lookup(reuse.keys, pin.name);
+    g_autoptr(GMutexLocker) locked = g_mutex_locker_new(&solos->lock);
+    CachedPackage *package = key ? cached_package_recall(reuse.store, key) : NULL;
+    if (package && digest_equal(&package->tree->id, &top_of(&reuse)->id))
+        g_hash_table_insert(solos->whole->cached, g_strdup(pin.name), package);
+    else if (package)
+        cached_package_free(package);
+    return true;
+}
+
+static int larger_first(const void *a, const void *b)
+{
+    int64_t one = pin_of(*(json_t *const *)a).size, other = pin_of(*(json_t *const *)b).size;
+    return (one < other) - (one > other);
+}
+
+/* So that the listener can pack the first while others download. The rest finds them cached. */
+static bool install_large_ones(Reuse *reuse, const InstallContext *context, GError **error)
+{
+    g_autoptr(GPtrArray) pins = g_ptr_array_new();
+    PINS_FOR_EACH (pin, reuse->order->large) {
+        if (g_hash_table_contains(reuse->keys, pin.name) &&
+            !g_hash_table_contains(reuse->cached, pin.name))
+            g_ptr_array_add(pins, pin.json);
+    }
+    if (!pins->len || !context->on_packages.hear)
+        return true;
+    SandboxMode mode;
+    if (!sandbox_runtime_settle(context->sandbox.runtime, reuse->store, &mode, error))
+        return false;
+    /* The other has one workspace, which commands would have to take turns at. */
+    if (mode.snapshotter != SNAPSHOTTER_OVERLAY)
+        return true;
+    g_ptr_array_sort(pins, larger_first);
+    Solos solos = { .context = context, .whole = reuse, .pins = pins };
+    /* What fails is tried again with the rest, which can fall back on other mirrors. */
+    parallel_for(pins->len, context->jobs, install_alone, &solos, NULL);
+    g_mutex_clear(&solos.lock);
+    return true;
+}
+
+static bool fill_cache(Reuse *reuse, const InstallContext *context, GError **error)
+{
+    if (!make_keys(reuse, error))
+        return false;
+    if (!context->no_cache)
+        recall_packages(reuse, context->sandbox);
+    if (g_hash_table_size(reuse->cached))
+        progress_note("%u of %zu packages are cached", g_hash_table_size(reuse->cached),
+                      json_array_size(reuse->order->pins));
+    json_auto_t *missing = list_missing(reuse);
+    return disk_check_install(reuse->store, pins_sum_sizes(missing), error) &&
+           install_large_ones(reuse, context, error);
+}
+
+bool package_cache_install(const InstallContext *context, const PackageOrder *order, GError **error)
+{
+    g_auto(Reuse) reuse = reuse_of(context, order, context->sandbox.rootfs, context->sandbox.draft);
+    reuse.installed = context->installed;
+    if (!set_aside(&reuse, error) || !fill_cache(&reuse, context, error))
         return false;
     g_autoptr(GPtrArray) entries = install_missing(&reuse, error);
     if (!entries || !keep_installed(&reuse, entries, error) ||

@@ -10,6 +10,9 @@
 #include "builder/install/install.h"
 #include "builder/inventory/package.h"
 
+/* Of an archive. Installing one alone costs a few more commands, which this much work hides. */
+#define LARGE_DOWNLOAD ((int64_t)32 << 20)
+
 /* Works in the step's draft, stacked on `below` instead of the step's own rootfs. */
 typedef bool (*PackageAction)(const Rootfs *below, const json_t *pins, void *data, GError **error);
 
@@ -28,6 +31,12 @@ typedef struct {
     PackageAction install; /* gets the pins that are not cached, which may be none */
     PackageAction finish;  /* gets them all, once they are in place; may be NULL */
     void *data;
+
+    /* The large pins whose files are the same with no other package there; may be NULL. */
+    const json_t *large;
+    /* For those: other `data`, with which `install` works in `draft`, beside other such calls. */
+    void *(*fork)(void *data, Tree *draft, json_t *identities, GError **error);
+    GDestroyNotify free_fork;
 } PackageOrder;
 
 /* Leaves in the draft what installing all the pins would, whether or not any were cached. */

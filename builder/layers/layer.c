@@ -140,6 +140,9 @@ Layer *layer_reuse_or_pack(const Store *store, const Tree *tree, const GPtrArray
 {
     g_autofree char *compression = compression_to_key(compressor_get_compression(compressor));
     Digest shape = digest_shape(entries, compression), inodes = digest_inodes(tree, entries);
+    auto_fd int lock = store_lock_key(store, &shape, error);
+    if (lock < 0)
+        return NULL;
     json_auto_t *earlier = store_read_record(store, RECORDS_PARTS, &shape);
     g_autoptr(Layer) candidate = layer_recall(store, earlier);
     const char *its_inodes = json_get_text(earlier, "inodes");

@@ -114,6 +114,16 @@ static json_t *solve(const Job *job, const Rootfs *below, GError **error)
     return job->request->installer->solve(job->request, &context, error);
 }
 
+/* A layer may be sent before its step has ended, so it is searched for credentials now. */
+static void pack_early(Tree *tree, const GPtrArray *entries, void *context)
+{
+    const InstallStep *step = context;
+    json_auto_t *leaks =
+        packer_wants(entries) ? leaks_in_tree(step->working->suspects, tree, NULL) : NULL;
+    if (leaks && !json_array_size(leaks))
+        packer_start_early(step->options->packer, tree);
+}
+
 static bool install(const Rootfs *below, Tree *draft, void *data, GError **error)
 {
     Job *job = data;
@@ -127,6 +137,9 @@ static bool install(const Rootfs *below, Tree *draft, void *data, GError **error
     context.pins = pins;
     context.mismatch = &job->mismatch;
     context.local_packages = job->step->working->local_packages;
+    const WorkingImage *working = job->step->working;
+    if (job->step->options->packer && working->leak_policy && !working->slim)
+        context.on_packages = (TreeListener){ pack_early, (void *)job->step };
     g_autoptr(InstalledPackages) installed = context.installed = installed_packages_new();
     if (!job->request->installer->install(job->request, &context, error) ||
         !inputs_finish(job->inputs, below, error))

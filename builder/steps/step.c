@@ -312,11 +312,24 @@ static Step step_begin(const BuildOptions *options, const StageWork *work, const
     };
 }
 
+/* A step that misses the cache makes every later one miss. */
+static bool installs_after(const Stage *stage, guint index)
+{
+    while (++index < stage->operations->len) {
+        const Operation *operation = stage->operations->pdata[index];
+        if (operation->kind == OPERATION_INSTALL || operation->kind == OPERATION_EXEC)
+            return operation->kind == OPERATION_INSTALL &&
+                   operation->install.installer->follows_pins;
+    }
+    return false;
+}
+
 bool steps_run_stage(const BuildOptions *options, const StageWork *work, GError **error)
 {
     g_auto(StageState) state = stage_state_of(options, work);
     for (guint i = 0; i < work->stage->operations->len; i++) {
         g_auto(Step) step = step_begin(options, work, &state, i);
+        step.working->runs_later = installs_after(work->stage, i);
         if (!step_prepare(&step, error) || !step_apply(&step, error)) {
             leave_for_inspection(&step);
             return plan_blame(options->plan, step.operation->position, step.operation->title,

@@ -1,6 +1,7 @@
 /* Applies one stage's operations in turn. builder/stages.h does that for a whole Plan. */
 #pragma once
 
+#include "builder/layers/packer.h"
 #include "builder/lock/pinning.h"
 #include "builder/steps/working_image.h"
 
@@ -13,6 +14,7 @@ typedef struct {
     const char *micromamba;   /* may be NULL */
     bool no_cache;
     Pinning *pinning;
+    Packer *packer;      /* may be NULL */
     GStrv ssh_agents;    /* as in StepSecrets */
     bool pull;           /* asks the registry for a tag that the store has too */
     bool refuses_misfit; /* of the image's own base, rather than leave that to the check */

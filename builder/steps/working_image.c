@@ -386,7 +386,10 @@ bool working_image_apply_lazily(WorkingImage *working, const char *title, const 
 bool working_image_apply_to_outline(WorkingImage *working, const char *title, const json_t *inputs,
                                     StepAction action, void *context, GError **error)
 {
-    Change change = { title, working_image_get_outline, action, context };
+    Change change = { title,
+                      working->runs_later ? working_image_get_lazy_rootfs
+                                          : working_image_get_outline,
+                      action, context };
     return apply_change(working, &change, inputs, error);
 }
 

@@ -28,6 +28,8 @@ typedef struct {
     Suspects *suspects;      /* the whole build's; NULL until the base is ready */
     /* Set if the snapshots become layers. A step that wrote a credential then fails. */
     const CheckPolicy *leak_policy;
+    /* A later step will need the files below, so an outline of them would save nothing. */
+    bool runs_later;
     GArray *used_records[RECORD_KIND_COUNT]; /* of Digest: their keys, perhaps repeated */
 
     /* The rest is private. */

@@ -215,6 +215,8 @@ CASES = {
     "cukiln-fresh": ("reference", fresh(Cukiln)),
     "buildkit-fresh": ("reference", fresh(BuildKit)),
     "cukiln-vllm": ("vllm", vllm),
+    "cukiln-cold": ("reference", cold("cold", Cukiln)),
+    "buildkit-cold": ("reference", cold("cold", BuildKit)),
     "cukiln-zstd": ("reference", cold("cold, zstd", Cukiln, "zstd")),
     "buildkit-zstd": ("reference", cold("cold, zstd", BuildKit, "zstd")),
     "cukiln-dockerfile": ("reference", dockerfile),

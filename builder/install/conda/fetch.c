@@ -7,7 +7,6 @@
 #include "builder/install/conda/records.h"
 #include "builder/install/conda/spec.h"
 #include "builder/install/index_auth.h"
-#include "builder/store/disk.h"
 #include "support/redact.h"
 #include "support/size.h"
 #include "support/text.h"
@@ -70,6 +69,7 @@ static json_t *index_by_id(const json_t *pins)
 typedef struct {
     const Rootfs *cache;
     const json_t *by_id;
+    const char *label;
     int64_t total; /* 0 if unknown */
     GAsyncQueue *stop;
 } Watch;
@@ -85,7 +85,7 @@ static void add_archive_size(const Rootfs *cache, const char *path, G_GNUC_UNUSE
 static void *watch_downloads(void *context)
 {
     const Watch *watch = context;
-    g_autoptr(Meter) meter = meter_new("fetched", watch->total);
+    g_autoptr(Meter) meter = meter_new(watch->label, watch->total);
     int64_t counted = 0;
     for (bool last = false; !last && (!counted || counted != watch->total);) {
         last = g_async_queue_timeout_pop(watch->stop, G_USEC_PER_SEC / 2) != NULL;
@@ -137,10 +137,12 @@ static bool download(const CondaSession *session, const json_t *pins, const json
         return false;
 
     int64_t total = pins_sum_sizes(pins);
-    if (!disk_check_install(session->sandbox.store, total, error))
-        return false;
     g_autoptr(GAsyncQueue) stop = g_async_queue_new();
-    Watch watch = { .cache = session->rootfs, .by_id = by_id, .total = total, .stop = stop };
+    g_autofree char *label =
+        g_strjoin(" ", "fetched", session->is_fork ? pins_get(pins, 0).name : NULL, NULL);
+    Watch watch = {
+        .cache = session->rootfs, .by_id = by_id, .label = label, .total = total, .stop = stop
+    };
     GThread *watcher = g_thread_new("watch", watch_downloads, &watch);
 
     MicromambaCall call = {

@@ -263,7 +263,43 @@ typedef struct {
     const char *history;
     const json_t *unlinked;
     const json_t *added;
+    json_t *identities;
 } Change;
+
+static void *fork_change(void *data, Tree *draft, json_t *identities, GError **error)
+{
+    Change change = *(Change *)data;
+    change.identities = identities;
+    change.session = conda_session_fork(change.session, draft, error);
+    return change.session ? g_memdup2(&change, sizeof change) : NULL;
+}
+
+static void free_forked_change(void *change)
+{
+    conda_session_free(((Change *)change)->session);
+    g_free(change);
+}
+
+/*
+ * A noarch package takes its folder, its scripts and its bytecode from the Python that it meets.
+ * One for the stable ABI is noarch in a platform's folder, which only its build string hints at.
+ */
+static bool may_be_noarch(Pin pin)
+{
+    g_autofree char *url = conda_pin_dup_url(pin, "");
+    return text_matches(url, "/noarch/|abi3|-py3\\d+h[^-]*$");
+}
+
+/* Says whether a package is noarch with no hint of it. Its identity then lacks the Python. */
+static bool uncache_hidden_noarch(const Change *change, const json_t *pins, const json_t *indexes)
+{
+    bool found = false;
+    PINS_FOR_EACH (index, indexes) {
+        if (json_object_get(index.json, "noarch") && !may_be_noarch(pins_find(pins, index.name)))
+            found |= json_object_set(change->identities, index.name, json_null()) == 0;
+    }
+    return found;
+}
 
 static bool install_packages(const Rootfs *below, const json_t *pins, void *data, GError **error)
 {
@@ -273,6 +309,8 @@ static bool install_packages(const Rootfs *below, const json_t *pins, void *data
     if (!json_array_size(pins))
         return true;
     json_auto_t *indexes = conda_fetch(session, pins, error);
+    if (uncache_hidden_noarch(change, pins, indexes) && session->is_fork)
+        return true;
     json_auto_t *ordered = indexes ? conda_order_packages(session, change->added, indexes) : NULL;
     if (!ordered || !link_packages(session, pins, ordered, error))
         return false;
@@ -299,17 +337,15 @@ static bool finish_packages(const Rootfs *below, const json_t *pins, void *data,
            write_history(session, change->history, change->unlinked, pins, error);
 }
 
-/* A noarch package takes its folder, its scripts and its bytecode from the Python that it meets. */
 static json_t *identify_packages(const CondaSession *session, const json_t *pins, Pin python)
 {
     json_t *identities = json_object();
     g_autofree char *python_id = python.json ? conda_package_dup_id(python) : NULL;
     PINS_FOR_EACH (pin, pins) {
         g_autofree char *url = dup_recorded_url(session, pin);
-        bool portable = strstr(url, "/noarch/") || strstr(url, "abi3");
         json_object_set_new(identities, pin.name,
                             json_pack("[o, s?, s?, o]", json_text(url), pin.sha256, pin.md5,
-                                      json_text(portable ? python_id : NULL)));
+                                      json_text(may_be_noarch(pin) ? python_id : NULL)));
     }
     return identities;
 }
@@ -351,7 +387,13 @@ bool conda_link(CondaSession *session, const json_t *pins, GError **error)
                       .python_version = python.version,
                       .history = history,
                       .unlinked = unlinked,
-                      .added = added };
+                      .added = added,
+                      .identities = identities };
+    json_auto_t *large = json_array();
+    PINS_FOR_EACH (pin, added) {
+        if (pin.size >= LARGE_DOWNLOAD && !may_be_noarch(pin))
+            json_array_append(large, pin.json);
+    }
     PackageOrder order = {
         .origin = ORIGIN_CONDA,
         .pins = added,
@@ -361,6 +403,9 @@ bool conda_link(CondaSession *session, const json_t *pins, GError **error)
         .install = install_packages,
         .finish = finish_packages,
         .data = &change,
+        .large = large,
+        .fork = fork_change,
+        .free_fork = free_forked_change,
     };
     bool linked = package_cache_install(session->context, &order, error);
     conda_session_restack(session, session->context->sandbox.rootfs);

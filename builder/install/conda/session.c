@@ -325,18 +325,21 @@ static bool require_glibc(const CondaSession *session, GError **error)
     return error_hint(error, "choose a base such as bootstrap:debian/bookworm");
 }
 
-static bool prepare(CondaSession *session, GError **error)
+static bool make_lent_folder(CondaSession *session, GError **error)
 {
-    g_autoptr(Account) account = account_lookup(session->rootfs, session->sandbox.user, error);
-    if (!account || !require_glibc(session, error))
-        return false;
     session->folder = temp_dir_new(store_get_temp_dir(session->sandbox.store), error);
     if (!session->folder)
         return false;
     session->lent = g_build_filename(session->folder, "lent", NULL);
-    if (!make_folder(session, "", 0755, error) || !make_folder(session, "work", 0777, error) ||
-        !make_folder(session, "work/home", 0777, error) ||
-        !conda_session_set_scratch(session, NULL, error))
+    return make_folder(session, "", 0755, error) && make_folder(session, "work", 0777, error) &&
+           make_folder(session, "work/home", 0777, error) &&
+           conda_session_set_scratch(session, NULL, error);
+}
+
+static bool prepare(CondaSession *session, GError **error)
+{
+    g_autoptr(Account) account = account_lookup(session->rootfs, session->sandbox.user, error);
+    if (!account || !require_glibc(session, error) || !make_lent_folder(session, error))
         return false;
 
     json_auto_t *builtin = choose_solver(session, error);
@@ -370,6 +373,24 @@ CondaSession *conda_session_open(const InstallRequest *request, const InstallCon
     return prepare(session, error) ? g_steal_pointer(&session) : NULL;
 }
 
+CondaSession *conda_session_fork(const CondaSession *parent, Tree *draft, GError **error)
+{
+    g_autoptr(CondaSession) session = g_memdup2(parent, sizeof *parent);
+    session->is_fork = true;
+    session->sandbox.draft = draft;
+    session->rootfs = rootfs_extend(session->sandbox.rootfs, draft);
+    session->lent = NULL;
+    if (!make_lent_folder(session, error))
+        return NULL;
+    g_autofree char *solver = g_build_filename(parent->lent, "micromamba", NULL);
+    g_autofree char *same = g_build_filename(session->lent, "micromamba", NULL);
+    if (g_str_has_prefix(parent->micromamba, CONDA_LENT_DIR) && link(solver, same) < 0) {
+        error_errno(error, "cannot create '%s'", same);
+        return NULL;
+    }
+    return g_steal_pointer(&session);
+}
+
 void conda_session_restack(CondaSession *session, const Rootfs *below)
 {
     rootfs_free(session->rootfs);
@@ -381,14 +402,16 @@ void conda_session_free(CondaSession *session)
 {
     if (!session)
         return;
-    conda_input_free(session->input);
+    if (!session->is_fork) {
+        conda_input_free(session->input);
+        conda_prefix_free(session->prefix);
+        json_decref(session->settings);
+        conda_channels_free(session->channels);
+        g_strfreev(session->search);
+        g_free(session->micromamba);
+    }
     rootfs_free(session->rootfs);
-    conda_prefix_free(session->prefix);
-    json_decref(session->settings);
-    conda_channels_free(session->channels);
-    g_strfreev(session->search);
     temp_dir_free(session->folder);
     g_free(session->lent);
-    g_free(session->micromamba);
     g_free(session);
 }

@@ -25,10 +25,13 @@ typedef struct {
     TempDir *folder;  /* keeps other users of the host out of `lent` */
     char *lent;       /* CONDA_LENT_DIR on the host */
     char *micromamba; /* in the sandbox */
+    bool is_fork;
 } CondaSession;
 
 CondaSession *conda_session_open(const InstallRequest *request, const InstallContext *context,
                                  GError **error);
+/* Borrows the parent's settings, but has its own folder and draft, so another thread may use it. */
+CondaSession *conda_session_fork(const CondaSession *parent, Tree *draft, GError **error);
 void conda_session_free(CondaSession *session);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CondaSession, conda_session_free)
 

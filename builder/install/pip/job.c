@@ -9,6 +9,8 @@
 #include "support/root.h"
 #include "support/text.h"
 
+#define CERTIFICATES "certificates.pem" /* which pip_inspect.py writes */
+
 EMBED_FILE(pip_inspect_script, "builder/install/pip/data/pip_inspect.py");
 
 char *pip_job_dup_host_path(const PipJob *job, const char *path, GError **error)
@@ -181,7 +183,7 @@ static bool adopt_inspection(PipJob *job, const json_t *answer, GError **error)
 
     if (!adopt_settings(job, json_object_get(answer, "settings"), error))
         return false;
-    strv_extend(&job->env, STRINGS("SSL_CERT_FILE=" PIP_DIR "/certificates.pem"));
+    strv_extend(&job->env, STRINGS("SSL_CERT_FILE=" PIP_DIR "/" CERTIFICATES));
     return true;
 }
 
@@ -213,15 +215,36 @@ PipJob *pip_job_open(const InstallRequest *request, const InstallContext *contex
     return g_steal_pointer(&job);
 }
 
+PipJob *pip_job_fork(const PipJob *parent, Tree *draft, GError **error)
+{
+    g_autoptr(PipJob) job = g_memdup2(parent, sizeof *parent);
+    job->is_fork = true;
+    job->sandbox.draft = draft;
+    job->dir = NULL;
+    if (!make_lent_folder(job, error) || !pip_job_lend_manifests(job, false, error))
+        return NULL;
+    g_autofree char *path = pip_job_dup_host_path(parent, CERTIFICATES, error);
+    g_autofree char *same = g_build_filename(job->dir, CERTIFICATES, NULL);
+    if (path && link(path, same) < 0) {
+        error_errno(error, "cannot create '%s'", same);
+        return NULL;
+    }
+    return path ? g_steal_pointer(&job) : NULL;
+}
+
 void pip_job_free(PipJob *job)
 {
     if (!job)
         return;
+    temp_dir_free(job->private_dir);
+    g_free(job->dir);
+    if (job->is_fork) {
+        g_free(job);
+        return;
+    }
     python_env_free(job->python);
     requirements_free(job->asked);
     pyproject_free(job->project);
-    temp_dir_free(job->private_dir);
-    g_free(job->dir);
     json_decref(job->present);
     json_decref(job->compiled);
     json_decref(job->versions);

@@ -40,10 +40,14 @@ typedef struct {
     bool shows_scripts; /* their output, as progress */
     bool all_hashed;    /* of the pins being installed, so no index can supply another file */
     unsigned mirror;    /* how many of the site's pip mirrors have failed */
+    bool is_fork;
 } PipJob;
 
 PipJob *pip_job_open(const InstallRequest *request, const InstallContext *context, bool solving,
                      GError **error);
+/* Borrows from `parent`, but has its own folder and draft, so another thread may install with it.
+ */
+PipJob *pip_job_fork(const PipJob *parent, Tree *draft, GError **error);
 void pip_job_free(PipJob *job);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(PipJob, pip_job_free)
 

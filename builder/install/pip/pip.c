@@ -11,7 +11,6 @@
 #include "builder/install/pip/uv.h"
 #include "builder/install/pip/variants.h"
 #include "builder/install/python_site.h"
-#include "builder/store/disk.h"
 #include "support/embed.h"
 #include "support/progress.h"
 #include "support/text.h"
@@ -114,9 +113,11 @@ static bool install_pins(PipJob *job, const json_t *pins, bool reinstall, GError
             g_string_append_printf(requirements, "%s\n", line);
         job->all_hashed &= pin.hashes || pin.commit || pin.path;
     }
-    const char *const *options =
-        STRINGS("--no-deps", "--break-system-packages", "--link-mode=hardlink",
-                "--no-compile-bytecode", reinstall ? "--reinstall" : NULL);
+    const char *const *options = STRINGS("--no-deps", "--break-system-packages",
+                                         "--link-mode=hardlink", "--no-compile-bytecode",
+                                         job->is_fork ? "--no-build"
+                                         : reinstall  ? "--reinstall"
+                                                      : NULL);
     if (!pip_files_install(job, pins, options, error))
         return false;
     if (!requirements->len)
@@ -182,10 +183,8 @@ static bool install_packages(const Rootfs *below, const json_t *pins, void *data
     PipJob *job = data;
     job->sandbox.rootfs = below;
     json_auto_t *discard = json_pack("[o]", json_text(job->cache_dir));
-    if (json_array_size(pins) &&
-        (!disk_check_install(job->sandbox.store, pins_sum_sizes(pins), error) ||
-         !keep_sources(job, pins, discard, error) ||
-         !install_pins(job, pins, job->asked->reinstall, error)))
+    if (json_array_size(pins) && (!keep_sources(job, pins, discard, error) ||
+                                  !install_pins(job, pins, job->asked->reinstall, error)))
         return false;
     json_auto_t *answer = finish(job, pins, discard, false, error);
     g_auto(GStrv) winners = json_to_strv(json_object_get(answer, "reinstall"));
@@ -249,6 +248,30 @@ static json_t *identify_packages(const PipJob *job, const json_t *pins)
     return identities;
 }
 
+static void *fork_job(void *data, Tree *draft, json_t *identities, GError **error)
+{
+    PipJob *job = data;
+    if (!job->uv && !(job->uv = pip_uv_fetch(job, error)))
+        return NULL;
+    PipJob *fork = pip_job_fork(job, draft, error);
+    if (fork)
+        fork->identities = identities;
+    return fork;
+}
+
+/* Not where the context's files may supply one. PyTorch's index tells no sizes. */
+static json_t *list_large(const PipJob *job, const json_t *pins)
+{
+    json_t *large = json_array();
+    PINS_FOR_EACH (pin, job->asked->paths->len ? NULL : pins) {
+        if (pin.size ? pin.size >= LARGE_DOWNLOAD
+                     : pin.hashes && text_matches(pin.name, "^(torch|triton|nvidia-(cublas|cudnn|"
+                                                            "cufft|cusolver|cusparse|nccl).*)$"))
+            json_array_append(large, pin.json);
+    }
+    return large;
+}
+
 static bool pip_install(const InstallRequest *request, const InstallContext *context,
                         GError **error)
 {
@@ -268,6 +291,7 @@ static bool pip_install(const InstallRequest *request, const InstallContext *con
 
     job->identities = identify_packages(job, pins);
     job->versions = list_asked_versions(job, pins);
+    json_auto_t *large = list_large(job, pins);
     PackageOrder order = {
         .origin = ORIGIN_PIP,
         .pins = pins,
@@ -277,6 +301,9 @@ static bool pip_install(const InstallRequest *request, const InstallContext *con
         .downloads = job->cache_dir,
         .install = install_packages,
         .data = job,
+        .large = large,
+        .fork = fork_job,
+        .free_fork = (GDestroyNotify)pip_job_free,
     };
     return package_cache_install(context, &order, error);
 }

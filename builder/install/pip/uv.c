@@ -145,8 +145,9 @@ bool pip_uv_run(PipJob *job, const UvCall *call, GError **error)
     if (!try_uv(job, call, &outcome, error))
         return false;
     if (outcome.status != 0)
-        return pip_index_drop_failed(job, outcome.tail) ? pip_uv_run(job, call, error)
-                                                        : explain_failure(job, &outcome, error);
+        return !job->is_fork && pip_index_drop_failed(job, outcome.tail)
+                   ? pip_uv_run(job, call, error)
+                   : explain_failure(job, &outcome, error);
     if (call->messages)
         g_string_assign(call->messages, outcome.tail);
     return true;

@@ -16,13 +16,15 @@ class FileServer:
     """Serves a folder at `url`, and notes each path in `requests`.
 
     With a `token`, it must come as the password of Basic authentication or, as conda sends it, in
-    /t/TOKEN/ before the path. With `tls`, the certificate to trust is in `ca_file`.
+    /t/TOKEN/ before the path. With `tls`, the certificate to trust is in `ca_file`. `before`
+    maps the end of a path to a function that is called before it is served.
     """
 
     def __init__(self, folder, token=None, tls=False):
         folder.mkdir(parents=True, exist_ok=True)
         self.server = ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=folder))
         self.server.token = token
+        self.server.before = self.before = {}
         self.server.requests = self.requests = []
         self.host = f"127.0.0.1:{self.server.server_port}"
         self.url = f"{'https' if tls else 'http'}://{self.host}"
@@ -58,6 +60,9 @@ def certify(stem, *options):
 class Handler(SimpleHTTPRequestHandler):
     def send_head(self):
         self.server.requests.append(self.path)
+        for ending, action in self.server.before.items():
+            if self.path.endswith(ending):
+                action()
         if self.is_authorised():
             return super().send_head()
         self.send_response(401)
@@ -86,17 +91,19 @@ class Channel:
         self.records = {"linux-64": {}, "noarch": {}}
         self.write_index()
 
-    def add(self, name, version="1.0", build="0", files=None, **fields):
+    def add(self, name, version="1.0", build="0", files=None, padding=0, **fields):
         """Adds a package, and gives its record. `fields` are those of index.json, as `depends`.
 
         Unless `files` maps paths to content, it holds share/NAME, which says "VERSION BUILD".
+        `padding` makes the archive that much larger, at no cost in compression.
         """
-        subdir = "noarch" if "noarch" in fields else "linux-64"
+        subdir = fields.get("subdir", "noarch" if "noarch" in fields else "linux-64")
         index = {"name": name, "version": version, "build": build, "subdir": subdir}
         index |= {"build_number": 0, "depends": [], **fields}
         files = {f"share/{name}": f"{version} {build}\n"} if files is None else files
         filename = f"{name}-{version}-{build}.tar.bz2"
         archive = pack(index, {path: as_bytes(text) for path, text in files.items()})
+        archive += bytes(padding)
         (self.folder / subdir / filename).write_bytes(archive)
         self.records[subdir][filename] = {
             **index,
