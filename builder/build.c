@@ -9,6 +9,7 @@
 #include "builder/rehearsal/rehearsal.h"
 #include "builder/slim/summary.h"
 #include "builder/steps/configure.h"
+#include "builder/steps/model_step.h"
 #include "builder/store/placeholders.h"
 #include "builder/store/remote.h"
 #include "builder/store/tags.h"
@@ -29,8 +30,9 @@ void build_result_clear(BuildResult *result)
     g_bytes_unref(result->sbom);
 }
 
-static void finish_recipe_config(const Plan *plan, json_t *config)
+static void finish_recipe_config(const Plan *plan, json_t *config, const json_t *base_config)
 {
+    model_step_finish_config(config, base_config);
     /* Without these, NVIDIA's runtime starts the container with no driver in it. */
     if (!config_get_env(config, "NVIDIA_VISIBLE_DEVICES"))
         config_set_env(config, "NVIDIA_VISIBLE_DEVICES", "all");
@@ -39,12 +41,13 @@ static void finish_recipe_config(const Plan *plan, json_t *config)
     smoke_record_commands(config, (const char *const *)plan->smoke);
 }
 
-static void finish_config(const BuildRequest *request, json_t *config)
+static void finish_config(const BuildRequest *request, const WorkingImage *working)
 {
+    json_t *config = working->config;
     const Plan *plan = request->options.plan;
     /* A Dockerfile's image gets what any other builder would give it. */
     if (!plan->dockerfile)
-        finish_recipe_config(plan, config);
+        finish_recipe_config(plan, config, working->base->config);
     target_record(request->options.target, config);
     configure_labels(config, request->labels);
 }
@@ -304,10 +307,12 @@ static bool attempt_build(const BuildRequest *request, int64_t date, Publisher *
         open_packer(request, request->options.plan->check->max_layer_size, publisher);
     BuildOptions options = request->options;
     options.packer = packer;
+    options.destinations = request->destinations;
+    options.caches = request->caches_from;
     if (!(working = stages_build(&options, &failed, error)))
         return keep_failure(request, failed, date);
     publisher_set_name(publisher, ((Address *)request->names->pdata[0])->reference);
-    finish_config(request, working->config);
+    finish_config(request, working);
     finish_annotations(request, working);
     if (!gate_config(request->options.plan, working, error))
         return false;
@@ -379,7 +384,7 @@ bool build_image(const BuildRequest *request, BuildResult *result, GError **erro
         registry_cache_read(host, request->caches_from->pdata[i]);
 
     /* Slimming reads every library. */
-    if (request->caches_from->len && request->options.plan->slim->mode == SLIM_OFF)
+    if (request->options.plan->slim->mode == SLIM_OFF)
         placeholders_set_use(host->store, PLACEHOLDERS_UNTRIED);
 
     for (unsigned lost = 0; !attempt_build(request, date, cache, result, error);) {
@@ -389,8 +394,9 @@ bool build_image(const BuildRequest *request, BuildResult *result, GError **erro
         g_clear_error(error);
         build_result_clear(result);
         *result = (BuildResult){ 0 };
-        progress_step(has_lost ? "start again without what was lost"
-                               : "start again with more of the cached layers");
+        progress_step(
+            has_lost ? "start again without what was lost"
+                     : "start again with more: something opened a large file that was left out");
         if (has_lost || !placeholders_recover(host->store, NULL))
             placeholders_abandon(host->store);
         lost = count_losses(host->store);

@@ -72,6 +72,9 @@ bool dry_run_check_files(const Plan *plan, const Stage *stage, const Store *stor
         const Operation *operation = stage->operations->pdata[i];
         OperationKind kind = operation->kind;
         if ((kind == OPERATION_COPY && !check_copy(plan, operation, store, error)) ||
+            (kind == OPERATION_MODEL && operation->model.source == MODEL_FROM_CONTEXT &&
+             !check_source(plan, operation, &(FileOrigin){ 0 }, operation->model.from, store,
+                           error)) ||
             (kind == OPERATION_EXEC && !check_mounts(plan, operation, store, error)) ||
             (kind == OPERATION_INSTALL && !check_package_file(plan, operation, error)))
             return plan_blame(plan, operation->position, operation->title, error);

@@ -72,6 +72,11 @@ static bool plan_packing(Export *export, Output *output, SplitLimits limits, GEr
     return true;
 }
 
+static void *copy_layer(const void *layer, G_GNUC_UNUSED void *unused)
+{
+    return layer_dup(layer);
+}
+
 /* Packages get layers of their own while the image has fewer than `most_layers`. */
 static bool plan_outputs(Export *export, int most_layers, GError **error)
 {
@@ -93,6 +98,8 @@ static bool plan_outputs(Export *export, int most_layers, GError **error)
         output->layers = is_empty ? g_ptr_array_new()
                          : known  ? g_steal_pointer(&known->layers)
                                   : NULL;
+        if (output->snapshot->weights)
+            output->layers = g_ptr_array_copy(output->snapshot->weights, copy_layer, NULL);
         if (!output->layers && !plan_packing(export, output, limits, error))
             return false;
         spare -= (int)output->layers->len - 1;
@@ -278,13 +285,19 @@ static Image *assemble(const Export *export, int64_t created, GError **error)
 static bool record_steps(const Export *export, const Image *image, GError **error)
 {
     g_auto(GStrv) ids = NULL;
+    guint count = export->working->base->layers->len, below = count;
     for (guint i = 0; i < export->outputs->len; i++) {
-        const Snapshot *snapshot = ((Output *)export->outputs->pdata[i])->snapshot;
-        if (!snapshot_is_empty(snapshot))
-            strv_append(&ids, snapshot->id.text);
+        const Output *output = export->outputs->pdata[i];
+        count += output->layers->len;
+        /* Weights have no tree, so they and all below them are unpacked as a base is. */
+        if (output->snapshot->weights) {
+            g_clear_pointer(&ids, g_strfreev);
+            below = count;
+        } else if (!snapshot_is_empty(output->snapshot)) {
+            strv_append(&ids, output->snapshot->id.text);
+        }
     }
-    return unpack_record_steps(export->store, image, export->working->base->layers->len,
-                               (const char *const *)ids, error);
+    return unpack_record_steps(export->store, image, below, (const char *const *)ids, error);
 }
 
 Image *export_image(WorkingImage *working, const Packer *packer, int64_t created,

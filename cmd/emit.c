@@ -15,6 +15,7 @@ static void add_flags(Cli *cli, EmitOptions *options)
                   "Choose nodes by this label, not by the target"),
         FLAG_VALUE("registry-secret", 0, &options->registry_secret, "NAME",
                    "The Secret with the registry's login"),
+        FLAG_LIST("model", 0, &options->models, "IMAGE", "Mount the models of this image"),
         FLAG_SWITCH("quick", 0, &options->quick, "Do not look for programs in the image's layers"),
         FLAG_VALUE("runtime", 0, &options->runtime, "NAME", "slurm: apptainer or enroot"),
         FLAG_VALUE("cukiln-image", 0, &options->cukiln_image, "REF",

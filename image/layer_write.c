@@ -85,7 +85,8 @@ static void fill_header(struct archive_entry *header, const Entry *entry)
     }
 }
 
-static bool write_entry(Writer *writer, const Entry *entry, int root, GError **error)
+static bool write_entry(Writer *writer, const Entry *entry, ContentReader read, void *context,
+                        GError **error)
 {
     fill_header(writer->header, entry);
     /* A warning is about a name that is not UTF-8, which is kept as it is. */
@@ -94,16 +95,16 @@ static bool write_entry(Writer *writer, const Entry *entry, int root, GError **e
     if (entry->kind != ENTRY_FILE || entry->size == 0)
         return true;
 
-    auto_fd int fd = file_open(root, entry->path, O_RDONLY | O_NOFOLLOW, error);
     writer->content_size = 0;
-    if (fd < 0 || !sink_write_fd(&writer->content, fd, entry->path, error))
+    if (!read(entry, &writer->content, context, error))
         return false;
     if (writer->content_size != entry->size)
         return error_set(error, ERROR_FAILED, "'%s' changed while it was read", entry->path);
     return true;
 }
 
-bool layer_write(const GPtrArray *entries, int root, Sink *sink, GError **error)
+bool layer_write_with(const GPtrArray *entries, ContentReader read, void *context, Sink *sink,
+                      GError **error)
 {
     g_auto(Writer) writer = {
         .content.write = write_content,
@@ -119,8 +120,19 @@ bool layer_write(const GPtrArray *entries, int root, Sink *sink, GError **error)
         return writer_fail(&writer, error);
 
     for (guint i = 0; i < entries->len; i++) {
-        if (!write_entry(&writer, entries->pdata[i], root, error))
+        if (!write_entry(&writer, entries->pdata[i], read, context, error))
             return false;
     }
     return archive_write_close(writer.archive) == ARCHIVE_OK || writer_fail(&writer, error);
+}
+
+static bool read_below(const Entry *entry, Sink *sink, void *root, GError **error)
+{
+    auto_fd int fd = file_open(*(int *)root, entry->path, O_RDONLY | O_NOFOLLOW, error);
+    return fd >= 0 && sink_write_fd(sink, fd, entry->path, error);
+}
+
+bool layer_write(const GPtrArray *entries, int root, Sink *sink, GError **error)
+{
+    return layer_write_with(entries, read_below, &root, sink, error);
 }

@@ -6,3 +6,8 @@
 
 /* Reads each ENTRY_FILE from its path below the directory `root`. Does not finish `sink`. */
 bool layer_write(const GPtrArray *entries, int root, Sink *sink, GError **error);
+
+/* Writes a file's content to `sink`, without finishing that. */
+typedef bool (*ContentReader)(const Entry *entry, Sink *sink, void *context, GError **error);
+bool layer_write_with(const GPtrArray *entries, ContentReader read, void *context, Sink *sink,
+                      GError **error);

@@ -1,7 +1,5 @@
 #include "registry/download.h"
 
-#include "registry/http.h"
-
 /* With no digest to go by, only this keeps two versions of a file from being spliced. */
 static bool check_same_version(const HttpResponse *response, char **version, GError **error)
 {
@@ -18,6 +16,26 @@ static bool check_same_version(const HttpResponse *response, char **version, GEr
     return error_hint(error, "try again");
 }
 
+bool download_send(HttpClient *client, const HttpRequest *request, HttpResponse *response,
+                   GError **error)
+{
+    g_autofree char *login = url_dup_authorization(request->url);
+    HttpRequest own = *request;
+    own.authorization = request->authorization ?: login;
+    own.may_be_plain = g_str_has_prefix(request->url, "http://");
+    g_autofree char *version = NULL;
+    unsigned retries = 0;
+    bool answered;
+    do {
+        answered = http_send(client, &own, response, error);
+        if (!check_same_version(response, &version, error))
+            return false;
+    } while (http_retry(client, response, &retries, error));
+    return answered &&
+           (http_response_is_success(response) ||
+            error_set(error, ERROR_FAILED, "the server answered %ld", response->status));
+}
+
 bool download_url(const Network *network, const char *url, Sink *sink, GError **error)
 {
     g_autoptr(HttpClient) client = http_client_new(network, error);
@@ -25,20 +43,7 @@ bool download_url(const Network *network, const char *url, Sink *sink, GError **
         return false;
     g_autoptr(Meter) meter = meter_new("fetched", 0);
     g_autoptr(Sink) counted = sink_meter_new(sink, meter);
-    g_autofree char *login = url_dup_authorization(url);
-    HttpRequest request = { "GET", url, .authorization = login,
-                            .download = &(HttpDownload){ counted },
-                            .may_be_plain = g_str_has_prefix(url, "http://") };
+    HttpRequest request = { "GET", url, .download = &(HttpDownload){ counted } };
     g_auto(HttpResponse) response = { 0 };
-    g_autofree char *version = NULL;
-    unsigned retries = 0;
-    bool answered;
-    do {
-        answered = http_send(client, &request, &response, error);
-        if (!check_same_version(&response, &version, error))
-            return false;
-    } while (http_retry(client, &response, &retries, error));
-    if (answered && !http_response_is_success(&response))
-        return error_set(error, ERROR_FAILED, "the server answered %ld", response.status);
-    return answered && sink_finish(counted, error);
+    return download_send(client, &request, &response, error) && sink_finish(counted, error);
 }

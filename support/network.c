@@ -35,7 +35,7 @@ void network_free(Network *network)
 static bool check_mirror_name(const YamlNode *key, GError **error)
 {
     const char *const *names =
-        STRINGS("apt", "conda", "pip", "torch", "cran", "micromamba", "localhost");
+        STRINGS("apt", "conda", "pip", "torch", "cran", "micromamba", "huggingface", "localhost");
     if (g_strv_contains(names, key->text) || (strpbrk(key->text, ".:") && !strchr(key->text, '/')))
         return true;
     yaml_node_fail(key, error, "unknown key '%s'", key->text);
@@ -43,7 +43,7 @@ static bool check_mirror_name(const YamlNode *key, GError **error)
     if (nearest)
         return error_hint(error, "did you mean '%s'?", nearest);
     return error_hint(error, "name a registry's host, such as docker.io, or one of apt, conda, "
-                             "pip, torch, cran and micromamba");
+                             "pip, torch, cran, micromamba and huggingface");
 }
 
 bool mirror_table_read(GHashTable *mirrors, const YamlNode *map, GError **error)

@@ -14,7 +14,7 @@ typedef struct {
 typedef struct {
     char *ca_file;        /* trusted in addition to the host's certificates; may be NULL */
     GStrv insecure_hosts; /* registries that may speak plain HTTP; may be NULL */
-    GHashTable *mirrors;  /* a registry's host, apt, conda, pip, torch or cran -> GStrv */
+    GHashTable *mirrors;  /* a registry's host, or a name such as apt or pip -> GStrv */
 
     unsigned retries;          /* in a row, with no progress between them */
     GTimeSpan retry_delay;     /* before the first; it then doubles */

@@ -23,6 +23,7 @@ Report *check_inventory(const CheckRequest *request)
     judge_compilers(&check);
     judge_environment(&check);
     judge_any_uid(&check);
+    judge_models(&check);
     check_summarise(&check);
     if (check.inventory)
         json_object_set_new(

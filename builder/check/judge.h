@@ -108,6 +108,7 @@ void judge_overlaps(Check *check);
 void judge_compilers(Check *check);
 void judge_environment(Check *check);
 void judge_any_uid(Check *check);
+void judge_models(Check *check);
 
 /* The driver version of the image's forward-compatibility library that serves there, or unknown. */
 Version check_get_compat_driver(const Check *check, const CheckedNode *node);

@@ -85,18 +85,24 @@ static bool search_entry(Search search, const Tree *tree, const Entry *entry, GE
     return content != NULL;
 }
 
-json_t *leaks_in_tree(const Suspects *suspects, const Tree *tree, GError **error)
+json_t *leaks_in_entries(const Suspects *suspects, const Tree *tree, const GPtrArray *entries,
+                         GError **error)
 {
     json_auto_t *leaks = json_array();
     Search search = { suspects_get_all(suspects), leaks };
-    if (!search.suspects->len)
-        return json_incref(leaks);
-    g_autoptr(GPtrArray) entries = tree_scan(tree, error);
-    for (guint i = 0; entries && i < entries->len; i++) {
+    for (guint i = 0; search.suspects->len && i < entries->len; i++) {
         if (!search_entry(search, tree, entries->pdata[i], error))
             return NULL;
     }
-    return entries ? json_incref(leaks) : NULL;
+    return json_incref(leaks);
+}
+
+json_t *leaks_in_tree(const Suspects *suspects, const Tree *tree, GError **error)
+{
+    if (!suspects_get_all(suspects)->len)
+        return json_array();
+    g_autoptr(GPtrArray) entries = tree_scan(tree, error);
+    return entries ? leaks_in_entries(suspects, tree, entries, error) : NULL;
 }
 
 /* Configs */

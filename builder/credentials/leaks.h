@@ -11,6 +11,8 @@
 
 /* The suspects that a step wrote to its tree. Reads nothing if there are none. */
 json_t *leaks_in_tree(const Suspects *suspects, const Tree *tree, GError **error);
+json_t *leaks_in_entries(const Suspects *suspects, const Tree *tree, const GPtrArray *entries,
+                         GError **error);
 /* Credentials in an image's config and annotations, but for those that its base had. */
 json_t *leaks_in_config(const Suspects *suspects, const json_t *config, const json_t *base_config,
                         const json_t *annotations);

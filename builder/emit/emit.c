@@ -21,6 +21,7 @@ typedef enum {
     TAKES_ARGUMENTS = 1 << 5,
     RUNS_CUKILN = 1 << 6,
     BUILDS = 1 << 7,
+    MOUNTS_MODELS = 1 << 8,
 
     CHART = RUNS_IMAGE | READS_FILES | ON_KUBERNETES,
     WORKLOAD = RUNS_IMAGE | HAS_NAME | TAKES_ARGUMENTS,
@@ -37,10 +38,10 @@ static const EmitKind kinds[] = {
     { "dask", emit_dask, CHART },
     { "rapids", emit_rapids, CHART },
     { "jupyterhub", emit_jupyterhub, CHART | HAS_NAME },
-    { "k8s", emit_k8s, WORKLOAD | ON_KUBERNETES },
-    { "openshift", emit_openshift, WORKLOAD | ON_KUBERNETES | READS_FILES },
+    { "k8s", emit_k8s, WORKLOAD | ON_KUBERNETES | MOUNTS_MODELS },
+    { "openshift", emit_openshift, WORKLOAD | ON_KUBERNETES | MOUNTS_MODELS | READS_FILES },
     { "slurm", emit_slurm, WORKLOAD | ON_SLURM },
-    { "smoke-job", emit_smoke_job, JOB | RUNS_IMAGE },
+    { "smoke-job", emit_smoke_job, JOB | RUNS_IMAGE | MOUNTS_MODELS },
     { "build-job", emit_build_job, JOB | BUILDS },
     { NULL },
 };
@@ -88,6 +89,7 @@ static bool refuse_idle_flags(const EmitRequest *request, GError **error)
         { "--gpu-count", options->gpu_count, RUNS_IMAGE },
         { "--node-selector", options->node_labels, ON_KUBERNETES },
         { "--registry-secret", options->registry_secret, ON_KUBERNETES },
+        { "--model", options->models, MOUNTS_MODELS },
         { "--runtime", options->runtime, ON_SLURM },
         { "--cukiln-image", options->cukiln_image, RUNS_CUKILN },
         { "--git", options->git, BUILDS },
@@ -156,36 +158,41 @@ static char *choose_name(const EmitRequest *request)
 }
 
 /* The store may hold an image that was never pushed. */
-static void confirm_registry_has_image(Emitter *emitter)
+static void confirm_registry_has_image(Emitter *emitter, const Reference *reference,
+                                       const Image *image)
 {
-    const Reference *reference = emitter->request->address->reference;
     g_autoptr(GError) failure = NULL;
     g_autoptr(Repository) repository = NULL;
     g_autoptr(Descriptor) manifest = NULL;
-    if (locate_get_repository(emitter->request->image) && !*reference->digest.text)
+    if (locate_get_repository(image) && !*reference->digest.text)
         return;
     if (g_str_equal(reference->host, "localhost"))
         error_set(&failure, ERROR_NOT_FOUND, "its name has no registry");
     else if (emitter->host->offline)
         error_set(&failure, ERROR_FAILED, "offline, the registry was not asked");
     else if ((repository = repository_open(reference, emitter->host->network, &failure)))
-        manifest = repository_resolve(repository, emitter->request->image->pin.text, &failure);
+        manifest = repository_resolve(repository, image->pin.text, &failure);
     if (failure)
         emitter_warn(emitter,
-                     "nodes may be unable to pull this image until 'cukiln push' has "
+                     "nodes may be unable to pull %s until 'cukiln push' has "
                      "sent it: %s",
+                     image == emitter->request->image ? "this image" : reference->path,
                      failure->message);
+}
+
+char *emitter_pin_image(Emitter *emitter, const Reference *reference, const Image *image)
+{
+    confirm_registry_has_image(emitter, reference, image);
+    g_autofree char *repository = reference_dup_repository(reference);
+    return g_strconcat(repository, "@", image->pin.text, NULL);
 }
 
 static bool describe_image(Emitter *emitter, GError **error)
 {
     const EmitRequest *request = emitter->request;
     const Image *image = request->image;
-    if (request->address->reference) {
-        g_autofree char *repository = reference_dup_repository(request->address->reference);
-        emitter->reference = g_strconcat(repository, "@", image->pin.text, NULL);
-        confirm_registry_has_image(emitter);
-    }
+    if (request->address->reference)
+        emitter->reference = emitter_pin_image(emitter, request->address->reference, image);
     g_autofree char *target = target_describe(request->target);
     emitter_set(emitter, "image", emitter->reference);
     emitter_set(emitter, "target", target);
@@ -214,6 +221,7 @@ json_t *emit(const Host *host, const EmitRequest *request, GError **error)
     emitter_set(&emitter, "name", emitter.name);
     emitter_set(&emitter, "registry_secret", options->registry_secret);
     if ((request->image && !describe_image(&emitter, error)) ||
+        (options->models && !emitter_mount_models(&emitter, error)) ||
         !request->kind->write(&emitter, error))
         return NULL;
     json_object_update_new(emitter.result,
@@ -277,7 +285,8 @@ const char *emitter_get_annotation(const Emitter *emitter, const char *name)
 
 int emitter_guess_pull_seconds(const Emitter *emitter)
 {
-    uint64_t minutes = image_get_size(emitter->request->image) / SLOW_PULL_BYTES_PER_MINUTE + 1;
+    uint64_t size = image_get_size(emitter->request->image) + emitter->model_size;
+    uint64_t minutes = size / SLOW_PULL_BYTES_PER_MINUTE + 1;
     return (int)MIN(minutes, 24 * 60) * 60;
 }
 

@@ -15,6 +15,7 @@ typedef struct {
     char *name;
     char *gpu_count;
     GStrv node_labels; /* KEY=VALUE */
+    GStrv models;      /* references */
     char *registry_secret;
     char *runtime;
     char *cukiln_image;

@@ -12,7 +12,8 @@ typedef struct {
     char *name;           /* fit for any Kubernetes object, with room for a suffix */
     char *reference;      /* REPOSITORY@DIGEST; NULL for a local image or one yet to be built */
     int gpu_count;
-    json_t *values; /* for templates */
+    uint64_t model_size; /* of the images that are mounted */
+    json_t *values;      /* for templates */
     GString *text;
     json_t *result;
 } Emitter;
@@ -34,6 +35,10 @@ const char *emitter_get_annotation(const Emitter *emitter, const char *name);
 int emitter_guess_pull_seconds(const Emitter *emitter);
 /* Of the values so far. A Job cannot be changed, so each different one needs a name of its own. */
 Digest emitter_digest_values(const Emitter *emitter);
+/* REPOSITORY@DIGEST. Warns if that registry lacks the image. */
+char *emitter_pin_image(Emitter *emitter, const Reference *reference, const Image *image);
+/* Sets "model_volumes", "model_mounts" and "model_env", for --model. */
+bool emitter_mount_models(Emitter *emitter, GError **error);
 /* Sets "cukiln_image", pinned if its registry answers. */
 bool emitter_pin_cukiln_image(Emitter *emitter, GError **error);
 

@@ -33,14 +33,17 @@ static bool fill_line(GString *text, const char *line, const GRegex *slot, const
     g_autofree char *lead = g_strndup(line, (size_t)(strstr(line, " {{") - line));
     if (value && strstr(line, "{{if "))
         g_string_append_printf(text, "%s\n", lead);
-    else if (value)
+    else if (value && !strstr(line, "{{each "))
         yaml_write(text, lead, value);
+    for (size_t i = 0; strstr(line, "{{each ") && i < json_array_size(value); i++)
+        yaml_write(text, lead, json_array_get(value, i));
     return value != NULL;
 }
 
 void template_fill(GString *text, const char *template, const json_t *values)
 {
-    g_autoptr(GRegex) slot = g_regex_new("\\{\\{(if )?(?<name>\\w+)\\}\\}", G_REGEX_RAW, 0, NULL);
+    g_autoptr(GRegex) slot =
+        g_regex_new("\\{\\{(if |each )?(?<name>\\w+)\\}\\}", G_REGEX_RAW, 0, NULL);
     g_autofree char *trimmed = g_strchomp(g_strdup(template));
     g_auto(GStrv) lines = g_strsplit(trimmed, "\n", -1);
     size_t before_comment = text->len;

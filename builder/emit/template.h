@@ -2,6 +2,7 @@
  * Fills in the YAML templates in data/, so that no value can change a document's structure.
  *
  *     key: {{name}}       the value, of any type; also after a list's dash
+ *     - {{each name}}     an item for each of an array's
  *     line {{if name}}    the line as it stands
  *     # a {{name}} b      a text, made printable
  *

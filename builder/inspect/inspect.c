@@ -2,6 +2,7 @@
 
 #include "builder/check/check.h"
 #include "builder/inventory/spdx.h"
+#include "builder/inventory/weights.h"
 #include "builder/layers/layer.h"
 #include "builder/publish/annotations.h"
 #include "support/text.h"
@@ -146,6 +147,7 @@ json_t *inspect_image(const char *name, const Image *image, const Inventory *inv
         find_provenance(image, ANNOTATION_SOURCE), "revision",
         find_provenance(image, ANNOTATION_REVISION));
     add_cuda_stack(description, image, inventory);
+    json_object_set_new(description, "models", models_read_label(image->config));
     json_object_update_new(description,
                            json_pack("{s:O?, s:O?, s:o, s:o?}", "annotations", image->annotations,
                                      "config", json_object_get(image->config, "config"), "layers",

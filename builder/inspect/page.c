@@ -143,6 +143,23 @@ static void add_package_counts(Page *page, const json_t *packages)
     }
 }
 
+static void add_models(Page *page, const json_t *models)
+{
+    if (!json_array_size(models))
+        return;
+    page_heading(page, "Models");
+    page_table(page, STRINGS("Name", "Revision", "Licence", "   Size", "Path"));
+    size_t i;
+    const json_t *model;
+    json_array_foreach (models, i, model) {
+        page_cell(page, TONE_NORMAL, json_get_text(model, "name"));
+        add_cell(page, TONE_NORMAL, "%.12s", json_get_text(model, "revision") ?: "-");
+        page_cell(page, TONE_NORMAL, json_get_text(model, "license") ?: "-");
+        add_cell(page, TONE_NORMAL, "%7s", size_of(model, "size").text);
+        page_cell(page, TONE_NORMAL, json_get_text(model, "path"));
+    }
+}
+
 char *inspect_lay_out_image(const json_t *description, PageStyle style)
 {
     Page *page = page_new(style);
@@ -152,6 +169,7 @@ char *inspect_lay_out_image(const json_t *description, PageStyle style)
     add_layers(page, "Layers", json_object_get(description, "layers"),
                (size_t)json_get_integer(json_object_get(description, "base"), "layers"));
     report_lay_out_software(page, json_object_get(description, "software"));
+    add_models(page, json_object_get(description, "models"));
     add_package_counts(page, json_object_get(description, "packages"));
     return page_finish(page);
 }

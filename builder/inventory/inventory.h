@@ -124,6 +124,9 @@ Inventory *inventory_of_live_root(const Tree *root, unsigned jobs, GError **erro
 /* One tree's scan, as scan.h describes it. ERROR_NOT_FOUND if the store has neither. */
 GPtrArray *inventory_scan_tree_id(const Store *store, unsigned jobs, const Digest *id,
                                   GError **error);
+/* Keeps the scan of a tree that was never unpacked, from its layers (of Descriptor). */
+bool inventory_scan_layers_as_tree(const Store *store, const GPtrArray *blobs, const Digest *id,
+                                   GError **error);
 /* Streams the layers that were never scanned, from the store if it has them, and keeps none. */
 Inventory *inventory_of_image(const Store *store, unsigned jobs, const Image *image,
                               GError **error);

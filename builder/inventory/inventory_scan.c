@@ -1,6 +1,7 @@
 /* Gets each layer's scan: from the store if it is there, else from the tree or the blob. */
 #include "builder/inventory/inventory_parts.h"
 #include "builder/inventory/layer_scans.h"
+#include "builder/inventory/weights.h"
 #include "builder/store/placeholders.h"
 #include "builder/store/verify.h"
 #include "support/file.h"
@@ -178,6 +179,36 @@ static GPtrArray *scan_blob(const Store *store, Download *job, GError **error)
     return NULL;
 }
 
+/* NULL unless it is a layer of weights. */
+static GPtrArray *scan_annotated(const Descriptor *blob)
+{
+    g_autoptr(GPtrArray) entries = weights_list_entries(blob);
+    GPtrArray *scan = entries ? scan_new() : NULL;
+    for (guint i = 0; entries && i < entries->len; i++) {
+        ScannedFile *file = scanned_file_new();
+        file->entry = entry_dup(entries->pdata[i]);
+        g_ptr_array_add(scan, file);
+    }
+    return scan;
+}
+
+bool inventory_scan_layers_as_tree(const Store *store, const GPtrArray *blobs, const Digest *id,
+                                   GError **error)
+{
+    g_autoptr(GPtrArray) known = recall_scan(store, id);
+    g_autoptr(GPtrArray) whole = scan_new();
+    g_autoptr(BlobSource) local = store_blob_source_new(store);
+    for (guint i = 0; !known && i < blobs->len; i++) {
+        const Descriptor *blob = blobs->pdata[i];
+        GPtrArray *scan = scan_annotated(blob);
+        if (!scan && (!store_fetch_blob(store, NULL, blob, NULL, error) ||
+                      !(scan = scan_blob(store, &(Download){ local, blob }, error))))
+            return false;
+        g_ptr_array_extend_and_steal(whole, scan);
+    }
+    return known || keep_scan(store, id, whole, error);
+}
+
 typedef struct {
     const Store *store;
     const Image *image;
@@ -228,7 +259,7 @@ static bool recall_layer_scans(const Store *store, const Image *image, GPtrArray
         /* The chain ID is that of the layer's tree, which a build on this base has scanned. */
         Digest chain = image_chain_id(image, i + 1);
         if (!scans->pdata[i])
-            scans->pdata[i] = recall_scan(store, &blob->digest) ?: recall_scan(store, &chain);
+            scans->pdata[i] = recall_scan(store, &blob->digest) ?: recall_scan(store, &chain) ?: scan_annotated(blob);
     }
     return !g_ptr_array_find(scans, NULL, NULL);
 }

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "builder/inventory/fatbin.h"
+#include "builder/inventory/weights.h"
 #include "image/layer_read.h"
 #include "support/file.h"
 #include "support/parallel.h"
@@ -69,17 +70,19 @@ bool scan_keeps_content(const char *path)
 static bool is_read_whole(const Entry *entry)
 {
     return (entry->size <= PACKAGE_RECORD_LIMIT && package_recognise(entry->path)) ||
-           (entry->size <= KEPT_FILE_LIMIT && scan_keeps_content(entry->path));
+           (entry->size <= KEPT_FILE_LIMIT && scan_keeps_content(entry->path)) ||
+           (lfs_pointer_may_have_size(entry->size) && !strstr(entry->path, ".so."));
 }
 
 static void take_content(ScannedFile *file, GBytes *content)
 {
     if (package_recognise(file->entry->path)) {
         file->packages = package_parse(file->entry->path, content);
-        g_bytes_unref(content);
-    } else {
-        file->content = content;
+    } else if (scan_keeps_content(file->entry->path) ||
+               lfs_is_pointer(g_bytes_get_data(content, NULL))) {
+        file->content = g_bytes_ref(content);
     }
+    g_bytes_unref(content);
 }
 
 static const char *get_name(const Entry *entry)

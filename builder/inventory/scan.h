@@ -15,7 +15,7 @@ typedef struct ScannedFile {
     Entry *entry;        /* the store keeps no time, and only a folder's xattrs */
     Binary *binary;      /* may be NULL */
     GPtrArray *packages; /* of Package, if this is an installer's record; otherwise NULL */
-    GBytes *content;     /* if scan_keeps_content(); a NUL follows it */
+    GBytes *content;     /* if scan_keeps_content(), or a pointer of Git LFS; a NUL follows it */
 } ScannedFile;
 
 ScannedFile *scanned_file_new(void);
@@ -41,7 +41,7 @@ bool scan_keeps_content(const char *path);
 bool scan_may_be_binary(const Entry *entry);
 
 /* Stored scans of another format are ignored. Raise it whenever the scanner's result changes. */
-#define SCAN_FORMAT 7
+#define SCAN_FORMAT 8
 
 json_t *scan_to_record(GPtrArray *scan);
 /* NULL for a NULL, damaged or outdated record. It may have come from a registry's cache. */

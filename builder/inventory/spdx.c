@@ -1,5 +1,6 @@
 #include "builder/inventory/spdx.h"
 
+#include "builder/inventory/weights.h"
 #include "support/text.h"
 
 #define DOCUMENT_ID "SPDXRef-DOCUMENT"
@@ -132,6 +133,43 @@ static void add_package(json_t *document, const Inventory *inventory, const Nest
     add_element(document, element, holder, "CONTAINS");
 }
 
+/* The hub spells SPDX's names in small letters. Any other is the publisher's own. */
+static void declare_license(json_t *element, const char *license)
+{
+    const char *const *known =
+        STRINGS("Apache-2.0", "MIT", "BSD-2-Clause", "BSD-3-Clause", "MPL-2.0", "AFL-3.0", "ISC",
+                "Unlicense", "CC0-1.0", "CC-BY-4.0", "CC-BY-SA-4.0", "CC-BY-NC-4.0",
+                "CC-BY-NC-SA-4.0", "CC-BY-NC-ND-4.0", "CC-BY-3.0", "CC-BY-SA-3.0");
+    while (*known && g_ascii_strcasecmp(*known, license) != 0)
+        known++;
+    if (*known)
+        json_object_set_new(element, "licenseDeclared", json_string(*known));
+    else
+        json_object_set_new(element, "licenseComments", json_sprintf("declared as %s", license));
+}
+
+static void add_model(json_t *document, const json_t *model, size_t index)
+{
+    const char *name = json_get_text(model, "name"), *revision = json_get_text(model, "revision");
+    g_autofree char *id = g_strdup_printf("SPDXRef-model-%zu", index + 1);
+    json_t *element = element_new(id, name);
+    json_object_set_new(element, "sourceInfo",
+                        json_sprintf("a model from %s, in %s",
+                                     json_get_text(model, "source") ?: name,
+                                     json_get_text(model, "path")));
+    if (json_get_text(model, "license"))
+        declare_license(element, json_get_text(model, "license"));
+    if (revision) {
+        g_autoptr(GString) purl = g_string_new("pkg:huggingface/");
+        append_escaped(g_string_append_uri_escaped(purl, name, "/", FALSE), "@", revision);
+        json_object_update_new(element,
+                               json_pack("{s:s, s:[{s:s, s:s, s:s}]}", "versionInfo", revision,
+                                         "externalRefs", "referenceCategory", "PACKAGE-MANAGER",
+                                         "referenceType", "purl", "referenceLocator", purl->str));
+    }
+    add_element(document, element, IMAGE_ID, "CONTAINS");
+}
+
 static int compare_packages(const void *a, const void *b)
 {
     const Package *first = ((const NestedPackage *)a)->package;
@@ -189,6 +227,9 @@ GBytes *spdx_describe(const Image *image, const Inventory *inventory)
     g_autoptr(GArray) packages = list_packages(inventory);
     for (guint i = 0; i < packages->len; i++)
         add_package(document, inventory, &g_array_index(packages, NestedPackage, i));
+    json_auto_t *models = models_read_label(image->config);
+    for (size_t i = 0; i < json_array_size(models); i++)
+        add_model(document, json_array_get(models, i), i);
     warn_of_other_installers(inventory);
 
     /* It must differ between any two documents. SPDX offers this prefix to tools with no site. */

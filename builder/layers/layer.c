@@ -74,6 +74,12 @@ static Layer *layer_pad(const Store *store, const Layer *original, Compressor *c
     return store_tar(store, write_padded, path, compressor, NULL, error);
 }
 
+Layer *layer_dup(const Layer *layer)
+{
+    Layer copy = { descriptor_dup(layer->blob), layer->diff_id, json_incref(layer->runs) };
+    return g_memdup2(&copy, sizeof copy);
+}
+
 void layer_free(Layer *layer)
 {
     if (!layer)

@@ -18,6 +18,7 @@ typedef struct {
 /* Streams `entries` of `tree` through tar, both digests and the compressor into a blob. */
 Layer *layer_pack(const Store *store, const Tree *tree, const GPtrArray *entries,
                   Compressor *compressor, Meter *meter, GError **error);
+Layer *layer_dup(const Layer *layer);
 void layer_free(Layer *layer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Layer, layer_free)
 

@@ -21,6 +21,12 @@ struct Packer {
     JobQueue *early; /* of Tree */
 };
 
+void packer_send_early(const Packer *packer, const Descriptor *blob)
+{
+    if (packer->options.on_early_layer)
+        packer->options.on_early_layer(blob, packer->options.context);
+}
+
 static bool pack_early(void *tree, void *context, G_GNUC_UNUSED GError **error)
 {
     const Packer *packer = context;
@@ -37,8 +43,8 @@ static bool pack_early(void *tree, void *context, G_GNUC_UNUSED GError **error)
         g_autoptr(Meter) meter = meter_new(label, part->size);
         g_autoptr(Layer) layer = layer_reuse_or_pack(options->store, tree, part->entries,
                                                      packer->compressor, meter, NULL);
-        if (layer && options->on_early_layer)
-            options->on_early_layer(layer->blob, options->context);
+        if (layer)
+            packer_send_early(packer, layer->blob);
     }
     return true;
 }

@@ -32,6 +32,8 @@ unsigned packer_count_streams(const Packer *packer);
 /* For a tree that may have `spare` layers beyond its first. */
 SplitLimits packer_get_limits(const Packer *packer, int spare);
 
+/* For a layer that was made by other means. Thread-safe. */
+void packer_send_early(const Packer *packer, const Descriptor *blob);
 /* Whether a tree of packages with these entries is worth packing early. */
 bool packer_wants(const GPtrArray *entries);
 /* Starts on the large packages of a committed tree, and never waits. Thread-safe. */

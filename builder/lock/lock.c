@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "builder/install/pins.h"
+#include "builder/models/request.h"
 #include "support/file.h"
 #include "support/size.h"
 #include "support/text.h"
@@ -25,6 +26,7 @@ Lock *lock_new(void)
 {
     Lock *lock = g_new0(Lock, 1);
     lock->steps = g_ptr_array_new_with_free_func(locked_step_free);
+    lock->models = json_array();
     lock->stages = g_ptr_array_new_with_free_func((GDestroyNotify)lock_free);
     return lock;
 }
@@ -39,6 +41,7 @@ void lock_free(Lock *lock)
     g_free(lock->base);
     g_free(lock->base_tag);
     g_ptr_array_unref(lock->steps);
+    json_decref(lock->models);
     g_free(lock);
 }
 
@@ -118,6 +121,11 @@ static bool read_pins(Lock *lock, const json_t *stage, GError **error)
         if (!read_step(lock, json_array_get(steps, i), error))
             return false;
     }
+    json_array_extend(lock->models, json_object_get(stage, "models"));
+    for (size_t i = 0; i < json_array_size(lock->models); i++) {
+        if (!model_pin_check(json_array_get(lock->models, i), error))
+            return error_wrap(error, "its model %zu", i + 1);
+    }
     return true;
 }
 
@@ -192,6 +200,24 @@ static void append_step(GString *text, const LockedStep *step)
     g_string_append(text, "\n      ]\n    }");
 }
 
+static void append_model(GString *text, json_t *model)
+{
+    g_string_append(text, "\n    {");
+    const char *key;
+    json_t *value;
+    json_object_foreach (model, key, value) {
+        if (g_str_equal(key, "files"))
+            continue;
+        append_text(text, "\n      ", key, ": ");
+        append_value(text, "", value, ",");
+    }
+    g_string_append(text, "\n      \"files\": [");
+    const json_t *files = json_object_get(model, "files");
+    for (size_t i = 0; i < json_array_size(files); i++)
+        append_value(text, i ? ",\n        " : "\n        ", json_array_get(files, i), "");
+    g_string_append(text, "\n      ]\n    }");
+}
+
 static void append_pins(GString *text, const Lock *lock)
 {
     append_text(text, "  \"base\": {\n    \"request\": ", lock->base, "");
@@ -203,6 +229,10 @@ static void append_pins(GString *text, const Lock *lock)
     for (guint i = 0; i < lock->steps->len; i++) {
         g_string_append(text, i ? "," : "");
         append_step(text, lock->steps->pdata[i]);
+    }
+    for (size_t i = 0; i < json_array_size(lock->models); i++) {
+        g_string_append(text, i ? "," : "\n  ],\n  \"models\": [");
+        append_model(text, json_array_get(lock->models, i));
     }
     g_string_append(text, "\n  ]");
 }
@@ -232,6 +262,18 @@ static json_t *gather_pins(const Lock *lock)
         const LockedStep *step = lock->steps->pdata[i];
         pins_group_by_installer(table, step->pins, step->installer);
     }
+    json_auto_t *models = json_array();
+    for (size_t i = 0; lock && i < json_array_size(lock->models); i++) {
+        const json_t *model = json_array_get(lock->models, i);
+        const json_t *files = json_object_get(model, "files");
+        g_autofree char *count = g_strdup_printf("in %zu files", json_array_size(files));
+        const char *version =
+            json_get_text(model, "revision") ?: json_get_text(json_array_get(files, 0), "sha256");
+        json_object_set_new(pins_add(models, json_get_text(model, "name"), version ?: ""), "build",
+                            json_string(count));
+    }
+    if (json_array_size(models))
+        pins_group_by_installer(table, models, "model");
     return table;
 }
 

@@ -19,6 +19,7 @@ typedef struct {
     char *base_tag;     /* may be NULL */
     Digest base_digest; /* empty for a base that is made here */
     GPtrArray *steps;   /* of LockedStep: those that install, in order */
+    json_t *models;     /* their pins, as models/request.h describes them */
 } Lock;
 
 Lock *lock_new(void);

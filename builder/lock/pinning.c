@@ -16,6 +16,10 @@ static void list_pinned_names(const Lock *lock, GStrv *names)
             strv_append(names, name);
         }
     }
+    PINS_FOR_EACH (model, lock->models) {
+        g_autofree char *name = python_normalise_name(model.name);
+        strv_append(names, name);
+    }
     for (guint i = 0; i < lock->stages->len; i++)
         list_pinned_names(lock->stages->pdata[i], names);
 }
@@ -117,6 +121,7 @@ static void copy_pins(Lock *lock, const Lock *saved)
     lock->base_digest = saved->base_digest;
     for (guint i = 0; i < saved->steps->len; i++)
         lock_add_step(lock, saved->steps->pdata[i]);
+    json_array_extend(lock->models, saved->models);
 }
 
 /* Locking one --target of a recipe must not lose what is pinned for another. */

@@ -94,6 +94,7 @@ static void free_steps(StepPins *steps)
     for (StepPins *step = steps; step->operation; step++) {
         json_decref(step->pins);
         json_decref(step->reads);
+        json_decref(step->model);
         g_free(step->title);
     }
     g_free(steps);
@@ -198,6 +199,8 @@ static bool digest_steps(StagePins *pins, const Store *store, const json_t *conf
     json_auto_t *project_locks = json_array();
     for (StepPins *step = pins->steps; step->operation; step++) {
         const Operation *operation = step->operation;
+        if (operation->kind == OPERATION_MODEL)
+            continue;
         if (operation->kind == OPERATION_CONFIGURE)
             variables_assign(&env, operation->settings.env, NULL);
         g_auto(GStrv) own_env = g_strdupv(env);
@@ -292,6 +295,41 @@ static void reset_steps(StagePins *pins)
     }
 }
 
+/* A model's pin depends on nothing else, and no other pin depends on it. */
+static bool match_model(const StagePins *pins, StepPins *step, json_t *unused, GError **error)
+{
+    const ModelRequest *request = &step->operation->model;
+    if (request->source == MODEL_FROM_CONTEXT)
+        return true;
+    PINS_FOR_EACH (pin, pins->saved ? pins->saved->models : NULL) {
+        if (step->holds || is_updated(pins->policy, pin.name) ||
+            !model_pin_has_source(pin.json, request))
+            continue;
+        json_decref(step->model);
+        step->model = json_incref(pin.json);
+        if ((step->holds = model_pin_holds(pin.json, request)))
+            json_array_set_new(unused, pin.index, json_null());
+    }
+    return step->holds ||
+           report_stale(pins->policy, error,
+                        step->model ? "'%s' has changed" : "it lacks the step '%s'", step->title);
+}
+
+static bool compare_models(const StagePins *pins, GError **error)
+{
+    json_auto_t *unused = pins->saved ? json_copy(pins->saved->models) : NULL;
+    for (StepPins *step = pins->steps; step->operation; step++) {
+        if (step->operation->kind == OPERATION_MODEL && !match_model(pins, step, unused, error))
+            return false;
+    }
+    PINS_FOR_EACH (pin, unused) {
+        if (pin.name)
+            return report_stale(pins->policy, error, "the recipe no longer has the model '%s'",
+                                pin.name);
+    }
+    return true;
+}
+
 bool stage_pins_compare(StagePins *pins, const Store *store, const json_t *config, GError **error)
 {
     PinningPolicy *policy = pins->policy;
@@ -300,7 +338,7 @@ bool stage_pins_compare(StagePins *pins, const Store *store, const json_t *confi
         return true;
     if ((pins->saved && !digest_equal(&pins->saved->base_digest, &pins->current->base_digest) &&
          !report_stale(policy, error, "the base has changed")) ||
-        !digest_steps(pins, store, config, error))
+        !digest_steps(pins, store, config, error) || !compare_models(pins, error))
         return false;
 
     const LockedStep *left_over = match_steps(pins);
@@ -326,7 +364,8 @@ bool stage_pins_compare(StagePins *pins, const Store *store, const json_t *confi
 static bool solving_needs(const StepPins *later, const StepPins *earlier)
 {
     const Operation *operation = later->operation;
-    if (!later->installer || (later->holds && !later->unverified))
+    if (!later->installer || (later->holds && !later->unverified) ||
+        earlier->operation->kind == OPERATION_MODEL)
         return false;
     return !earlier->installer ||
            (later->installer->must_run_before &&
@@ -338,6 +377,8 @@ static bool solving_needs(const StepPins *later, const StepPins *earlier)
 static bool running_needs(const StepPins *later, const StepPins *earlier)
 {
     const Operation *operation = later->operation;
+    if (operation->kind == OPERATION_MODEL || earlier->operation->kind == OPERATION_MODEL)
+        return operation->kind == OPERATION_EXEC;
     bool changes_system = !earlier->installer || earlier->installer->is_system;
     if (operation->kind == OPERATION_COPY)
         return changes_system && (operation->user || operation->copy.chown);
@@ -398,7 +439,9 @@ StepPins *stage_pins_reach_step(StagePins *pins, guint index)
 void stage_pins_record(const StagePins *pins)
 {
     g_ptr_array_set_size(pins->current->steps, 0);
+    json_array_clear(pins->current->models);
     for (const StepPins *step = pins->steps; step->operation; step++) {
+        json_array_append(pins->current->models, step->model);
         if (step->installer)
             lock_add_step(pins->current, &(LockedStep){ .title = step->title,
                                                         .installer = (char *)step->installer->name,
@@ -411,7 +454,7 @@ void stage_pins_record(const StagePins *pins)
 bool step_pins_invalidate(StepPins *step, const char *read, GError **error)
 {
     for (StepPins *later = step; later->operation; later++)
-        later->holds = false;
+        later->holds &= !later->installer;
     return report_stale(step->policy, error, "the step was not solved for the present state of %s",
                         read);
 }

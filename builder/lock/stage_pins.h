@@ -33,6 +33,7 @@ typedef struct {
     json_t *reads;   /* what else they were solved for, as in inputs.h */
     bool unverified; /* its reads may have changed, which only solving or installing will show */
     bool retargeted; /* as in InstallContext */
+    json_t *model;   /* in place of `pins`, for a model: the pin of its source, or NULL */
 
     /* The rest is private. */
     PinningPolicy *policy;

@@ -1,6 +1,7 @@
 #include "builder/publish/registry_cache.h"
 
 #include "builder/install/packed_packages.h"
+#include "builder/layers/weights.h"
 #include "builder/pull/locate.h"
 #include "builder/store/remote.h"
 #include "support/file.h"
@@ -137,12 +138,25 @@ static bool open_cache(const Host *host, const Address *address, Image *cache, G
     return adopt_records(host->store, records, error);
 }
 
+/* weights_search() makes use of such an image. */
+static bool is_image_with_weights(const Image *image)
+{
+    for (guint i = 0; i < image->layers->len; i++) {
+        if (json_get_text(((Descriptor *)image->layers->pdata[i])->annotations,
+                          WEIGHTS_KEY_ANNOTATION))
+            return !json_get_text(image->annotations, CACHE_FORMAT_ANNOTATION);
+    }
+    return false;
+}
+
 void registry_cache_read(const Host *host, const Address *address)
 {
     progress_step("cache %s", address->text);
     g_autoptr(GError) error = NULL;
     g_autoptr(Image) cache = locate_image(host, address, NULL, &error);
-    if (!cache || !open_cache(host, address, cache, &error)) {
+    if (cache && is_image_with_weights(cache)) {
+        progress_note("it is an image, so only its weights can be reused");
+    } else if (!cache || !open_cache(host, address, cache, &error)) {
         const char *hint = error_get_hint(error);
         progress_warn("building without the cache '%s': %s%s%s", address->text, error->message,
                       hint ? "; " : "", hint ?: "");

@@ -102,6 +102,9 @@ static void operation_free(Operation *operation)
         break;
     case OPERATION_PROJECT:
         break;
+    case OPERATION_MODEL:
+        model_request_clear(&operation->model);
+        break;
     case OPERATION_CONFIGURE:
         settings_clear(&operation->settings);
         break;
@@ -128,6 +131,7 @@ Operation *stage_add_operation(Stage *stage, OperationKind kind, Position positi
         break;
     case OPERATION_COPY:
     case OPERATION_PROJECT:
+    case OPERATION_MODEL:
         break;
     case OPERATION_INSTALL:
         operation->install = (InstallRequest){ .packages = empty_list(),

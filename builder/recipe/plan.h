@@ -9,6 +9,7 @@
 #pragma once
 
 #include "builder/install/install.h"
+#include "builder/models/request.h"
 #include "image/reference.h"
 
 typedef struct CheckPolicy CheckPolicy;
@@ -124,6 +125,7 @@ typedef enum {
     OPERATION_COPY,
     OPERATION_INSTALL,
     OPERATION_PROJECT, /* adds the code of the project whose needs the one before has installed */
+    OPERATION_MODEL,
     OPERATION_CONFIGURE,
 } OperationKind;
 
@@ -146,6 +148,7 @@ typedef struct {
         CopyRequest copy;
         InstallRequest install;
         const InstallRequest *project; /* of the operation before */
+        ModelRequest model;
         Settings settings;
     };
 } Operation;

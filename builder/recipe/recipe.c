@@ -10,6 +10,8 @@
 
 #define SETTING_KEYS "user", "workdir", "entrypoint", "cmd", "labels", "expose"
 #define LIMIT_KEYS "max-size", "max-layer-size", "cuda", "fail-on"
+/* It has the commands that KServe runs in a modelcar. */
+#define MODEL_BASE "busybox:1.37.0"
 
 enum {
     MOST_PORTS = 2 * 65535
@@ -164,11 +166,31 @@ static bool read_settings(const YamlNode *root, Settings *settings, GError **err
                             error);
 }
 
+static bool has_only_models(const YamlNode *root)
+{
+    const YamlNode *steps = yaml_node_get(root, "steps");
+    YAML_FOR_EACH (step, steps) {
+        if (!yaml_node_get(step, "model"))
+            return false;
+    }
+    return yaml_node_get_item(steps, 0) != NULL;
+}
+
+static bool read_base_or_default(const YamlNode *root, const Plan *plan, Base *base, GError **error)
+{
+    if (!yaml_node_get(root, "base") && has_only_models(root)) {
+        base->position = recipe_position_of(root);
+        base->text = g_strdup(MODEL_BASE);
+        return recipe_parse_base(MODEL_BASE, plan->context_dir, base, error);
+    }
+    const YamlNode *node = recipe_require(root, "base", "pytorch/pytorch", error);
+    return node && recipe_read_base(node, plan->context_dir, base, error);
+}
+
 static bool read_stage(const YamlNode *root, const char *name, Plan *plan, GError **error)
 {
     Stage *stage = plan_add_stage(plan);
-    const YamlNode *base = recipe_require(root, "base", "pytorch/pytorch", error);
-    if (!base || !recipe_read_base(base, plan->context_dir, &stage->base, error))
+    if (!read_base_or_default(root, plan, &stage->base, error))
         return false;
 
     Settings *before = add_settings(root, STRINGS("env"), stage);

@@ -19,6 +19,7 @@ bool recipe_append_ports(const char *text, void *ports, GError **error);
 
 bool recipe_read_base(const YamlNode *node, const char *context_dir, Base *base, GError **error);
 bool recipe_read_step(const YamlNode *step, const Plan *plan, Stage *stage, GError **error);
+bool recipe_read_model(const YamlNode *node, Operation *operation, GError **error);
 
 Position recipe_position_of(const YamlNode *node);
 /* The value under a key that must be there. `example` goes into the hint. */

@@ -186,12 +186,12 @@ static const YamlNode *find_action(const YamlNode *step, GError **error)
         strv_append(&keys, (*installer)->name);
     g_autofree char *names = g_strjoinv(", ", keys);
     if (step->kind != YAML_MAP) {
-        yaml_node_fail(step, error, "a step starts with one of %s, copy and run", names);
+        yaml_node_fail(step, error, "a step starts with one of %s, model, copy and run", names);
         error_hint(error, "write, for example, '- run: make' or '- pip: [numpy]'");
         return NULL;
     }
     const char *const *settings = STRINGS("user", "env", "workdir", "secrets");
-    strv_extend(&keys, STRINGS("copy", "run"));
+    strv_extend(&keys, STRINGS("model", "copy", "run"));
     strv_extend(&keys, settings);
     if (!yaml_node_expect_keys(step, (const char *const *)keys, error))
         return NULL;
@@ -215,7 +215,7 @@ static const YamlNode *find_action(const YamlNode *step, GError **error)
         found = value;
     }
     if (!found) {
-        yaml_node_fail(step, error, "this step has none of %s, copy and run", names);
+        yaml_node_fail(step, error, "this step has none of %s, model, copy and run", names);
         error_hint(error, "user, env, workdir and secrets go beside one of those, with no '- ' of "
                           "their own, or, but for secrets, at the top of the recipe");
     }
@@ -254,12 +254,21 @@ bool recipe_read_step(const YamlNode *step, const Plan *plan, Stage *stage, GErr
     while (*installer && !g_str_equal((*installer)->name, action->key->text))
         installer++;
     bool is_copy = g_str_equal(action->key->text, "copy");
-    OperationKind kind = *installer ? OPERATION_INSTALL : is_copy ? OPERATION_COPY : OPERATION_EXEC;
+    bool is_model = g_str_equal(action->key->text, "model");
+    if (is_model && yaml_node_get(step, "user"))
+        return yaml_node_fail(
+            yaml_node_get(step, "user"), error,
+            "a model takes no 'user': its files are root's, and all may read them");
+    OperationKind kind = *installer ? OPERATION_INSTALL
+                         : is_copy  ? OPERATION_COPY
+                         : is_model ? OPERATION_MODEL
+                                    : OPERATION_EXEC;
     Operation *operation = stage_add_operation(stage, kind, recipe_position_of(step));
     if (*installer)
         operation->install.installer = *installer;
     return (*installer ? read_install
             : is_copy  ? read_copy
+            : is_model ? recipe_read_model
                        : read_run)(action, operation, error) &&
            find_origin(yaml_node_get(yaml_node_get(step, "copy"), "stage"), plan,
                        &operation->copy.from, error) &&

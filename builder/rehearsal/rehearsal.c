@@ -32,7 +32,10 @@ static bool ensure_loan(Rehearsal *rehearsal, GError **error)
     Sandbox *sandbox = &rehearsal->runner->sandbox;
     if (rehearsal->loan)
         return true;
-    if (smoke->working && !(sandbox->rootfs = working_image_get_rootfs(smoke->working, error)))
+    bool has_commands = config_get_label(smoke->config, SMOKE_LABEL);
+    if (smoke->working &&
+        !(sandbox->rootfs = (has_commands ? working_image_get_rootfs
+                                          : working_image_get_software)(smoke->working, error)))
         return false;
     rehearsal->loan = loan_new(smoke->host, sandbox->rootfs, smoke->inventory, error);
     return rehearsal->loan || error_wrap(error, "cannot lend the stand-ins to the image");

@@ -3,6 +3,7 @@
 
 #include "builder/recipe/variables.h"
 #include "builder/store/fingerprint.h"
+#include "builder/store/placeholders.h"
 #include "support/root.h"
 
 static void item_free(CopyItem *item)
@@ -17,6 +18,7 @@ void copy_free(Copy *copy)
 {
     if (!copy)
         return;
+    g_hash_table_unref(copy->linked);
     g_ptr_array_unref(copy->items);
     g_ptr_array_unref(copy->contexts);
     g_ptr_array_unref(copy->folders);
@@ -45,7 +47,9 @@ static Context *open_origin(const Supply *supply, const FileOrigin *origin, GErr
         return context_open_for(supply->plan->context_dir, supply->plan->file, store, error);
     const Rootfs *rootfs =
         working_image_get_rootfs(g_hash_table_lookup(supply->working_images, origin->stage), error);
-    return rootfs ? context_of_image(rootfs, origin->stage->name, store, error) : NULL;
+    return rootfs && placeholders_fill(store, rootfs, error)
+               ? context_of_image(rootfs, origin->stage->name, store, error)
+               : NULL;
 }
 
 /* Who owns a file here and this host's ACLs mean nothing in the image, nor when it was saved. */
@@ -209,6 +213,7 @@ Copy *copy_gather(const CopyStep *step, GError **error)
         .folders = g_ptr_array_new_with_free_func((GDestroyNotify)temp_dir_free),
         .items = g_ptr_array_new_with_free_func((GDestroyNotify)item_free),
         .is_for_mount = step->is_for_mount,
+        .linked = g_hash_table_new(NULL, NULL),
     };
     for (guint i = 0; i < step->request->sources->len; i++) {
         if (!gather_source(copy, step, step->request->sources->pdata[i], error))
@@ -309,6 +314,7 @@ bool copy_apply(WorkingImage *working, const CopyStep *step, const char *title, 
 {
     g_autoptr(Copy) copy = copy_gather(step, error);
     json_auto_t *inputs = copy ? copy_describe(copy, error) : NULL;
-    return inputs && working_image_apply_to_outline(working, title, inputs, run_copy,
-                                                    &(CopyAction){ copy, working }, error);
+    return inputs && copy_link_large_files(copy, step->supply, title, inputs, error) &&
+           working_image_apply_to_outline(working, title, inputs, run_copy,
+                                          &(CopyAction){ copy, working }, error);
 }

@@ -8,6 +8,7 @@
 typedef struct {
     const Host *host;
     const Plan *plan;
+    const struct BuildOptions *options;
     GHashTable *working_images; /* Stage -> WorkingImage */
     WorkingImage *own;          /* that of the step's stage */
 } Supply;

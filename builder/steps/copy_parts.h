@@ -27,7 +27,12 @@ struct Copy {
     bool into_directory;
     char *owner; /* NULL for root, or whoever owns a file in its image or archive */
     bool is_for_mount;
+    GHashTable *linked; /* the entries that are in layers of their own, and so are not written */
 };
+
+/* For --link: adds large files as weights, and says so in `inputs`. */
+bool copy_link_large_files(Copy *copy, const Supply *supply, const char *title, json_t *inputs,
+                           GError **error);
 
 /* Downloads a URL into `folder`, or finds it in the store by its checksum. Gives the file's path.
  */

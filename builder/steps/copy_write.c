@@ -88,10 +88,15 @@ static bool copy_entry(const Placing *placing, Entry entry, Source *content, con
     return place(placing, entry, content, resolved, error);
 }
 
-static bool copy_found(const Placing *placing, const CopyItem *item, Entry entry, const char *path,
-                       GError **error)
+static bool copy_found(const Placing *placing, const CopyItem *item, const Entry *found,
+                       const char *path, GError **error)
 {
+    if (g_hash_table_contains(placing->copy->linked, found)) {
+        g_autofree char *resolved = prepare_path(placing, path, error);
+        return resolved != NULL;
+    }
     const CopyRequest *request = placing->copy->request;
+    Entry entry = *found;
     if (request->chmod && entry.kind != ENTRY_SYMLINK)
         entry.mode = mode_apply(request->chmod, entry.mode, entry.kind == ENTRY_DIRECTORY);
     if (entry.kind != ENTRY_FILE)
@@ -140,7 +145,7 @@ static bool copy_file(Placing *placing, const CopyItem *item, GError **error)
     bool inside = placing->copy->into_directory || is_directory(placing, placing->destination);
     g_autofree char *path =
         g_build_path("/", placing->destination, inside ? item->name : NULL, NULL);
-    return copy_found(placing, item, *file, path, error);
+    return copy_found(placing, item, file, path, error);
 }
 
 static bool copy_item(Placing *placing, const CopyItem *item, GError **error)
@@ -161,7 +166,7 @@ static bool copy_item(Placing *placing, const CopyItem *item, GError **error)
         const Entry *entry = item->entries->pdata[i];
         g_autofree char *path =
             g_build_path("/", placing->destination, entry->path + strlen(top->path), NULL);
-        if (!copy_found(placing, item, *entry, path, error))
+        if (!copy_found(placing, item, entry, path, error))
             return false;
     }
     return true;

@@ -28,11 +28,23 @@ Snapshot *snapshot_recall(const Store *store, const char *id, const char *title)
     return packing || snapshot_open(snapshot, store) ? g_steal_pointer(&snapshot) : NULL;
 }
 
+Snapshot *snapshot_of_weights(GPtrArray *layers, const char *title)
+{
+    json_auto_t *name = json_pack("[s]", "weights");
+    for (guint i = 0; i < layers->len; i++)
+        json_array_append_new(name, json_string(((Layer *)layers->pdata[i])->diff_id.text));
+    Snapshot snapshot = { digest_of_json(name), g_strdup(title),
+                          .weights = g_ptr_array_ref(layers) };
+    return g_memdup2(&snapshot, sizeof snapshot);
+}
+
 void snapshot_free(Snapshot *snapshot)
 {
     if (!snapshot)
         return;
     tree_unref(snapshot->tree);
+    tree_unref(snapshot->stand_in);
+    g_clear_pointer(&snapshot->weights, g_ptr_array_unref);
     g_free(snapshot->title);
     json_decref(snapshot->packages);
     g_free(snapshot);
@@ -73,4 +85,22 @@ bool snapshot_unpack(Snapshot *snapshot, const Store *store, const Rootfs *below
         return false;
     snapshot->tree = g_steal_pointer(&draft);
     return true;
+}
+
+Tree *snapshot_unpack_weights(Snapshot *snapshot, const Store *store, WeightsForm form,
+                              GError **error)
+{
+    bool stands_in = form == WEIGHTS_AS_EMPTY_FILES;
+    Tree **slot = stands_in ? &snapshot->stand_in : &snapshot->tree;
+    Digest id =
+        stands_in ? digest_of_data(snapshot->id.text, sizeof snapshot->id.text) : snapshot->id;
+    auto_fd int lock = *slot ? -1 : store_lock_key(store, &id, error);
+    if (lock < 0)
+        return *slot;
+    g_autoptr(Tree) tree = tree_open(store, &id);
+    if (!tree && (!(tree = weights_unpack(store, snapshot->weights, &snapshot->id, form, error)) ||
+                  !tree_commit(tree, store, &id, error)))
+        return NULL;
+    tree->id = snapshot->id; /* which its scan is kept under */
+    return *slot = g_steal_pointer(&tree);
 }

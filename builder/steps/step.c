@@ -7,6 +7,7 @@
 #include "builder/steps/configure.h"
 #include "builder/steps/copy.h"
 #include "builder/steps/install_step.h"
+#include "builder/steps/model_step.h"
 #include "builder/steps/project.h"
 #include "builder/steps/run_mounts.h"
 #include "builder/steps/secrets.h"
@@ -180,6 +181,12 @@ static InstallStep install_step_of(const Step *step)
     };
 }
 
+static ModelStep model_step_of(const Step *step)
+{
+    return (ModelStep){ step->options, step->working, step->operation, sandbox_of(step, NULL, NULL),
+                        step->locked };
+}
+
 static bool apply_unpinned(Step *step, GError **error)
 {
     const Operation *operation = step->operation;
@@ -210,6 +217,10 @@ static bool step_apply(Step *step, GError **error)
         json_auto_t *inputs = common_inputs(step);
         return install_step_apply(&install, inputs, error);
     }
+    if (step->operation->kind == OPERATION_MODEL) {
+        ModelStep model = model_step_of(step);
+        return model_step_apply(&model, error);
+    }
     const GPtrArray *snapshots = step->working->snapshots;
     guint count = snapshots->len;
     if (!apply_unpinned(step, error))
@@ -227,6 +238,9 @@ static bool step_lock(Step *step, bool is_needed, GError **error)
     InstallStep install = install_step_of(step);
     if (operation->kind == OPERATION_INSTALL && !install_step_renew_pins(&install, error))
         return false;
+    ModelStep model = model_step_of(step);
+    if (operation->kind == OPERATION_MODEL)
+        return model_step_renew_pin(&model, error) && (!is_needed || step_apply(step, error));
     if (is_needed) {
         progress_note("carrying it out, because a later step's solver may need the result");
         return step_apply(step, error);
@@ -292,6 +306,7 @@ static StageState stage_state_of(const BuildOptions *options, const StageWork *w
     return (StageState){
         .supply = { .host = options->host,
                     .plan = options->plan,
+                    .options = options,
                     .working_images = work->working_images,
                     .own = working },
         .unpinned_trees = g_array_new(FALSE, FALSE, sizeof(Digest)),

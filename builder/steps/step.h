@@ -6,7 +6,7 @@
 #include "builder/steps/working_image.h"
 
 /* All borrowed. */
-typedef struct {
+typedef struct BuildOptions {
     const Host *host;
     const Plan *plan;
     const Target *target;
@@ -14,7 +14,9 @@ typedef struct {
     const char *micromamba;   /* may be NULL */
     bool no_cache;
     Pinning *pinning;
-    Packer *packer;      /* may be NULL */
+    Packer *packer; /* may be NULL */
+    /* Of Address, or NULL: where earlier builds may have left layers of weights. */
+    const GPtrArray *destinations, *caches;
     GStrv ssh_agents;    /* as in StepSecrets */
     bool pull;           /* asks the registry for a tag that the store has too */
     bool refuses_misfit; /* of the image's own base, rather than leave that to the check */

@@ -1,6 +1,7 @@
 #include "builder/steps/working_image.h"
 
 #include "builder/install/install.h"
+#include "builder/inventory/scan.h"
 #include "builder/pull/unpack.h"
 #include "builder/sandbox/opens.h"
 #include "builder/slim/draft.h"
@@ -45,7 +46,9 @@ WorkingImage *working_image_fork(const WorkingImage *parent, GError **error)
     slim_summary_merge(fork->slimmed, parent->slimmed);
     for (guint i = 0; i < parent->snapshots->len; i++) {
         const Snapshot *step = parent->snapshots->pdata[i];
-        Snapshot *same = snapshot_recall(parent->host->store, step->id.text, step->title);
+        Snapshot *same = step->weights
+                             ? snapshot_of_weights(step->weights, step->title)
+                             : snapshot_recall(parent->host->store, step->id.text, step->title);
         if (!same) {
             error_set(error, ERROR_FAILED, "the files of '%s' have vanished", step->title);
             return NULL;
@@ -130,7 +133,31 @@ void working_image_note_records_of(WorkingImage *working, const WorkingImage *ot
                             other->used_records[kind]->len);
 }
 
-static const Rootfs *stack_trees(WorkingImage *working, bool lazily, GError **error)
+typedef enum {
+    NEEDS_SMALL_FILES,
+    NEEDS_SOFTWARE,
+    NEEDS_WEIGHTS,
+} Needs;
+
+/* `below` is the stack so far. */
+static Tree *unpack_snapshot(Snapshot *snapshot, const Sandbox *below, Needs needs, GError **error)
+{
+    const Store *store = below->store;
+    if (snapshot->tree || (!snapshot->stand_in && snapshot_open(snapshot, store)))
+        return snapshot->tree;
+    bool is_lazy =
+        (snapshot->weights || needs == NEEDS_SMALL_FILES) && sandbox_allows_placeholders(below);
+    if (!snapshot->weights)
+        return snapshot_unpack(snapshot, store, below->rootfs, is_lazy, error) ? snapshot->tree
+                                                                               : NULL;
+    return snapshot_unpack_weights(snapshot, store,
+                                   is_lazy                  ? WEIGHTS_AS_PLACEHOLDERS
+                                   : needs == NEEDS_WEIGHTS ? WEIGHTS_WHOLE
+                                                            : WEIGHTS_AS_EMPTY_FILES,
+                                   error);
+}
+
+static const Rootfs *stack_trees(WorkingImage *working, Needs needs, GError **error)
 {
     const Store *store = working->host->store;
     if (!working->rootfs &&
@@ -138,30 +165,37 @@ static const Rootfs *stack_trees(WorkingImage *working, bool lazily, GError **er
         error_wrap(error, "cannot unpack the base");
         return NULL;
     }
-    while (working->snapshots_stacked < working->snapshots->len) {
-        Snapshot *snapshot = working->snapshots->pdata[working->snapshots_stacked];
-        if (!snapshot_is_empty(snapshot)) {
-            Sandbox below = { working->host->sandboxes, store, working->rootfs };
-            bool leaves_some =
-                lazily && !snapshot_open(snapshot, store) && sandbox_allows_placeholders(&below);
-            if (!snapshot_unpack(snapshot, store, working->rootfs, leaves_some, error))
-                return NULL;
-            g_ptr_array_add(working->rootfs->trees, tree_ref(snapshot->tree));
-        }
-        working->snapshots_stacked++;
+    g_ptr_array_set_size(working->rootfs->trees, (int)working->base->layers->len);
+    g_autoptr(Rootfs) software = rootfs_new();
+    for (guint i = 0; i < working->snapshots->len; i++) {
+        Snapshot *snapshot = working->snapshots->pdata[i];
+        if (snapshot_is_empty(snapshot))
+            continue;
+        Sandbox below = { working->host->sandboxes, store, working->rootfs };
+        Tree *tree = unpack_snapshot(snapshot, &below, needs, error);
+        if (!tree)
+            return NULL;
+        g_ptr_array_add(working->rootfs->trees, tree_ref(tree));
+        if (!snapshot->weights)
+            g_ptr_array_add(software->trees, tree_ref(tree));
     }
-    return working->rootfs;
+    return needs == NEEDS_SMALL_FILES || placeholders_fill(store, software, error) ? working->rootfs
+                                                                                   : NULL;
 }
 
 const Rootfs *working_image_get_rootfs(WorkingImage *working, GError **error)
 {
-    const Rootfs *rootfs = stack_trees(working, false, error);
-    return rootfs && placeholders_fill(working->host->store, rootfs, error) ? rootfs : NULL;
+    return stack_trees(working, NEEDS_WEIGHTS, error);
+}
+
+const Rootfs *working_image_get_software(WorkingImage *working, GError **error)
+{
+    return stack_trees(working, NEEDS_SOFTWARE, error);
 }
 
 const Rootfs *working_image_get_lazy_rootfs(WorkingImage *working, GError **error)
 {
-    return stack_trees(working, true, error);
+    return stack_trees(working, NEEDS_SMALL_FILES, error);
 }
 
 static Rootfs *stack_outlines(const WorkingImage *working)
@@ -183,7 +217,7 @@ const Rootfs *working_image_get_outline(WorkingImage *working, GError **error)
 {
     if (!working->outline)
         working->outline = stack_outlines(working);
-    return working->outline ?: working_image_get_rootfs(working, error);
+    return working->outline ?: working_image_get_software(working, error);
 }
 
 void working_image_drop_inventory(WorkingImage *working)
@@ -199,7 +233,7 @@ const Inventory *working_image_get_inventory(WorkingImage *working, GError **err
     guint base_count = working->base_tree_count;
     g_autoptr(GArray) ids = working_image_list_tree_ids(working);
     working->inventory = inventory_of_tree_ids(host->store, host->jobs, ids, base_count, NULL);
-    const Rootfs *rootfs = working->inventory ? NULL : working_image_get_rootfs(working, error);
+    const Rootfs *rootfs = working->inventory ? NULL : working_image_get_software(working, error);
     if (rootfs)
         working->inventory =
             inventory_of_rootfs(host->store, host->jobs, rootfs, base_count, error);
@@ -273,6 +307,20 @@ static bool write_step_records(const Store *store, const Digest *key, const json
     return store_write_record(store, RECORDS_STEPS, key, step, error);
 }
 
+/* Whether the draft has copied up a file that only stood in for weights. */
+static bool has_copied_stand_in(const WorkingImage *working, const Tree *draft)
+{
+    for (guint i = 0; i < working->snapshots->len; i++) {
+        const Snapshot *snapshot = working->snapshots->pdata[i];
+        for (guint j = 0; snapshot->stand_in && !snapshot->tree && j < snapshot->weights->len;
+             j++) {
+            if (weights_are_emptied_in(snapshot->weights->pdata[j], draft))
+                return true;
+        }
+    }
+    return false;
+}
+
 static Snapshot *run_step(WorkingImage *working, const Digest *key, const Change *change,
                           GError **error)
 {
@@ -289,6 +337,14 @@ static Snapshot *run_step(WorkingImage *working, const Digest *key, const Change
         working->failed_draft = g_steal_pointer(&draft);
         text_assign(&working->failed_title, change->title);
         return NULL;
+    }
+    if (has_copied_stand_in(working, draft)) {
+        progress_note("it has changed a file of weights, so it runs again with the real ones");
+        json_array_clear(working->local_packages);
+        json_decref(g_steal_pointer(&working->new_packages));
+        config_take(working->config, "Env", json_incref(old_env));
+        Change again = { change->title, working_image_get_rootfs, change->action, change->context };
+        return run_step(working, key, &again, error);
     }
     if (!tree_normalise(draft, below, &empty, error) || !rootfs_confirm(below, error))
         return NULL;
@@ -391,6 +447,54 @@ bool working_image_apply_to_outline(WorkingImage *working, const char *title, co
                                           : working_image_get_outline,
                       action, context };
     return apply_change(working, &change, inputs, error);
+}
+
+/* Gives -1 on failure. */
+static int count_hidden_files(WorkingImage *working, const Snapshot *snapshot, GError **error)
+{
+    const Host *host = working->host;
+    g_clear_pointer(&working->outline, rootfs_free);
+    const Rootfs *outline = working_image_get_outline(working, error);
+    g_autoptr(GPtrArray) scan =
+        outline ? inventory_scan_tree_id(host->store, host->jobs, &snapshot->id, error) : NULL;
+    int count = scan ? 0 : -1;
+    for (guint i = 0; scan && i < scan->len; i++) {
+        const Entry *entry = ((ScannedFile *)scan->pdata[i])->entry;
+        struct stat status;
+        const Tree *tree = rootfs_find(outline, entry->path, &status);
+        count +=
+            entry->kind != ENTRY_DIRECTORY && !(tree && digest_equal(&tree->id, &snapshot->id));
+    }
+    return count;
+}
+
+bool working_image_add_weights(WorkingImage *working, const char *title, GPtrArray *layers,
+                               GError **error)
+{
+    g_autoptr(Snapshot) owned = snapshot_of_weights(layers, title);
+    Snapshot *snapshot = owned;
+    g_autoptr(GPtrArray) blobs = g_ptr_array_new();
+    for (guint i = 0; i < layers->len; i++)
+        g_ptr_array_add(blobs, ((Layer *)layers->pdata[i])->blob);
+    if (!inventory_scan_layers_as_tree(working->host->store, blobs, &snapshot->id, error))
+        return false;
+
+    GPtrArray *snapshots = working->snapshots;
+    guint place = working->base_tree_count - working->base->layers->len;
+    while (place < snapshots->len && ((Snapshot *)snapshots->pdata[place])->weights)
+        place++;
+    g_ptr_array_insert(snapshots, (int)place, g_steal_pointer(&owned));
+    int hidden = place + 1 < snapshots->len ? count_hidden_files(working, snapshot, error) : 0;
+    if (hidden > 0) {
+        progress_warn("an earlier step writes where these weights go, so nodes will unpack them "
+                      "again whenever one changes; put this step first");
+        g_ptr_array_add(snapshots, g_ptr_array_steal_index(snapshots, place));
+    }
+    json_auto_t *both = json_pack("[s, s]", working->top.text, snapshot->id.text);
+    working->top = digest_of_json(both);
+    g_clear_pointer(&working->outline, rootfs_free);
+    working_image_drop_inventory(working);
+    return hidden >= 0;
 }
 
 void working_image_forgo_cache(WorkingImage *working, const GError *reason)

@@ -35,7 +35,6 @@ typedef struct {
     /* The rest is private. */
     Digest top; /* names all the files so far */
     Rootfs *rootfs;
-    guint snapshots_stacked;
     Rootfs *outline;
     Inventory *inventory;
     bool forgoes_cache; /* for the step under way */
@@ -62,9 +61,11 @@ void working_image_note_record(WorkingImage *working, RecordKind kind, const Dig
 /* The same for all that another stage has noted. */
 void working_image_note_records_of(WorkingImage *working, const WorkingImage *other);
 
-/* These four are borrowed, and hold until the next step. */
+/* These five are borrowed, and hold until the next step. Weights may be placeholders in each. */
 const Rootfs *working_image_get_rootfs(WorkingImage *working, GError **error);
-/* The same, but it may have placeholders (store/placeholders.h). */
+/* The same, but on a host that allows no placeholders, weights are empty files. */
+const Rootfs *working_image_get_software(WorkingImage *working, GError **error);
+/* The same, but any large file may be a placeholder (store/placeholders.h). */
 const Rootfs *working_image_get_lazy_rootfs(WorkingImage *working, GError **error);
 /* The same, but with outlines (outline.h) for trees that are not here. Nothing can run in it. */
 const Rootfs *working_image_get_outline(WorkingImage *working, GError **error);
@@ -87,6 +88,13 @@ bool working_image_apply_lazily(WorkingImage *working, const char *title, const 
 /* The same for an action to which an outline of the files below is enough. */
 bool working_image_apply_to_outline(WorkingImage *working, const char *title, const json_t *inputs,
                                     StepAction action, void *context, GError **error);
+
+/*
+ * Adds layers of weights (of Layer). They go right above the base, so that a node keeps them when a
+ * step changes, unless an earlier step would then hide one of their files.
+ */
+bool working_image_add_weights(WorkingImage *working, const char *title, GPtrArray *layers,
+                               GError **error);
 
 /*
  * For an action that met other files than its inputs describe, as context_confirm() tells. Its

@@ -68,6 +68,8 @@ const RecordRules record_rules[RECORD_KIND_COUNT] = {
     [RECORDS_SLIM_BASES] = { "slim-bases", NEEDS_NOTHING },
     [RECORDS_FILES] = { "files", NEEDS_NOTHING },
     [RECORDS_FOLDERS] = { "folders", NEEDS_BLOB },
+    [RECORDS_WEIGHTS] = { "weights", NEEDS_BLOB },
+    [RECORDS_MODELS] = { "models", NEEDS_NOTHING },
     [RECORDS_NAMES] = { "names", NEEDS_NOTHING },
     [RECORDS_SUSPECTS] = { "suspects", NEEDS_NOTHING },
     [RECORDS_VERDICTS] = { "verdicts", NEEDS_NOTHING, .is_large = true },

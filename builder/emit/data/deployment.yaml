@@ -33,6 +33,7 @@ spec:
           stdin: {{interactive}}
           tty: {{interactive}}
           ports: {{ports}}
+          env: {{model_env}}
           resources:
             limits:
               nvidia.com/gpu: {{gpu_count}}
@@ -44,11 +45,14 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           volumeMounts:
             - {name: shared-memory, mountPath: /dev/shm}
+            - {{each model_mounts}}
       volumes:
         # Data loaders pass batches through /dev/shm, which is otherwise 64 MB. What they use of it
         # counts as the container's memory.
         - name: shared-memory
           emptyDir: {medium: Memory, sizeLimit: 8Gi}
+        # Image volumes with a subPath need Kubernetes 1.33, and are on by default from 1.35.
+        - {{each model_volumes}}
       nodeSelector: {{node_selector}}
       affinity: {{affinity}}
       tolerations: {{tolerations}}

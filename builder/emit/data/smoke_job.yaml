@@ -30,6 +30,7 @@ spec:
           image: {{image}}
           command: [/.cukiln-job/bin/cukiln, smoke, "rootfs:/", --store=/.cukiln-job/store]
           args: {{arguments}}
+          env: {{model_env}}
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             limits:
@@ -38,8 +39,10 @@ spec:
           volumeMounts:
             - {name: cukiln, mountPath: /.cukiln-job}
             - {name: shared-memory, mountPath: /dev/shm}
+            - {{each model_mounts}}
       volumes:
         - {name: cukiln, emptyDir: {}}
         - {name: shared-memory, emptyDir: {medium: Memory, sizeLimit: 8Gi}}
+        - {{each model_volumes}}
       nodeSelector: {{node_selector}}
       tolerations: {{tolerations}}
