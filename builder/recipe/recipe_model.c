@@ -43,7 +43,9 @@ bool recipe_read_model(const YamlNode *node, Operation *operation, GError **erro
     if (is_address && (request->include || request->exclude))
         return yaml_node_fail(node, error,
                               "an address is one file, so there is nothing to include or exclude");
-    g_autofree char *details = g_strjoin(" to ", request->from, request->to, NULL);
+    /* A title hides an address's path, which here is the model's name. */
+    const char *shown = request->from + (request->source == MODEL_FROM_HUB ? strlen("hf://") : 0);
+    g_autofree char *details = g_strjoin(" to ", shown, request->to, NULL);
     operation_set_title(operation, "model", details);
     return true;
 }

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from builders import Buildah, BuildKit, Cukiln, disk_usage
 from harness import BUILD
+from weights import move_with_curl, open_weights
 from workload import OTHER_SMALL, SMALL, base_layout, open_workload
 
 results = {}
@@ -208,6 +209,14 @@ def crowded(scratch, workload):
             report(f"{count * 3000:,} files", "cukiln", bench.build())
 
 
+def weights(scratch, workload):
+    with Cukiln(scratch, workload) as bench:
+        report("weights", "cukiln", bench.build())
+        print(f"{'its store':38} {disk_usage(bench.folder / 'store') / 1e9:.2f} GB")
+    with Cukiln(scratch, workload) as bench:
+        report("weights", "curl", move_with_curl(bench))
+
+
 CASES = {
     "cukiln": ("reference", reference),
     "buildah": ("reference", reference_by(Buildah)),
@@ -219,6 +228,8 @@ CASES = {
     "buildkit-cold": ("reference", cold("cold", BuildKit)),
     "cukiln-zstd": ("reference", cold("cold, zstd", Cukiln, "zstd")),
     "buildkit-zstd": ("reference", cold("cold, zstd", BuildKit, "zstd")),
+    "cukiln-weights": ("weights", weights),
+    "buildkit-weights": ("weights", cold("weights", BuildKit, "uncompressed")),
     "cukiln-dockerfile": ("reference", dockerfile),
     "cukiln-files": ("crowded", crowded),
     "cukiln-pip": ("pip", cold("cold, pip", Cukiln)),
@@ -247,7 +258,11 @@ def main():
         scratch = Path(folder)
         for name in names:
             source, run = CASES[name]
-            with open_workload(source, scratch) as workload:
+            with (
+                open_weights(scratch, base_layout(scratch))
+                if source == "weights"
+                else open_workload(source, scratch)
+            ) as workload:
                 run(scratch, workload)
 
 

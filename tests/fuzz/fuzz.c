@@ -13,12 +13,19 @@ FuzzFunction *fuzz_find(const char *name)
         const char *name;
         FuzzFunction *function;
     } targets[] = {
-        { "binary", fuzz_binary },         { "credential", fuzz_credential },
-        { "dockerfile", fuzz_dockerfile }, { "inventory", fuzz_inventory },
-        { "layer", fuzz_layer },           { "lock", fuzz_lock },
-        { "nvidia_smi", fuzz_nvidia_smi }, { "project", fuzz_project },
-        { "recipe", fuzz_recipe },         { "reference", fuzz_reference },
-        { "rehearsal", fuzz_rehearsal },   { "requirement", fuzz_requirement },
+        { "binary", fuzz_binary },
+        { "credential", fuzz_credential },
+        { "dockerfile", fuzz_dockerfile },
+        { "inventory", fuzz_inventory },
+        { "layer", fuzz_layer },
+        { "lock", fuzz_lock },
+        { "model", fuzz_model },
+        { "nvidia_smi", fuzz_nvidia_smi },
+        { "project", fuzz_project },
+        { "recipe", fuzz_recipe },
+        { "reference", fuzz_reference },
+        { "rehearsal", fuzz_rehearsal },
+        { "requirement", fuzz_requirement },
     };
     for (size_t i = 0; i < G_N_ELEMENTS(targets); i++) {
         if (g_str_equal(name, targets[i].name))

@@ -26,8 +26,8 @@ class Hub:
     another Hub that large files are redirected to, and `token` to gate every model.
     """
 
-    def __init__(self):
-        self.server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    def __init__(self, handler=None):
+        self.server = ThreadingHTTPServer(("127.0.0.1", 0), handler or Handler)
         self.server.hub = self
         self.url = f"http://127.0.0.1:{self.server.server_port}"
         self.revisions, self.requests, self.sent = {}, [], {}
