@@ -55,14 +55,23 @@ $(BUILD)/probe: $(wildcard builder/smoke/probe/*.[ch] builder/smoke/probe/data/*
 
 $(BUILD)/builder/smoke/probe_files.o: $(BUILD)/probe
 
-# So do the stand-ins.
-$(BUILD)/libstand-in.so: $(wildcard builder/rehearsal/stand_in/*.[ch]) builder/cuda/gpu_code.h \
-		builder/inventory/fatbin_format.h builder/smoke/probe/old_glibc.h
-	@mkdir -p $(@D)
-	$(CC) -std=gnu11 -D_GNU_SOURCE -I. $(WARNINGS) -Os -s -shared -fPIC -fvisibility=hidden \
-		-o $@ $(filter %.c,$^) -Wl,-z,defs,-z,nodelete,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0
+# So do the stand-ins. Those for the other CPU need a cross compiler, and are empty without one.
+CROSS_CC ?= $(firstword $(wildcard \
+	/usr/bin/$(if $(filter aarch64,$(shell uname -m)),x86_64,aarch64)-linux-gnu-gcc))
+STAND_IN_SOURCES := $(wildcard builder/rehearsal/stand_in/*.[ch]) builder/cuda/gpu_code.h \
+	builder/inventory/fatbin_format.h builder/smoke/probe/old_glibc.h
+STAND_IN_FLAGS = -std=gnu11 -D_GNU_SOURCE -I. $(WARNINGS) -Os -s -shared -fPIC -fvisibility=hidden \
+	-o $@ $(filter %.c,$^) -Wl,-z,defs,-z,nodelete,--no-as-needed -l:libdl.so.2 -l:libpthread.so.0
 
-$(BUILD)/builder/rehearsal/loan.o: $(BUILD)/libstand-in.so
+$(BUILD)/libstand-in.so: $(STAND_IN_SOURCES)
+	@mkdir -p $(@D)
+	$(CC) $(STAND_IN_FLAGS)
+
+$(BUILD)/cross-libstand-in.so: $(STAND_IN_SOURCES) $(wildcard $(CROSS_CC))
+	@mkdir -p $(@D)
+	$(if $(CROSS_CC),$(CROSS_CC) $(STAND_IN_FLAGS),: >$@)
+
+$(BUILD)/builder/rehearsal/loan.o: $(BUILD)/libstand-in.so $(BUILD)/cross-libstand-in.so
 
 demo:
 	scripts/install-needs build demo

@@ -33,7 +33,7 @@ static WorkingImage *start_from_nothing(const BaseRequest *request, GError **err
 static WorkingImage *start_from_packages(const BaseRequest *request, GError **error)
 {
     g_autoptr(WorkingImage) working = start_from_nothing(request, error);
-    if (!working || !working_image_require_native(working, error) ||
+    if (!working || !working_image_prepare_to_run(working, error) ||
         !bootstrap_apply(working, &request->stage->base, request->options->secrets, error))
         return NULL;
     return g_steal_pointer(&working);
@@ -114,7 +114,7 @@ WorkingImage *base_open(const BuildOptions *options, const Stage *stage, StagePi
                             .target = *options->target,
                             .is_images_own = stage == stage_get_root(plan->goal) };
     if (*stage->base.platform.os)
-        request.target.platform = stage->base.platform;
+        request.target.platforms[0] = stage->base.platform;
     if (stage->base.kind == BASE_REGISTRY)
         return start_from_registry(&request, cuda, error);
     WorkingImage *working = stage->base.kind == BASE_SCRATCH ? start_from_nothing(&request, error)

@@ -3,6 +3,7 @@
 #include "builder/install/index_auth.h"
 #include "builder/store/tree_normalise.h"
 #include "image/config.h"
+#include "image/cpu.h"
 #include "support/file.h"
 #include "support/idmap.h"
 #include "support/redact.h"
@@ -12,6 +13,7 @@ typedef struct {
     const Host *host;
     const Base *base;
     const GPtrArray *secrets;
+    const Cpu *cpu;
 } Bootstrap;
 
 #define APT_SETTINGS "etc/apt/apt.conf.d/99mmdebstrap"
@@ -105,6 +107,10 @@ static bool run_mmdebstrap(G_GNUC_UNUSED const Rootfs *below, Tree *draft, void 
     strv_extend(&argv,
                 STRINGS(program, "--mode=root", "--variant=minbase", "--format=directory",
                         "--include=ca-certificates", "--aptopt=APT::Sandbox::User \"root\""));
+    g_autofree char *architecture =
+        g_strconcat("--architectures=", bootstrap->cpu->architecture, NULL);
+    if (bootstrap->cpu != cpu_of_host())
+        strv_extend(&argv, STRINGS(architecture, "--skip=check/qemu"));
     if (idmap_is_single())
         strv_extend(&argv, devices_for_one_id);
     if (network->ca_file) {
@@ -135,7 +141,7 @@ bool bootstrap_apply(WorkingImage *working, const Base *base, const GPtrArray *s
     json_auto_t *inputs = json_pack("[s, s, s, s, o]", "bootstrap", base->distribution, base->suite,
                                     json_get_text(working->config, "architecture"),
                                     json_text(network_get_mirrors(host->network, "apt")[0]));
-    Bootstrap bootstrap = { host, base, secrets };
+    Bootstrap bootstrap = { host, base, secrets, cpu_of_config(working->config) };
     if (!working_image_apply(working, base->text, inputs, run_mmdebstrap, &bootstrap, error))
         return false;
     working->base_tree_count++;

@@ -4,6 +4,7 @@
 
 #include "builder/install/conda/micromamba.h"
 #include "builder/install/pip/uv.h"
+#include "builder/sandbox/emulation.h"
 #include "builder/sandbox/host_probe.h"
 #include "builder/smoke/host_gpu.h"
 #include "registry/credentials.h"
@@ -204,6 +205,23 @@ static void examine_sandbox(const Host *host, json_t *checks)
     add_check(checks, "sandbox", finding, error, true);
 }
 
+/* Most hosts never build for the other CPU, so to lack it is no warning. */
+static void examine_emulation(const Host *host, json_t *checks)
+{
+    const char *cpu = emulation_get_cpu()->architecture;
+    json_auto_t *config = json_pack("{s:s}", "architecture", cpu);
+    g_autoptr(GError) obstacle = NULL;
+    emulation_prepare(host->sandboxes, host->store, config, &obstacle);
+    const char *qemu = sandbox_runtime_get_emulator(host->sandboxes);
+    g_autofree char *finding =
+        !qemu   ? g_strdup_printf("none, which only a build for %s needs%s; %s", cpu,
+                                strchr(obstacle->message, ':') ?: "",
+                                error_get_hint(obstacle) ?: "mend the sandbox first")
+        : *qemu ? g_strdup_printf("%s runs under %s, in a binfmt_misc of cukiln's own", cpu, qemu)
+                : g_strdup_printf("%s runs through the host's binfmt_misc", cpu);
+    add_check(checks, "emulation", finding, NULL, false);
+}
+
 static const char *find_worst(const json_t *checks)
 {
     const char *worst = "pass";
@@ -226,10 +244,12 @@ json_t *doctor_examine(const Host *host, const GError *host_error, const char *c
         g_autofree char *finding = examine_login(*registries, &error);
         add_check(checks, "credentials", finding, error, false);
     }
-    if (host)
+    if (host) {
+        examine_emulation(host, checks);
         examine_sandbox(host, checks);
-    else
+    } else {
         add_check(checks, "store", NULL, host_error, true);
+    }
     return json_pack("{s:s, s:o, s:o}", "verdict", find_worst(checks), "sandbox",
                      host ? sandbox_runtime_describe(host->sandboxes) : json_null(), "checks",
                      checks);

@@ -237,8 +237,16 @@ static json_t *inherit_history(const Image *base)
     return history;
 }
 
+static void add_settings(json_t *history, GStrv titles, const char *date)
+{
+    for (; titles && *titles; titles++)
+        json_array_append_new(history, json_pack("{s:s, s:o, s:b}", "created", date, "created_by",
+                                                 json_text(*titles), "empty_layer", true));
+}
+
 static void add_history(json_t *history, const Output *output, const char *date)
 {
+    add_settings(history, output->snapshot->settings, date);
     for (guint i = 0; i < MAX(output->layers->len, 1); i++) {
         json_t *event = json_pack("{s:s, s:o}", "created", date, "created_by",
                                   json_text(output->snapshot->title));
@@ -271,6 +279,8 @@ static Image *assemble(const Export *export, int64_t created, GError **error)
             json_array_append_new(diff_ids, json_string(layer->diff_id.text));
         }
     }
+
+    add_settings(history, export->working->settings, date);
 
     json_object_set_new(export->working->annotations, ANNOTATION_BASE_LAYERS,
                         json_sprintf("%u", base_layers));

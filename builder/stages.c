@@ -144,11 +144,21 @@ static bool start_slimming(const Stages *stages, const Stage *stage, GError **er
     return plan->slim->mode != SLIM_ALL || stage->base.stage || slim_base(working, error);
 }
 
+static bool is_uncached(const BuildOptions *options, const Stage *stage)
+{
+    for (char **name = options->uncached_stages; name && *name; name++) {
+        if (plan_find_stage(options->plan, *name) == stage)
+            return true;
+    }
+    return options->no_cache;
+}
+
 /* A stage that is only copied from may hold credentials, since it has no layers. */
 static bool build_stage(const Stages *stages, const StageWork *work, GError **error)
 {
     const Plan *plan = stages->options->plan;
     WorkingImage *working = g_hash_table_lookup(stages->working_images, work->stage);
+    working->no_cache = is_uncached(stages->options, work->stage);
     working->leak_policy = descends_from(plan->goal, work->stage) ? plan->check : NULL;
     return steps_run_stage(stages->options, work, error);
 }
@@ -160,7 +170,8 @@ static WorkingImage *steal_working_image(const Stages *stages, const Stage *stag
     return working;
 }
 
-WorkingImage *stages_build(const BuildOptions *options, WorkingImage **failed, GError **error)
+WorkingImage *stages_build(const BuildOptions *options, GPtrArray *others, WorkingImage **failed,
+                           GError **error)
 {
     g_auto(Stages) stages = { 0 };
     if (!store_require_writable(options->host->store, error) ||
@@ -175,9 +186,14 @@ WorkingImage *stages_build(const BuildOptions *options, WorkingImage **failed, G
         }
     }
     WorkingImage *goal = steal_working_image(&stages, options->plan->goal);
-    g_autoptr(GList) others = g_hash_table_get_values(stages.working_images);
-    for (const GList *other = others; other; other = other->next)
-        working_image_note_records_of(goal, other->data);
+    for (guint i = 0; i < stages.order->len; i++) {
+        WorkingImage *other =
+            steal_working_image(&stages, ((StageWork *)stages.order->pdata[i])->stage);
+        if (other) {
+            working_image_note_records_of(goal, other);
+            g_ptr_array_add(others, other);
+        }
+    }
     return goal;
 }
 

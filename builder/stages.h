@@ -5,8 +5,10 @@
 
 /*
  * Gives the goal's working image. If a step fails, `*failed` receives its stage as that step found
- * it, with the step's variables, user and folder in the config.
+ * it, with the step's variables, user and folder in the config. `others` receives and owns the
+ * working images of the other stages.
  */
-WorkingImage *stages_build(const BuildOptions *options, WorkingImage **failed, GError **error);
+WorkingImage *stages_build(const BuildOptions *options, GPtrArray *others, WorkingImage **failed,
+                           GError **error);
 /* Solves the steps whose pins do not hold, into the pinning. Carries out only what that needs. */
 bool stages_pin(const BuildOptions *options, GError **error);

@@ -1,32 +1,67 @@
 #include <errno.h>
 #include <stdio.h>
 
-#include "builder/build.h"
-#include "builder/inspect/inspect.h"
 #include "builder/publish/annotations.h"
-#include "builder/publish/registry_cache.h"
 #include "builder/steps/secrets.h"
 #include "builder/store/tree_normalise.h"
+#include "cmd/arguments.h"
+#include "cmd/build_report.h"
 #include "cmd/commands.h"
+#include "cmd/context.h"
 #include "cmd/flags/check.h"
+#include "cmd/flags/docker.h"
+#include "cmd/flags/outputs.h"
 #include "cmd/flags/plan.h"
-#include "cmd/transfer.h"
-#include "support/file.h"
-#include "support/size.h"
+#include "cmd/load.h"
+#include "support/fields.h"
 #include "support/text.h"
 
 typedef struct {
-    char *compression, *digest_file, *id_file, *keep_failed, *micromamba, *smoke, *smoke_timeout;
-    GStrv tags, outputs, labels, secrets, ssh_agents, caches_from;
-    char *cache_to, *network, *rehearse;
-    gboolean push, pull, dry_run, locked, no_cache, no_check;
-    GStrv annotations;
-    gboolean no_git, sbom, replaces_cache;
+    char *digest_file, *id_file, *metadata_file, *summary_file;
+    char *compression, *keep_failed, *micromamba, *smoke, *smoke_timeout;
+    char *network, *rehearse, *provenance, *shm_size;
+    GStrv labels, annotations, attestations, secrets, ssh_agents, uncached, hosts, limits;
+    gboolean pull, dry_run, locked, no_cache, no_check, no_git, sbom;
+    OutputFlags output;
     PlanFlags plan;
     CheckFlags check;
     char *slim;
     GStrv slim_keep;
 } BuildFlags;
+
+/* The flags, and all that the request borrows. */
+typedef struct {
+    BuildFlags flags;
+    BuildRequest request;
+    GPtrArray *secrets;
+    BuildContext context;
+    Plans plans;
+    GArray *platforms; /* of BuildOptions, which own their pinnings */
+    SandboxSettings settings;
+    GStrv uncached_stages;
+    Address *failure_name;
+    char *engine; /* for --load */
+} BuildCommand;
+
+static void build_command_clear(BuildCommand *build)
+{
+    for (guint i = 0; i < build->platforms->len; i++)
+        pinning_free(g_array_index(build->platforms, BuildOptions, i).pinning);
+    g_array_unref(build->platforms);
+    plans_clear(&build->plans);
+    build_context_clear(&build->context);
+    g_clear_pointer(&build->secrets, g_ptr_array_unref);
+    sandbox_settings_clear(&build->settings);
+    g_strfreev(build->uncached_stages);
+    address_free(build->failure_name);
+    g_free(build->engine);
+    output_flags_clear(&build->flags.output);
+    build_outputs_clear(&build->request.outputs);
+    g_strfreev(build->request.annotations);
+    json_decref(build->request.index_annotations);
+    json_decref(build->request.from_git);
+}
+G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(BuildCommand, build_command_clear)
 
 static void slim_flags_add(BuildFlags *flags, Cli *cli)
 {
@@ -63,16 +98,21 @@ static bool slim_flags_apply(const BuildFlags *flags, SlimOptions *options, cons
 static void build_flags_add(BuildFlags *flags, Cli *cli)
 {
     const GOptionEntry entries[] = {
-        FLAG_LIST("tag", 't', &flags->tags, "REF", "Name the image, in place of the recipe's tags"),
-        FLAG_SWITCH("push", 0, &flags->push, "Push the image under each of its names"),
-        FLAG_LIST("output", 'o', &flags->outputs, "DEST", "Also write it here, such as oci:DIR"),
         FLAG_VALUE("digest-file", 0, &flags->digest_file, "FILE", "Write REPO@DIGEST to FILE"),
         FLAG_VALUE("iidfile", 0, &flags->id_file, "FILE", "Write the digest alone to FILE"),
+        FLAG_VALUE("metadata-file", 0, &flags->metadata_file, "FILE",
+                   "Write the digests as Docker's JSON"),
+        FLAG_VALUE("summary-file", 0, &flags->summary_file, "FILE",
+                   "Add the verdict to FILE, in Markdown"),
         FLAG_LIST("label", 0, &flags->labels, "NAME=VALUE", "Add a label"),
         FLAG_LIST("annotation", 0, &flags->annotations, "NAME=VALUE",
                   "Annotate the manifest; an empty VALUE removes NAME"),
         FLAG_SWITCH("no-git", 0, &flags->no_git, "Record no Git repository or commit"),
         FLAG_SWITCH("sbom", 0, &flags->sbom, "Attach an SPDX list of the packages"),
+        FLAG_VALUE("provenance", 0, &flags->provenance, "[false]",
+                   "Attach SLSA provenance and the verdict"),
+        FLAG_LIST("attest", 0, &flags->attestations, "type=KIND",
+                  "The same for sbom or provenance"),
         FLAG_LIST("secret", 0, &flags->secrets, "SPEC", "Lend id=NAME,src=FILE or id=NAME,env=VAR"),
         FLAG_LIST("ssh", 0, &flags->ssh_agents, "ID[=SOCKET]",
                   "Lend an SSH agent, such as default"),
@@ -82,14 +122,17 @@ static void build_flags_add(BuildFlags *flags, Cli *cli)
         FLAG_SWITCH("locked", 0, &flags->locked, "Refuse a missing or stale lock file"),
         FLAG_SWITCH("pull", 0, &flags->pull, "Take bases from the registry, even if built here"),
         FLAG_VALUE("network", 0, &flags->network, "MODE", "For RUN: host (default) or none"),
+        FLAG_LIST("add-host", 0, &flags->hosts, "NAME:ADDRESS", "Let steps resolve this name"),
+        FLAG_VALUE("shm-size", 0, &flags->shm_size, "SIZE", "Of the steps' /dev/shm"),
+        FLAG_LIST("ulimit", 0, &flags->limits, "NAME=SOFT[:HARD]",
+                  "Limit each step, as nofile=4096"),
         FLAG_SWITCH("dry-run", 0, &flags->dry_run,
                     "Only check and print the plan, with no network"),
         FLAG_VALUE("keep-failed", 0, &flags->keep_failed, "TAG",
                    "Keep a failed build to look into"),
         FLAG_SWITCH("no-cache", 0, &flags->no_cache, "Run every step again"),
-        FLAG_LIST("cache-from", 0, &flags->caches_from, "REF", "Reuse the steps of this cache"),
-        FLAG_VALUE("cache-to", 0, &flags->cache_to, "REF", "Save the steps here, or in oci:DIR"),
-        REPLACE_CACHE_FLAG(&flags->replaces_cache),
+        FLAG_LIST("no-cache-filter", 0, &flags->uncached, "STAGE",
+                  "Run the steps of this stage again"),
         FLAG_SWITCH("no-check", 0, &flags->no_check, "Publish without checking"),
         FLAG_VALUE("smoke", 0, &flags->smoke, "MODE",
                    "The test on a GPU: auto (if there is one), require or off"),
@@ -99,145 +142,13 @@ static void build_flags_add(BuildFlags *flags, Cli *cli)
                    "As the target's GPUs: auto (if there is no smoke test) or off"),
         { NULL },
     };
+    output_flags_add(&flags->output, cli);
     cli_add_flags(cli, entries);
     cli_add_sandbox_flags(cli);
     plan_flags_add(&flags->plan, cli);
     check_flags_add(&flags->check, cli);
     slim_flags_add(flags, cli);
-}
-
-/* As Podman does, under a host that no push could reach by accident. */
-static char *default_name(const Plan *plan)
-{
-    g_autofree char *path = g_canonicalize_filename(plan->context_dir, NULL);
-    g_autofree char *folder = g_path_get_basename(path);
-    g_autofree char *lower = g_ascii_strdown(folder, -1);
-    g_autoptr(GString) name = g_string_new("localhost/");
-    g_auto(GStrv) words = g_regex_split_simple("[^a-z0-9]+", lower, G_REGEX_RAW, 0);
-    const char *separator = "";
-    for (char **word = words; *word && name->len < 100; word++) {
-        if (**word) {
-            g_string_append_printf(name, "%s%.100s", separator, *word);
-            separator = "-";
-        }
-    }
-    return g_strconcat(name->str, *separator ? "" : "image", NULL);
-}
-
-static bool add_addresses(GPtrArray *addresses, GStrv texts, GError **error)
-{
-    for (; texts && *texts; texts++) {
-        Address *address = address_parse(*texts, NULL, error);
-        if (!address)
-            return false;
-        g_ptr_array_add(addresses, address);
-    }
-    return true;
-}
-
-static bool check_name(const Address *name, GError **error)
-{
-    if (name->reference && !*name->reference->digest.text)
-        return true;
-    error_set(error, ERROR_USAGE, "'%s' cannot name a new image", name->text);
-    return error_hint(error, "-t takes [HOST/]NAME[:TAG]; -o takes layouts and archives");
-}
-
-/* Each archive holds one image under one name, so a second would replace the first. */
-static bool check_file_is_free(const Address *output, const GPtrArray *earlier, GError **error)
-{
-    for (guint i = 0; output->path && i < earlier->len; i++) {
-        const Address *other = earlier->pdata[i];
-        if (g_strcmp0(other->path, output->path) == 0 && !g_str_equal(other->text, output->text) &&
-            (other->kind != ADDRESS_OCI_LAYOUT || output->kind != ADDRESS_OCI_LAYOUT))
-            return error_set(error, ERROR_USAGE, "'%s' would replace '%s'", output->text,
-                             other->text);
-    }
-    return true;
-}
-
-static bool add_outputs(GPtrArray *destinations, GStrv texts, GError **error)
-{
-    for (; texts && *texts; texts++) {
-        g_autoptr(Address) output = address_parse(*texts, NULL, error);
-        if (!output || !destination_check(output, false, error) ||
-            !check_file_is_free(output, destinations, error))
-            return error_wrap(error, "-o");
-        g_ptr_array_add(destinations, g_steal_pointer(&output));
-    }
-    return true;
-}
-
-static bool choose_names(const BuildFlags *flags, const Plan *plan, GPtrArray *names,
-                         GPtrArray *destinations, GError **error)
-{
-    GStrv tags = flags->tags ?: plan->tags;
-    if (flags->push && !*tags) {
-        error_set(error, ERROR_USAGE, "--push needs a name for the image");
-        return error_hint(error, "give one with -t, or under 'tags' in the recipe");
-    }
-    g_autofree char *fallback = default_name(plan);
-    if (!add_addresses(names, *tags ? tags : (char *[]){ fallback, NULL }, error))
-        return false;
-    for (guint i = 0; i < names->len; i++) {
-        if (!check_name(names->pdata[i], error))
-            return false;
-    }
-    return (!flags->push || add_addresses(destinations, tags, error)) &&
-           add_outputs(destinations, flags->outputs, error);
-}
-
-/* One spelling for each tag of a registry or a layout. */
-static char *identify_place(const Address *address)
-{
-    if (address->reference)
-        return reference_to_text(address->reference);
-    g_autofree char *path = g_canonicalize_filename(address->path, NULL);
-    return g_strconcat(path, ":", address->tag ?: DEFAULT_TAG, NULL);
-}
-
-static bool check_cache_to(const Address *cache, const GPtrArray *images, GError **error)
-{
-    g_autofree char *place = identify_place(cache);
-    bool is_taken = cache->reference && *cache->reference->digest.text;
-    for (guint i = 0; i < images->len; i++) {
-        g_autofree char *other = identify_place(images->pdata[i]);
-        is_taken |= g_str_equal(place, other);
-    }
-    if (!is_taken)
-        return true;
-    error_set(error, ERROR_USAGE, "--cache-to '%s' names an image", cache->text);
-    return error_hint(error, "give the cache a tag of its own, such as :cache");
-}
-
-/* A cache on Docker Hub may leave out the host where the image's name has the same owner. */
-static bool shares_owner(const Address *cache, const GPtrArray *names)
-{
-    for (guint i = 0; i < names->len; i++) {
-        const Reference *name = ((Address *)names->pdata[i])->reference;
-        if (g_str_equal(name->host, DOCKER_HUB) &&
-            strncmp(cache->text, name->path, strcspn(name->path, "/") + 1) == 0)
-            return true;
-    }
-    return false;
-}
-
-static bool choose_caches(const BuildFlags *flags, const BuildRequest *request, GPtrArray *from,
-                          Address **to, GError **error)
-{
-    for (char **text = flags->caches_from; text && *text; text++) {
-        g_autoptr(Address) address = registry_cache_address_parse(*text, error);
-        if (!address || !destination_check(address, true, error))
-            return error_wrap(error, "--cache-from");
-        g_ptr_array_add(from, g_steal_pointer(&address));
-    }
-    if (!flags->cache_to)
-        return true;
-    if (!(*to = registry_cache_address_parse(flags->cache_to, error)) ||
-        !destination_check(*to, shares_owner(*to, request->names), error))
-        return error_wrap(error, "--cache-to");
-    return check_cache_to(*to, request->names, error) &&
-           check_cache_to(*to, request->destinations, error);
+    cli_add_upload_flags(cli);
 }
 
 static bool check_pairs(const char *flag, GStrv pairs, GError **error)
@@ -277,189 +188,252 @@ static bool choose_date(GStrv build_arguments, int64_t *date, GError **error)
     return error_hint(error, "for the last commit's date, use: git log -1 --format=%%ct");
 }
 
-/* Where a node can pull the image from, if anywhere; else its name in the store. */
-static char *pinned_reference(const BuildRequest *request, const Image *image)
-{
-    const Address *chosen = request->names->pdata[0];
-    for (guint i = request->destinations->len; i > 0; i--) {
-        const Address *destination = request->destinations->pdata[i - 1];
-        chosen = destination->reference ? destination : chosen;
-    }
-    g_autofree char *repository = reference_dup_repository(chosen->reference);
-    return g_strconcat(repository, "@", image->manifest->digest.text, NULL);
-}
-
-static json_t *describe_layers(const Image *image)
-{
-    json_t *layers = json_array();
-    for (guint i = 0; i < image->layers->len; i++) {
-        const Descriptor *layer = image->layers->pdata[i];
-        json_array_append_new(layers, json_pack("{s:s, s:I, s:o}", "digest", layer->digest.text,
-                                                "size", (json_int_t)layer->size, "packages",
-                                                layer_list_packages(layer)));
-    }
-    return layers;
-}
-
-static json_t *describe_gates(const BuildResult *result)
-{
-    return json_pack(
-        "{s:o?, s:o, s:o, s:o}", "check", result->check ? report_to_json(result->check) : NULL,
-        "test", smoke_report_to_json(&result->test), "rehearsal",
-        smoke_report_to_json(&result->rehearsal), "smoke", smoke_report_to_json(&result->smoke));
-}
-
-static json_t *describe_image(const BuildRequest *request, const BuildResult *result,
-                              const char *pinned)
-{
-    json_t *tags = json_array();
-    for (guint i = 0; i < request->names->len; i++) {
-        g_autofree char *name = reference_to_text(((Address *)request->names->pdata[i])->reference);
-        json_array_append_new(tags, json_string(name));
-    }
-    const Image *image = result->image;
-    json_t *layers = describe_layers(image);
-    json_t *update =
-        result->replaced_layers ? inspect_describe_update(result->replaced_layers, layers) : NULL;
-    return json_pack("{s:s, s:s, s:o, s:I, s:o, s:o?, s:I}", "digest", image->manifest->digest.text,
-                     "reference", pinned, "tags", tags, "size", (json_int_t)image_get_size(image),
-                     "layers", layers, "update", update, "pushed_bytes",
-                     (json_int_t)result->pushed_bytes);
-}
-
-static void summarise(const BuildRequest *request, const BuildResult *result, const json_t *facts,
-                      double seconds)
-{
-    g_auto(GStrv) tags = json_to_strv(json_object_get(facts, "tags"));
-    g_autofree char *names = g_strjoinv(", ", tags);
-    guint layers = result->image->layers->len;
-    progress_step("built %s in %.1f s", names, seconds);
-    progress_note("size    %s in %u layer%s", size_format(image_get_size(result->image)).text,
-                  layers, layers == 1 ? "" : "s");
-    const json_t *update = json_object_get(facts, "update");
-    if (json_get_integer(update, "layers_to_unpack"))
-        progress_note(
-            "update  a node with the last image pulls %s, and unpacks %s in %lld of the layers",
-            size_format(json_get_integer(update, "pull_bytes")).text,
-            size_format(json_get_integer(update, "pull_bytes_without_blobs")).text,
-            json_get_integer(update, "layers_to_unpack"));
-    g_autofree char *sandbox = sandbox_runtime_dup_flags(request->options.host->sandboxes);
-    if (sandbox)
-        progress_note("sandbox %s", sandbox);
-    progress_note("check   %s", json_get_text(json_object_get(facts, "check"), "verdict") ?: "off");
-    if (result->rehearsal.probes)
-        progress_note("rehearsal %s", smoke_status_name(result->rehearsal.status));
-    progress_note("smoke   %s%s%s", smoke_status_name(result->smoke.status),
-                  result->smoke.reason ? ": " : "", result->smoke.reason ?: "");
-    for (guint i = 0; i < request->destinations->len; i++)
-        progress_note("sent to %s", ((Address *)request->destinations->pdata[i])->text);
-    if (result->pushed_bytes)
-        progress_note("pushed  %s", size_format(result->pushed_bytes).text);
-}
-
-static bool write_digest_file(const char *path, const char *pinned, GError **error)
+static bool write_file(const char *path, int flags, const char *text, GError **error)
 {
     if (!path)
         return true;
-    auto_fd int fd = file_open(AT_FDCWD, path, O_WRONLY | O_CREAT | O_TRUNC, error);
-    return fd >= 0 && fd_write_all(fd, pinned, strlen(pinned), path, error);
+    auto_fd int fd = file_open(AT_FDCWD, path, O_WRONLY | O_CREAT | flags, error);
+    return fd >= 0 && fd_write_all(fd, text, strlen(text), path, error);
 }
 
-static bool build_and_report(Cli *cli, const BuildRequest *request, const BuildFlags *flags,
-                             GError **error)
+static bool build_and_report(Cli *cli, const BuildCommand *build, GError **error)
 {
+    const BuildFlags *flags = &build->flags;
     g_autoptr(GTimer) timer = g_timer_new();
     g_auto(BuildResult) result = { 0 };
-    bool built = build_image(request, &result, error);
-    cli->result = describe_gates(&result);
-    json_object_set_new(cli->result, "sandbox", sandbox_runtime_describe(cli->host.sandboxes));
-    json_object_set(cli->result, "slim", result.slim ?: json_null());
-    if (!built)
+    bool built = build_image(&build->request, &result, error);
+    cli->result = build_report_new(&build->request, &result, built);
+    g_autofree char *summary =
+        flags->summary_file ? build_report_to_markdown(cli->result, *error) : NULL;
+    if (!write_file(flags->summary_file, O_APPEND, summary, built ? error : NULL) || !built ||
+        (build->engine && !load_image(build->engine, &build->request, &result, error)))
         return false;
 
-    g_autofree char *pinned = pinned_reference(request, result.image);
-    json_object_update_new(cli->result, describe_image(request, &result, pinned));
-    json_object_set_new(cli->result, "sbom",
-                        json_text(result.sbom ? digest_of_bytes(result.sbom).text : NULL));
-    summarise(request, &result, cli->result, g_timer_elapsed(timer, NULL));
+    const char *pinned = json_get_text(cli->result, "reference");
+    build_report_summarise(cli->result, &build->request, &result, g_timer_elapsed(timer, NULL));
     if (cli_prints_text(cli))
         puts(pinned);
-    return write_digest_file(flags->digest_file, pinned, error) &&
-           write_digest_file(flags->id_file, result.image->manifest->digest.text, error);
+    g_autofree char *metadata = build_report_to_metadata(cli->result, &result);
+    return write_file(flags->digest_file, O_TRUNC, pinned, error) &&
+           write_file(flags->id_file, O_TRUNC, result.root->digest.text, error) &&
+           write_file(flags->metadata_file, O_TRUNC, metadata, error);
+}
+
+/* One of BuildKit's own build arguments, or NULL. */
+static const char *get_argument(const BuildFlags *flags, const char *name)
+{
+    return g_environ_getenv(flags->plan.options.arguments, name);
+}
+
+static bool has_switch_argument(const BuildFlags *flags, const char *name)
+{
+    gboolean is_on = false;
+    return switch_parse(name, get_argument(flags, name) ?: "0", &is_on, NULL) && is_on;
+}
+
+/* What is attached is always the same, whatever mode or generator Docker's fields ask for. */
+static bool read_attestation(const char *text, const char *type, BuildRequest *request,
+                             GError **error)
+{
+    gboolean is_on = true, is_disabled = false;
+    json_auto_t *fields = strchr(text, '=') ? fields_parse(text, error) : json_object();
+    if (!fields || (type && !strchr(text, '=') && !switch_parse("it", text, &is_on, error)) ||
+        !switch_parse("disabled", json_get_text(fields, "disabled") ?: "0", &is_disabled, error))
+        return false;
+    type = type ?: json_get_text(fields, "type") ?: "";
+    if (!g_strv_contains(STRINGS("sbom", "provenance"), type))
+        return error_set(error, ERROR_USAGE, "it takes type=sbom or type=provenance, not '%s'",
+                         text);
+    *(g_str_equal(type, "sbom") ? &request->sbom : &request->provenance) = is_on && !is_disabled;
+    return true;
+}
+
+static bool read_attestations(const BuildFlags *flags, BuildRequest *request, GError **error)
+{
+    request->sbom = flags->sbom;
+    for (char **text = flags->attestations; text && *text; text++) {
+        if (!read_attestation(*text, NULL, request, error))
+            return error_wrap(error, "--attest");
+    }
+    return !flags->provenance ||
+           read_attestation(flags->provenance, "provenance", request, error) ||
+           error_wrap(error, "--provenance");
+}
+
+/* Docker's may start with where they go, as in index,manifest:NAME=VALUE. */
+static bool read_annotations(GStrv texts, BuildRequest *request, GError **error)
+{
+    for (; texts && *texts; texts++) {
+        g_autofree char *places =
+            text_capture(*texts, "^((?:(?:index|manifest)(?:-descriptor)?,?)+):");
+        char *setting[] = { *texts + (places ? strlen(places) + 1 : 0), NULL };
+        if (!check_pairs("--annotation", setting, error))
+            return false;
+        bool is_for_index = places && strstr(places, "index") && request->platforms->len > 1;
+        if (is_for_index)
+            annotations_set(request->index_annotations, setting);
+        if (!is_for_index || strstr(places, "manifest"))
+            strv_append(&request->annotations, *setting);
+    }
+    return true;
+}
+
+static bool read_settings(const BuildFlags *flags, SandboxSettings *settings, GError **error)
+{
+    for (char **text = flags->hosts; text && *text; text++) {
+        if (!sandbox_settings_add_hosts(settings, *text, error))
+            return error_wrap(error, "--add-host");
+    }
+    for (char **text = flags->limits; text && *text; text++) {
+        if (!sandbox_settings_add_limit(settings, *text, error))
+            return error_wrap(error, "--ulimit");
+    }
+    if (flags->shm_size && !sandbox_settings_set_shm_size(settings, flags->shm_size, error))
+        return error_wrap(error, "--shm-size");
+    const char *hostname = get_argument(flags, "BUILDKIT_SANDBOX_HOSTNAME");
+    return !hostname || !*hostname || sandbox_settings_set_hostname(settings, hostname, error) ||
+           error_wrap(error, "BUILDKIT_SANDBOX_HOSTNAME");
+}
+
+static bool read_gates(const BuildFlags *flags, GateOptions *gates, GError **error)
+{
+    gates->check = !flags->no_check;
+    gates->rehearses = g_ascii_strcasecmp(flags->rehearse ?: "auto", "auto") == 0;
+    if (!gates->rehearses && g_ascii_strcasecmp(flags->rehearse, "off") != 0)
+        return error_set(error, ERROR_USAGE, "--rehearse is auto or off, not '%s'",
+                         flags->rehearse);
+    return smoke_options_parse(flags->smoke, flags->smoke_timeout, &gates->smoke, error);
+}
+
+static bool read_uncached_stages(BuildCommand *build, const Plan *plan, GError **error)
+{
+    g_autofree char *all = build->flags.uncached ? g_strjoinv(",", build->flags.uncached) : NULL;
+    build->uncached_stages = all ? text_capture_all(all, "([^,\\s]+)") : NULL;
+    for (char **name = build->uncached_stages; name && *name; name++) {
+        if (!plan_find_stage(plan, *name)) {
+            plan_refuse_stage(plan, *name, error);
+            return error_wrap(error, "--no-cache-filter");
+        }
+    }
+    return true;
+}
+
+static bool add_platform(BuildCommand *build, Plan *plan, const Target *target, GError **error)
+{
+    const BuildFlags *flags = &build->flags;
+    if (!check_flags_apply(&flags->check, plan->check, error) ||
+        !slim_flags_apply(flags, plan->slim, target, error))
+        return false;
+    BuildOptions options = {
+        .host = build->request.host,
+        .plan = plan,
+        .target = target,
+        .secrets = build->secrets,
+        .micromamba = flags->micromamba,
+        .no_cache = flags->no_cache,
+        .uncached_stages = build->uncached_stages,
+        .settings = &build->settings,
+        .pinning = pinning_open(plan, target, flags->locked ? PINNING_REQUIRE : PINNING_PREFER,
+                                NULL, error),
+        .ssh_agents = flags->ssh_agents,
+        .pull = flags->pull,
+        .refuses_misfit = plan->dockerfile && !flags->no_check,
+        .unchecked = flags->no_check,
+        .offline = g_strcmp0(flags->network, "none") == 0,
+    };
+    g_array_append_val(build->platforms, options);
+    return options.pinning != NULL;
+}
+
+static bool load_plans(Cli *cli, BuildCommand *build, GError **error)
+{
+    BuildFlags *flags = &build->flags;
+    ContextRequest context = { cli->arguments[0] ?: ".", flags->plan.file,
+                               .keeps_git_dir =
+                                   has_switch_argument(flags, "BUILDKIT_CONTEXT_KEEP_GIT_DIR") };
+    bool is_folder = build_context_is_folder(context.text);
+    if (is_folder && !flags->no_git && !flags->dry_run)
+        build->request.from_git = annotations_from_git(context.text);
+    if (!(context.secrets = build->secrets = secrets_load(flags->secrets, error)) ||
+        !cli_open_host(cli, flags->dry_run && is_folder ? HOST_BLOBS : HOST_TREES, error) ||
+        !build_context_open(&cli->host, &context, &build->context, error))
+        return false;
+    if (!is_folder && !flags->no_git)
+        build->request.from_git = json_incref(build->context.from_git);
+    flags->plan.file = build->context.file;
+    const Plans *plans = &build->plans;
+    if (!plan_flags_load(&flags->plan, cli, build->context.folder, &build->plans, error) ||
+        !read_uncached_stages(build, plans->plans->pdata[0], error))
+        return false;
+    for (guint i = 0; i < plans->plans->len; i++) {
+        if (!add_platform(build, plans->plans->pdata[i], plans->targets->pdata[i], error))
+            return false;
+    }
+    return true;
+}
+
+static bool read_outputs(BuildCommand *build, const Plan *plan, GError **error)
+{
+    BuildFlags *flags = &build->flags;
+    BuildRequest *request = &build->request;
+    BuildOutputs *outputs = &request->outputs;
+    if (!output_flags_read(&flags->output, plan, build->platforms->len, outputs, error) ||
+        !compression_parse(flags->compression ?: flags->output.compression ?: plan->compression ?: "gzip", &request->compression, error))
+        return false;
+    if (outputs->as_docker && request->compression.format != COMPRESSION_GZIP) {
+        error_set(error, ERROR_USAGE, "Docker's manifest cannot hold zstd layers");
+        return error_hint(error, "pass --compression gzip, or leave out --format docker");
+    }
+    outputs->attaches_cache |= has_switch_argument(flags, "BUILDKIT_INLINE_CACHE");
+    outputs->attaches_cache &= outputs->destinations->len > 0;
+    request->gates.feeds_cache = outputs->caches_to->len || outputs->attaches_cache;
+    if (flags->keep_failed &&
+        !(request->failure_name = build->failure_name = name_parse(flags->keep_failed, error)))
+        return error_wrap(error, "--keep-failed");
+    return read_annotations(flags->output.annotations, request, error) &&
+           read_annotations(flags->annotations, request, error) &&
+           check_digest_file("--digest-file", flags->digest_file, error) &&
+           check_digest_file("--iidfile", flags->id_file, error) &&
+           check_digest_file("--metadata-file", flags->metadata_file, error) &&
+           check_digest_file("--summary-file", flags->summary_file, error) &&
+           (!flags->output.load || flags->dry_run || (build->engine = load_find_engine(error)));
+}
+
+static bool run_build(Cli *cli, bool is_dockers, GError **error)
+{
+    g_auto(BuildCommand) build = { .flags.output.is_dockers = is_dockers,
+                                   .platforms = g_array_new(FALSE, FALSE, sizeof(BuildOptions)) };
+    BuildFlags *flags = &build.flags;
+    build_flags_add(flags, cli);
+    cli->json = arguments_have_switch(cli->arguments, "--json");
+    if (!docker_flags_translate(&cli->arguments, cli->flags, error) || !cli_parse(cli, 0, 1, error))
+        return false;
+    if (flags->network && !g_strv_contains(STRINGS("default", "host", "none"), flags->network)) {
+        error_set(error, ERROR_USAGE, "--network is default, host or none");
+        return error_hint(error,
+                          "steps share the host's network; --add-host names a service on it");
+    }
+    BuildRequest *request = &build.request;
+    *request = (BuildRequest){ &cli->host, build.platforms, .labels = flags->labels,
+                               .index_annotations = json_object() };
+    if (!read_gates(flags, &request->gates, error) || !read_attestations(flags, request, error) ||
+        !read_settings(flags, &build.settings, error) ||
+        !check_pairs("--label", flags->labels, error) ||
+        !choose_date(flags->plan.options.arguments, &request->date, error) ||
+        !load_plans(cli, &build, error))
+        return false;
+    const Plan *plan = build.plans.plans->pdata[0];
+    return read_outputs(&build, plan, error) &&
+           (flags->dry_run ? build_check_files(request, error) && plan_print(plan, cli, error)
+                           : build_and_report(cli, &build, error));
 }
 
 bool cmd_build(Cli *cli, GError **error)
 {
-    BuildFlags flags = { 0 };
-    build_flags_add(&flags, cli);
-    cli_add_upload_flags(cli);
-    if (!cli_parse(cli, 0, 1, error))
-        return false;
-    if (flags.network && !g_strv_contains(STRINGS("default", "host", "none"), flags.network))
-        return error_set(error, ERROR_USAGE, "--network is default, host or none");
-    bool rehearses = g_ascii_strcasecmp(flags.rehearse ?: "auto", "auto") == 0;
-    if (!rehearses && g_ascii_strcasecmp(flags.rehearse, "off") != 0)
-        return error_set(error, ERROR_USAGE, "--rehearse is auto or off, not '%s'", flags.rehearse);
-    json_auto_t *from_git =
-        flags.no_git || flags.dry_run ? NULL : annotations_from_git(cli->arguments[0] ?: ".");
-    g_autoptr(GPtrArray) secrets = secrets_load(flags.secrets, error);
-    if (!secrets || !cli_open_host(cli, flags.dry_run ? HOST_BLOBS : HOST_TREES, error))
-        return false;
-    g_autoptr(Target) target = NULL;
-    g_autoptr(Plan) plan = plan_flags_load(&flags.plan, cli, &target, error);
-    if (!plan || !check_flags_apply(&flags.check, plan->check, error) ||
-        !slim_flags_apply(&flags, plan->slim, target, error))
-        return false;
-    g_autoptr(Address) failure_name = NULL;
-    if (flags.keep_failed && (!(failure_name = address_parse(flags.keep_failed, NULL, error)) ||
-                              !check_name(failure_name, error)))
-        return error_wrap(error, "--keep-failed");
-    g_autoptr(Pinning) pinning =
-        pinning_open(plan, target, flags.locked ? PINNING_REQUIRE : PINNING_PREFER, NULL, error);
-    if (!pinning)
-        return false;
+    return run_build(cli, false, error);
+}
 
-    g_autoptr(GPtrArray) names = g_ptr_array_new_with_free_func((GDestroyNotify)address_free);
-    g_autoptr(GPtrArray) destinations =
-        g_ptr_array_new_with_free_func((GDestroyNotify)address_free);
-    g_autoptr(GPtrArray) caches = g_ptr_array_new_with_free_func((GDestroyNotify)address_free);
-    g_autoptr(Address) cache_to = NULL;
-    BuildRequest request = {
-        .options = { .host = &cli->host,
-                     .plan = plan,
-                     .target = target,
-                     .secrets = secrets,
-                     .micromamba = flags.micromamba,
-                     .no_cache = flags.no_cache,
-                     .pinning = pinning,
-                     .ssh_agents = flags.ssh_agents,
-                     .pull = flags.pull,
-                     .refuses_misfit = plan->dockerfile && !flags.no_check,
-                     .unchecked = flags.no_check,
-                     .offline = g_strcmp0(flags.network, "none") == 0 },
-        .names = names,
-        .destinations = destinations,
-        .caches_from = caches,
-        .labels = flags.labels,
-        .annotations = flags.annotations,
-        .from_git = from_git,
-        .replaces_cache = flags.replaces_cache,
-        .sbom = flags.sbom,
-        .check = !flags.no_check,
-        .rehearses = rehearses,
-        .failure_name = failure_name,
-    };
-    if (!choose_names(&flags, plan, names, destinations, error) ||
-        !choose_caches(&flags, &request, caches, &cache_to, error))
-        return false;
-    request.cache_to = cache_to;
-    return check_pairs("--label", flags.labels, error) &&
-           check_pairs("--annotation", flags.annotations, error) &&
-           check_digest_file("--digest-file", flags.digest_file, error) &&
-           check_digest_file("--iidfile", flags.id_file, error) &&
-           compression_parse(flags.compression ?: plan->compression ?: "gzip",
-                             &request.compression, error) &&
-           smoke_options_parse(flags.smoke, flags.smoke_timeout, &request.smoke, error) &&
-choose_date(flags.plan.options.arguments, &request.date, error) &&
- (flags.dry_run ? build_check_files(&request, error) && plan_print(plan, cli, error) : build_and_report(cli, &request, &flags, error));
+bool cmd_buildx_build(Cli *cli, GError **error)
+{
+    return run_build(cli, true, error);
 }

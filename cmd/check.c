@@ -5,7 +5,7 @@
 #include "builder/smoke/smoke.h"
 #include "cmd/commands.h"
 #include "cmd/flags/check.h"
-#include "cmd/flags/target.h"
+#include "cmd/served.h"
 #include "support/text.h"
 
 typedef struct {
@@ -71,20 +71,11 @@ static bool compare_with_baseline(const Host *host, const CheckOptions *options,
     return true;
 }
 
-static Report *judge(const Host *host, const char *name, CheckOptions *options,
-                     const CheckPolicy *policy, GError **error)
+static Report *judge(const Host *host, const char *name, const Served *served,
+                     const CheckOptions *options, const CheckPolicy *policy, GError **error)
 {
-    /* The flags alone tell which entry of an index is meant; the image then adds its own target. */
-    g_autoptr(Target) given = target_new();
-    if (!target_flags_apply(&options->target, given, error))
-        return NULL;
-    g_autoptr(Image) image = find_image(host, name, target_get_platform(given), error);
-    if (!image)
-        return NULL;
-    g_autoptr(Target) target = target_from_config(image->config);
-    if (!target_flags_apply(&options->target, target, error))
-        return NULL;
-
+    const Image *image = served->image;
+    const Target *target = served->target;
     g_autoptr(Inventory) inventory = NULL;
     if (!options->quick && !(inventory = inventory_of_image(host->store, host->jobs, image, error)))
         return NULL;
@@ -105,33 +96,63 @@ static Report *judge(const Host *host, const char *name, CheckOptions *options,
     return g_steal_pointer(&report);
 }
 
-static char *format_report(const json_t *report, const char *format, const CheckPolicy *policy)
+/* `reports` has one for each platform. */
+static void print_reports(const json_t *reports, const char *format, const CheckPolicy *policy)
 {
-    if (g_str_equal(format, "markdown"))
-        return report_to_markdown(report);
-    if (g_str_equal(format, "github"))
-        return report_to_github(report);
-    if (g_str_equal(format, "junit"))
-        return report_to_junit(report, policy->fail_on_warning);
-    return report_to_text(report, cli_prints_colour());
+    if (g_str_equal(format, "junit")) {
+        g_autofree char *text = reports_to_junit(reports, policy->fail_on_warning);
+        fputs(text, stdout);
+        return;
+    }
+    size_t i;
+    json_t *report;
+    json_array_foreach (reports, i, report) {
+        g_autofree char *text = g_str_equal(format, "markdown") ? report_to_markdown(report)
+                                : g_str_equal(format, "github")
+                                    ? report_to_github(report)
+                                    : report_to_text(report, cli_prints_colour());
+        printf("%s%s", i ? "\n" : "", text);
+    }
+}
+
+static char *name_served(const char *name, const Served *served, guint count)
+{
+    Platform own = platform_from_json(served->image->config);
+    g_autofree char *platform = platform_to_text(target_get_platform(served->target) ?: &own);
+    return count > 1 ? g_strdup_printf("%s (%s)", name, platform) : g_strdup(name);
 }
 
 bool cmd_check(Cli *cli, GError **error)
 {
     CheckOptions options = { 0 };
     g_autoptr(CheckPolicy) policy = check_policy_new();
+    g_autoptr(Address) address = NULL;
     if (!parse_options(cli, &options, error) ||
         !check_flags_apply(&options.limits, policy, error) ||
-        !cli_open_host(cli, options.run ? HOST_TREES : HOST_BLOBS, error))
+        !cli_open_host(cli, options.run ? HOST_TREES : HOST_BLOBS, error) ||
+        !(address = address_parse(cli->arguments[0], NULL, error)))
         return false;
-    g_autoptr(Report) report = judge(&cli->host, cli->arguments[0], &options, policy, error);
-    if (!report)
+    g_autoptr(GPtrArray) list = served_list(&cli->host, address, &options.target, error);
+    g_autoptr(Report) worst = NULL;
+    json_auto_t *reports = json_array();
+    for (guint i = 0; list && i < list->len; i++) {
+        g_autofree char *name = name_served(cli->arguments[0], list->pdata[i], list->len);
+        g_autoptr(Report) report = judge(&cli->host, name, list->pdata[i], &options, policy, error);
+        if (!report)
+            return false;
+        json_array_append_new(reports, report_to_json(report));
+        if (!worst || report_get_verdict(report) > report_get_verdict(worst)) {
+            report_free(worst);
+            worst = g_steal_pointer(&report);
+        }
+    }
+    if (!worst)
         return false;
 
-    cli->result = report_to_json(report);
-    if (cli_prints_text(cli)) {
-        g_autofree char *text = format_report(cli->result, options.format ?: "text", policy);
-        fputs(text, stdout);
-    }
-    return check_enforce(report, policy, error);
+    cli->result = report_to_json(worst);
+    if (list->len > 1)
+        json_object_set(cli->result, "platforms", reports);
+    if (cli_prints_text(cli))
+        print_reports(reports, options.format ?: "text", policy);
+    return check_enforce(worst, policy, error);
 }

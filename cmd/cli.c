@@ -56,7 +56,7 @@ static void add_common_flags(Cli *cli)
         FLAGS(FLAG_SWITCH("json", 0, &cli->json, "Print the result as one JSON value"),
               FLAG_SWITCH("quiet", 'q', &cli->quiet, "Show no progress"),
               FLAG_VALUE("progress", 0, &cli->progress, "MODE",
-                         "Style of progress: auto, plain or tty"),
+                         "Style of progress: auto, plain, tty or quiet"),
               FLAG_VALUE("store", 0, &host->store_dir, "DIR", "Keep images and cache here"),
               FLAG_VALUE("work-dir", 0, &host->work_dir, "DIR", "Keep unpacked trees here"),
               FLAG_SWITCH("offline", 0, &host->offline, "Take what a name means from the store"),
@@ -69,12 +69,14 @@ static void add_common_flags(Cli *cli)
 static bool start_progress(const Cli *cli, GError **error)
 {
     const char *mode = cli->progress ?: "auto";
-    if (!g_strv_contains(STRINGS("auto", "plain", "tty"), mode))
-        return error_set(error, ERROR_USAGE, "--progress is auto, plain or tty, not '%s'", mode);
+    if (!g_strv_contains(STRINGS("auto", "plain", "tty", "quiet", "none"), mode))
+        return error_set(error, ERROR_USAGE, "--progress is auto, plain, tty or quiet, not '%s'",
+                         mode);
     bool terminal = g_str_equal(mode, "auto")
                         ? isatty(STDERR_FILENO) && g_strcmp0(g_getenv("TERM"), "dumb") != 0
                         : g_str_equal(mode, "tty");
-    progress_start(cli->quiet ? PROGRESS_QUIET : terminal ? PROGRESS_TERMINAL : PROGRESS_PLAIN);
+    bool quiet = cli->quiet || g_strv_contains(STRINGS("quiet", "none"), mode);
+    progress_start(quiet ? PROGRESS_QUIET : terminal ? PROGRESS_TERMINAL : PROGRESS_PLAIN);
     return true;
 }
 

@@ -17,9 +17,10 @@ typedef struct {
     int exit_status; /* on success; only `run` sets it */
     Host host;
 
+    GArray *flags; /* of GOptionEntry: those added so far */
+
     /* The rest is private to cli.c. */
     GOptionContext *options;
-    GArray *flags; /* of GOptionEntry */
     GData *owned;
     HostSettings settings;
     char *progress, *isolation, *snapshotter;

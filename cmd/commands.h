@@ -1,4 +1,4 @@
-/* Each is in the file of its name, but logout in login.c and diff in inspect.c. See main.c. */
+/* Each is in the file of its name, but logout, diff and `buildx build` are beside their kin. */
 #pragma once
 
 #include "cmd/cli.h"
@@ -6,6 +6,9 @@
 bool cmd_init(Cli *cli, GError **error);
 bool cmd_emit(Cli *cli, GError **error);
 bool cmd_build(Cli *cli, GError **error);
+bool cmd_buildx_build(Cli *cli, GError **error);
+bool cmd_tag(Cli *cli, GError **error);
+bool cmd_join(Cli *cli, GError **error);
 bool cmd_lock(Cli *cli, GError **error);
 bool cmd_check(Cli *cli, GError **error);
 bool cmd_run(Cli *cli, GError **error);

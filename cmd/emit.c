@@ -1,9 +1,8 @@
 #include <stdio.h>
 
 #include "builder/emit/emit.h"
-#include "builder/pull/locate.h"
 #include "cmd/commands.h"
-#include "cmd/flags/target.h"
+#include "cmd/served.h"
 
 static void add_flags(Cli *cli, EmitOptions *options)
 {
@@ -28,6 +27,18 @@ static void add_flags(Cli *cli, EmitOptions *options)
     cli_add_flags(cli, entries);
 }
 
+static const GPtrArray *list_platform_targets(Cli *cli, const GPtrArray *list)
+{
+    GPtrArray *targets = g_ptr_array_new();
+    for (guint i = 0; i < list->len; i++) {
+        const Served *served = list->pdata[i];
+        served->target->platforms[0] = platform_from_json(served->image->config);
+        g_ptr_array_add(targets, served->target);
+    }
+    cli_own(cli, "platforms' targets", targets, (GDestroyNotify)g_ptr_array_unref);
+    return targets;
+}
+
 bool cmd_emit(Cli *cli, GError **error)
 {
     EmitOptions options = { 0 };
@@ -45,18 +56,23 @@ bool cmd_emit(Cli *cli, GError **error)
     if (!address || !emit_check_request(&request, error) || !cli_open_host(cli, HOST_BLOBS, error))
         return false;
 
-    /* The flags alone tell which entry of an index is meant; the image then adds its own target. */
-    g_autoptr(Target) given = target_new();
-    g_autoptr(Image) image = NULL;
-    if (!target_flags_apply(&target_flags, given, error) ||
-        (emit_kind_runs_image(kind) &&
-         !(image = locate_image(&cli->host, address, target_get_platform(given), error))))
+    g_autoptr(Target) target = target_new();
+    g_autoptr(GPtrArray) list = NULL;
+    if (emit_kind_runs_image(kind)
+            ? !(list = served_list(&cli->host, address, &target_flags, error))
+            : !target_flags_apply(&target_flags, target, error))
         return false;
-    g_autoptr(Target) target = target_from_config(image ? image->config : NULL);
-    request.image = image;
+    for (guint i = 0; list && i < list->len; i++) {
+        const Served *served = list->pdata[i];
+        request.image = request.image ?: served->image;
+        target->compat = served->target->compat;
+        target_merge(target, served->target);
+    }
+    if (list && list->len > 1)
+        request.platforms = list_platform_targets(cli, list);
+    target_finish(target);
     request.target = target;
-    if (!target_flags_apply(&target_flags, target, error) ||
-        !(cli->result = emit(&cli->host, &request, error)))
+    if (!(cli->result = emit(&cli->host, &request, error)))
         return false;
 
     if (cli_prints_text(cli))

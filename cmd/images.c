@@ -3,11 +3,16 @@
 #include "builder/store/tags.h"
 #include "cmd/commands.h"
 #include "cmd/transfer.h"
+#include "image/index.h"
 
-static json_t *summarize_stored(const Store *store, const char *name, GError **error)
+/* One row for each platform. */
+static bool add_rows(json_t *rows, const Store *store, const char *name, GError **error)
 {
     g_autoptr(Image) image = tag_load_image(store, name, error);
-    return image ? image_summary_new(name, image) : NULL;
+    g_autoptr(GPtrArray) images = image ? index_list_images(image, error) : NULL;
+    for (guint i = 0; images && i < images->len; i++)
+        json_array_append_new(rows, image_summary_new(name, images->pdata[i]));
+    return images != NULL;
 }
 
 static void print_images(const json_t *images)
@@ -39,10 +44,7 @@ bool cmd_images(Cli *cli, GError **error)
     cli->result = json_pack("{s:o}", "images", images);
     for (guint i = 0; i < names->len; i++) {
         g_autoptr(GError) damage = NULL;
-        json_t *summary = summarize_stored(cli->host.store, names->pdata[i], &damage);
-        if (summary)
-            json_array_append_new(images, summary);
-        else
+        if (!add_rows(images, cli->host.store, names->pdata[i], &damage))
             progress_warn("cannot read '%s': %s", (char *)names->pdata[i], damage->message);
     }
     if (cli_prints_text(cli))

@@ -1,9 +1,12 @@
 #include <stdio.h>
 
+#include "builder/check/report.h"
 #include "builder/inspect/inspect.h"
 #include "builder/publish/sbom.h"
+#include "builder/pull/locate.h"
 #include "cmd/commands.h"
 #include "cmd/transfer.h"
+#include "image/index.h"
 #include "support/text.h"
 
 typedef struct {
@@ -60,6 +63,19 @@ static bool print_sbom(Cli *cli, const Address *address, const Image *image, GEr
     return true;
 }
 
+/* Says which other platforms there are, since only one is shown. */
+static void describe_index(Image *image, json_t *result)
+{
+    g_autoptr(GPtrArray) images = index_list_images(image, NULL);
+    if (!images || images->len < 2)
+        return;
+    json_t *platforms = images_list_platforms(images);
+    json_object_set_new(result, "index",
+                        json_pack("{s:s, s:o}", "digest", image->pin.text, "platforms", platforms));
+    g_autofree char *names = report_join_some(platforms, 8, ", ");
+    progress_note("its index has %s; --platform chooses", names);
+}
+
 bool cmd_inspect(Cli *cli, GError **error)
 {
     InspectFlags flags = { 0 };
@@ -81,8 +97,22 @@ bool cmd_inspect(Cli *cli, GError **error)
 
     if (!(cli->result = inspect_flags_describe(&flags, &cli->host, address->text, image, error)))
         return false;
+    describe_index(image, cli->result);
     inspect_flags_print(&flags, cli, inspect_lay_out_image);
     return true;
+}
+
+/* An index beside a single image offers the one of the same platform. */
+static bool match_platforms(const Host *host, const Address *from, const Address *to, Image **old,
+                            Image **new, GError **error)
+{
+    if (!(*old)->index_bytes == !(*new)->index_bytes)
+        return true;
+    Image **chosen = (*old)->index_bytes ? old : new;
+    Platform platform = platform_from_json((chosen == old ? *new : *old)->config);
+    Image *same = locate_image(host, chosen == old ? from : to, &platform, error);
+    image_free(*chosen);
+    return (*chosen = same) != NULL;
 }
 
 bool cmd_diff(Cli *cli, GError **error)
@@ -99,6 +129,8 @@ bool cmd_diff(Cli *cli, GError **error)
     const Host *host = &cli->host;
     g_autoptr(Image) old = locate_for_platform(host, from, flags.platform, error);
     g_autoptr(Image) new = old ? locate_for_platform(host, to, flags.platform, error) : NULL;
+    if (new && !flags.platform && !match_platforms(host, from, to, &old, &new, error))
+        return false;
     json_auto_t *after = new ? inspect_flags_describe(&flags, host, to->text, new, error) : NULL;
     json_auto_t *before =
         after ? inspect_flags_describe(&flags, host, from->text, old, error) : NULL;

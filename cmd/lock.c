@@ -37,18 +37,35 @@ static void print_changes(const json_t *changes, const char *path)
     json_array_foreach (changes, i, change) {
         const char *from = json_get_text(change, "from"), *to = json_get_text(change, "to");
         const char *installer = json_get_text(change, "installer");
-        printf("%c %s%s%s %s%s%s\n",
+        const char *platform = json_get_text(change, "platform");
+        printf("%c %s%s%s %s%s%s%s%s\n",
                from && to ? '~'
                : to       ? '+'
                           : '-',
                installer ?: "", installer ? " " : "", json_get_text(change, "name"), from ?: "",
-               from && to ? " -> " : "", to ?: "");
+               from && to ? " -> " : "", to ?: "", platform ? " for " : "", platform ?: "");
     }
     size_t count = json_array_size(changes);
     if (count)
         printf("%s: %zu pin%s changed\n", path, count, count == 1 ? "" : "s");
     else
         printf("%s: no pin changed\n", path);
+}
+
+/* `platform` is NULL if it is the only one. */
+static bool lock_platform(BuildOptions options, const char *platform, GStrv update,
+                          const GPtrArray *kept, json_t *changes, GError **error)
+{
+    if (platform)
+        progress_step("platform %s", platform);
+    g_autoptr(Pinning) pinning = options.pinning = pinning_open(
+        options.plan, options.target, PINNING_RENEW, (const char *const *)update, error);
+    json_auto_t *own =
+        pinning && stages_pin(&options, error) ? pinning_save(pinning, kept, error) : NULL;
+    for (size_t i = 0; platform && i < json_array_size(own); i++)
+        json_object_set_new(json_array_get(own, i), "platform", json_text(platform));
+    json_array_extend(changes, own);
+    return own || (platform && error_wrap(error, "%s", platform));
 }
 
 bool cmd_lock(Cli *cli, GError **error)
@@ -72,27 +89,30 @@ bool cmd_lock(Cli *cli, GError **error)
     g_autoptr(GPtrArray) secrets = secrets_load(secret_flags, error);
     if (!secrets || !cli_open_host(cli, HOST_TREES, error))
         return false;
-    g_autoptr(Target) target = NULL;
-    g_autoptr(Plan) plan = plan_flags_load(&flags, cli, &target, error);
-    if (!plan)
+    g_auto(Plans) plans = { 0 };
+    if (!plan_flags_load(&flags, cli, cli->arguments[0], &plans, error))
         return false;
-    if (g_str_equal(plan->file, PLAN_STDIN))
+    const char *file = ((Plan *)plans.plans->pdata[0])->file;
+    if (g_str_equal(file, PLAN_STDIN))
         return error_set(error, ERROR_USAGE, "a lock file lies beside its Dockerfile: name that");
 
-    g_autoptr(Pinning) pinning =
-        pinning_open(plan, target, PINNING_RENEW, (const char *const *)update, error);
-    const BuildOptions options = { .host = &cli->host,
-                                   .plan = plan,
-                                   .target = target,
-                                   .secrets = secrets,
-                                   .micromamba = micromamba,
-                                   .pinning = pinning };
-    json_t *changes = pinning && stages_pin(&options, error) ? pinning_save(pinning, error) : NULL;
-    if (!changes)
-        return false;
-    cli->result =
-        json_pack("{s:o, s:o}", "file", json_text(pinning->policy.path), "changed", changes);
+    json_auto_t *changes = json_array();
+    for (guint i = 0; i < plans.plans->len; i++) {
+        BuildOptions options = { .host = &cli->host,
+                                 .plan = plans.plans->pdata[i],
+                                 .target = plans.targets->pdata[i],
+                                 .secrets = secrets,
+                                 .micromamba = micromamba };
+        g_autofree char *platform =
+            plans.plans->len > 1 ? target_describe_platforms(options.target) : NULL;
+        /* A flag that picks one platform must not lose what is pinned for another. */
+        if (!lock_platform(options, platform, update, flags.target.platforms ? NULL : plans.targets,
+                           changes, error))
+            return false;
+    }
+    g_autofree char *path = lock_path_for(file);
+    cli->result = json_pack("{s:o, s:O}", "file", json_text(path), "changed", changes);
     if (cli_prints_text(cli))
-        print_changes(changes, pinning->policy.path);
+        print_changes(changes, path);
     return true;
 }

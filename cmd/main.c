@@ -9,8 +9,6 @@
 #include "support/self.h"
 #include "support/text.h"
 
-#define VERSION "0.2.0"
-
 static const Subcommand commands[] = {
     { "init", "[DIR]", "Write a first recipe from this host's GPU and the files at hand",
       "cukiln init --from values.yaml --node T4@535.183.01", cmd_init },
@@ -40,6 +38,10 @@ static const Subcommand commands[] = {
       cmd_pull },
     { "push", "IMAGE [DEST]", "Send an image to a registry, a layout or an archive",
       "cukiln push torch:1 registry.example.org/lab/torch:1", cmd_push },
+    { "tag", "IMAGE NAME", "Give an image in the store another name",
+      "cukiln tag torch:1 registry.example.org/lab/torch:1", cmd_tag },
+    { "join", "-t REF IMAGE...", "Publish images for different platforms under one tag",
+      "cukiln join -t registry.example.org/lab/torch:1 oci:amd64 oci:arm64", cmd_join },
     { "login", "[SERVER]", "Try a login for a registry, and save it where Docker does",
       "echo \"$TOKEN\" | cukiln login -u alice --password-stdin ghcr.io", cmd_login },
     { "logout", "[SERVER]", "Forget the login for a registry", "cukiln logout ghcr.io",
@@ -84,6 +86,11 @@ static const Subcommand *find_command(const char *name, GError **error)
         strv_append(&names, command->name);
     }
     error_set(error, ERROR_USAGE, "'%s' is not a command", name);
+    if (g_str_equal(name, "bake"))
+        error_hint(error,
+                   "run 'cukiln build' for each target that 'docker buildx bake --print' lists");
+    if (g_str_equal(name, "manifest"))
+        error_hint(error, "'cukiln join -t REF IMAGE...' makes and pushes an index");
     const char *nearest = text_nearest(name, (const char *const *)names);
     if (nearest)
         error_hint(error, "did you mean '%s'?", nearest);
@@ -129,14 +136,37 @@ static int exit_status_of(const GError *error)
     return error_is(error, ERROR_NO_GPU) ? EXIT_NO_GPU : EXIT_WORK_FAILED;
 }
 
-static int run_command(char **arguments)
+/* Drops the words that Docker, Podman and Buildah put before a command. Says whether there were
+ * any. */
+static bool respell_command(char ***arguments)
+{
+    static const char *const synonyms[][2] = { { "bud", "build" },
+                                               { "build-using-dockerfile", "build" } };
+    char **words = *arguments;
+    if (words[1] && g_strv_contains(STRINGS("buildx", "builder", "image"), *words))
+        words++;
+    if (g_str_equal(*words, "imagetools") && words[1] &&
+        g_strv_contains(STRINGS("create", "inspect"), words[1]) && g_str_equal(*++words, "create"))
+        text_assign(words, "join");
+    bool is_respelt = words != *arguments;
+    for (size_t i = 0; i < G_N_ELEMENTS(synonyms); i++) {
+        if (g_str_equal(*words, synonyms[i][0])) {
+            text_assign(words, synonyms[i][1]);
+            is_respelt = true;
+        }
+    }
+    *arguments = words;
+    return is_respelt;
+}
+
+static int run_command(char **arguments, bool is_dockers)
 {
     g_autoptr(GError) error = NULL;
     g_auto(Cli) cli = { .json = arguments_have_switch(arguments, "--json") };
     const Subcommand *command = find_command(arguments[0], &error);
     if (command) {
         cli_init(&cli, command, arguments);
-        command->run(&cli, &error);
+        (is_dockers && command->run == cmd_build ? cmd_buildx_build : command->run)(&cli, &error);
     }
 
     progress_clear();
@@ -182,13 +212,21 @@ int main(int argc, char **argv)
     }
     if (g_strv_contains(STRINGS("--help", "-h", "help"), argv[1])) {
         if (argc > 2 && argv[2][0] != '-')
-            return run_command((char *[]){ argv[2], "--help", NULL });
+            return run_command((char *[]){ argv[2], "--help", NULL }, false);
         print_help(stdout);
         return 0;
     }
-    if (g_str_equal(argv[1], "--version")) {
+    /* `buildx rm` and `buildx inspect` are about a builder, and must not reach an image. */
+    if (argc > 2 && g_str_equal(argv[1], "buildx") &&
+        g_strv_contains(STRINGS("create", "use", "inspect", "ls", "stop", "rm"), argv[2])) {
+        fprintf(stderr, "cukiln needs no builder, so 'buildx %s' does nothing\n", argv[2]);
+        return 0;
+    }
+    char **command = argv + 1;
+    bool is_dockers = respell_command(&command);
+    if (g_strv_contains(STRINGS("--version", "version"), *command)) {
         puts("cukiln " VERSION);
         return 0;
     }
-    return run_command(argv + 1);
+    return run_command(command, is_dockers);
 }

@@ -1,5 +1,6 @@
 #include "builder/inventory/spdx.h"
 #include "builder/publish/attachments.h"
+#include "builder/publish/attestations.h"
 #include "builder/publish/sbom.h"
 #include "builder/pull/locate.h"
 #include "builder/pull/names.h"
@@ -182,6 +183,11 @@ static bool send_all(Cli *cli, Push *push, GError **error)
         publisher_set_name(push->publisher, push->source->reference);
 
     bool is_cache = json_get_text(image->annotations, CACHE_FORMAT_ANNOTATION);
+    const Descriptor *root = graph_get_root(push->graph)->descriptor;
+    json_auto_t *statements = locate_get_repository(push->found)
+                                  ? NULL
+                                  : attestations_recall(cli->host.store, &root->digest);
+    attestations_add(push->publisher, root, statements);
     uint64_t pushed_bytes;
     if (((is_cache || !push->replaces_cache) &&
          !publisher_check_tags(push->publisher, is_cache, error)) ||

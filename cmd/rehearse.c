@@ -16,7 +16,7 @@ typedef struct {
 static Target *choose_target(TargetFlags *flags, const Image *image, GError **error)
 {
     g_autoptr(Target) target = target_from_config(image->config);
-    if (!target_flags_apply(flags, target, error))
+    if (!target_flags_apply(flags, target, error) || !target_require_one_platform(target, error))
         return NULL;
     g_autoptr(GArray) gpus = target_dup_gpus(target);
     if (gpus->len)
@@ -74,7 +74,11 @@ bool cmd_rehearse(Cli *cli, GError **error)
     g_autoptr(Address) address = volumes ? address_parse(cli->arguments[0], NULL, error) : NULL;
     if (!address || !cli_open_host(cli, HOST_TREES, error))
         return false;
-    g_autoptr(Image) image = locate_image(&cli->host, address, NULL, error);
+    g_autoptr(Target) given = target_new();
+    if (!target_flags_apply(&flags.target, given, error) ||
+        !target_require_one_platform(given, error))
+        return false;
+    g_autoptr(Image) image = locate_image(&cli->host, address, target_get_platform(given), error);
     RehearsalOptions options = { .policy = policy,
                                  .timeout_s = limits.timeout_s,
                                  .volumes = (const Mount *)volumes->data,

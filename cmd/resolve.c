@@ -135,6 +135,7 @@ bool cmd_resolve(Cli *cli, GError **error)
         return error_wrap(error, "--cuda");
     if (family && !base_query_set_family((BaseQuery *)needs.query, family, error))
         return error_wrap(error, "--family");
-    return target_flags_apply(&flags, plan ? plan->written_target : bare_target, error) &&
-           resolve_and_print(cli, &needs, error);
+    Target *target = plan ? plan->written_target : bare_target;
+    return target_flags_apply(&flags, target, error) &&
+           target_require_one_platform(target, error) && resolve_and_print(cli, &needs, error);
 }

@@ -1,8 +1,10 @@
 #include "builder/pull/locate.h"
 #include "builder/pull/unpack.h"
+#include "builder/sandbox/emulation.h"
 #include "builder/smoke/host_gpu.h"
 #include "cmd/commands.h"
 #include "cmd/flags/container.h"
+#include "cmd/transfer.h"
 #include "image/config.h"
 #include "support/text.h"
 
@@ -100,6 +102,8 @@ static bool run_image(Cli *cli, const RunFlags *flags, const Image *image, GArra
 bool cmd_run(Cli *cli, GError **error)
 {
     RunFlags flags = { 0 };
+    char *platform = NULL;
+    cli_add_flags(cli, FLAGS(PLATFORM_FLAG(&platform)));
     if (!parse_flags(&flags, cli, error))
         return false;
     g_autoptr(GArray) mounts =
@@ -107,7 +111,7 @@ bool cmd_run(Cli *cli, GError **error)
     g_autoptr(Address) address = mounts ? address_parse(cli->arguments[0], NULL, error) : NULL;
     if (!address || !cli_open_host(cli, HOST_TREES, error))
         return false;
-    g_autoptr(Image) image = locate_image(&cli->host, address, NULL, error);
-    return image && config_require_native(image->config, error) &&
+    g_autoptr(Image) image = locate_for_platform(&cli->host, address, platform, error);
+    return image && emulation_prepare(cli->host.sandboxes, cli->host.store, image->config, error) &&
            run_image(cli, &flags, image, mounts, error);
 }

@@ -35,6 +35,16 @@ Image *locate_for_platform(const Host *host, const Address *source, const char *
     return NULL;
 }
 
+json_t *images_list_platforms(const GPtrArray *images)
+{
+    json_t *platforms = json_array();
+    for (guint i = 0; i < images->len; i++) {
+        g_autofree char *platform = dup_platform_of(images->pdata[i]);
+        json_array_append_new(platforms, json_text(platform));
+    }
+    return platforms;
+}
+
 json_t *image_summary_new(const char *name, const Image *image)
 {
     g_autofree char *platform = dup_platform_of(image);

@@ -14,6 +14,8 @@ bool open_host_for_source(Cli *cli, const Address *source, GError **error);
 Image *locate_for_platform(const Host *host, const Address *source, const char *platform,
                            GError **error);
 
+/* An array of texts, for `images` (of Image). */
+json_t *images_list_platforms(const GPtrArray *images);
 /* {name, digest, size, platform} */
 json_t *image_summary_new(const char *name, const Image *image);
 /* Leaves the summary as the result, and prints the reference pinned to `digest`, else the name. */

@@ -67,13 +67,3 @@ void config_set_label(json_t *config, const char *name, const char *value)
     json_t *labels = json_ensure_object(json_ensure_object(config, "config"), "Labels");
     json_object_set_new(labels, name, json_text(value));
 }
-
-bool config_require_native(const json_t *config, GError **error)
-{
-    Platform image = platform_from_json(config), host = platform_of_host();
-    if (g_str_equal(image.architecture, host.architecture))
-        return true;
-    return error_set(error, ERROR_USAGE,
-                     "the image is for %s, whose programs this %s host cannot run",
-                     image.architecture, host.architecture);
-}

@@ -25,6 +25,3 @@ void config_set_env(json_t *config, const char *name, const char *value);
 
 const char *config_get_label(const json_t *config, const char *name);
 void config_set_label(json_t *config, const char *name, const char *value);
-
-/* Fails, with ERROR_USAGE, if the image is for another CPU than this host's. */
-bool config_require_native(const json_t *config, GError **error);

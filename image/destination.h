@@ -34,7 +34,10 @@ struct Destination {
     const Address *address;
     /* Optional. Fails, without asking, for a blob that the place is known to refuse. */
     bool (*check_blob)(Destination *self, const Descriptor *blob, GError **error);
-    /* Optional. Comes after `commit`, and after the blobs of the referrer, the graph's root. */
+    /* Set if `attach` is. Stores the graph's manifests, and names none. */
+    bool (*stage)(Destination *self, const Graph *graph, GError **error);
+    /* Optional. Comes after that or `commit`, and after the blobs of the referrer, the graph's
+     * root. */
     bool (*attach)(Destination *self, const Digest *subject, const Graph *graph, GError **error);
     /* Optional. The manifest or index that `commit` would replace, parsed; or ERROR_NOT_FOUND. */
     json_t *(*read_tag)(Destination *self, GError **error);

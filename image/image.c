@@ -133,6 +133,35 @@ Image *image_from_config(GBytes *config, const GPtrArray *layers, BlobSource *bl
     return assemble(config, layers, NULL, blobs, error);
 }
 
+Image *image_as_docker(const Image *original, BlobSource *blobs, GError **error)
+{
+    g_autoptr(Image) image = image_new(blobs);
+    json_auto_t *manifest = json_parse_bytes(original->manifest_bytes, NULL);
+    json_object_del(manifest, "annotations");
+    json_object_set_new(manifest, "mediaType", json_string(MEDIA_DOCKER_MANIFEST));
+    json_object_set_new(json_object_get(manifest, "config"), "mediaType",
+                        json_string(MEDIA_DOCKER_CONFIG));
+    size_t i;
+    json_t *layer;
+    json_array_foreach (json_object_get(manifest, "layers"), i, layer) {
+        const char *type = json_get_text(layer, "mediaType");
+        bool is_plain = g_str_equal(type, MEDIA_OCI_LAYER);
+        if (!is_plain && !g_str_equal(type, MEDIA_OCI_LAYER_GZIP)) {
+            error_set(error, ERROR_USAGE, "layer %zu is %s, which Docker's manifest cannot hold",
+                      i + 1, type);
+            error_hint(error,
+                       "start from a base whose layers are gzip, or leave out --format docker");
+            return NULL;
+        }
+        json_object_set_new(
+            layer, "mediaType",
+            json_string(is_plain ? MEDIA_DOCKER_LAYER : MEDIA_DOCKER_LAYER ".gzip"));
+    }
+    image->config_bytes = g_bytes_ref(original->config_bytes);
+    image->manifest_bytes = json_to_bytes(manifest);
+    return read_image(image, NULL, error) ? g_steal_pointer(&image) : NULL;
+}
+
 static void image_clear(void *item)
 {
     Image *image = item;

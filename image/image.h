@@ -34,6 +34,9 @@ Image *image_assemble(const json_t *config, const GPtrArray *layers, const json_
 Image *image_from_config(GBytes *config, const GPtrArray *layers, BlobSource *blobs,
                          GError **error);
 
+/* The same image under Docker's manifest, which has no annotations. Consumes `blobs`. */
+Image *image_as_docker(const Image *original, BlobSource *blobs, GError **error);
+
 /* Gives the image one more owner, who frees it too. */
 Image *image_share(Image *image);
 void image_free(Image *image);

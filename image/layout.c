@@ -90,10 +90,26 @@ static bool narrow_to_tag(json_t *index, const char *tag, GError **error)
     return *tags && error_hint(error, "end the address with :TAG, one of %.300s", known);
 }
 
+static GBytes *read_pinned_manifest(BlobSource *bundle, const char *pin, GError **error)
+{
+    g_autofree char *name = g_strconcat(BUNDLE_BLOBS, strchr(pin, ':') + 1, NULL);
+    g_autoptr(GBytes) bytes = bundle_read_document(bundle, name, error);
+    if (!bytes || g_str_equal(digest_of_bytes(bytes).text, pin))
+        return g_steal_pointer(&bytes);
+    error_set(error, ERROR_DAMAGED, "its %s does not have that digest", name);
+    return NULL;
+}
+
 static GBytes *read_tagged_manifest(BlobSource *bundle, const char *tag, const Platform *platform,
                                     GError **error)
 {
     json_auto_t *index = layout_index_read(bundle, error);
+    /* A digest wins over a tag before it, unless the two together are an entry's name. */
+    g_autofree char *pin = tag && !layout_index_find(index, tag)
+                               ? text_capture(tag, "(?:^|@)(sha256:[0-9a-f]{64})\\z")
+                               : NULL;
+    if (index && pin)
+        return read_pinned_manifest(bundle, pin, error);
     if (!index || !narrow_to_tag(index, tag, error))
         return NULL;
     /* Several entries under one tag are its platforms. */

@@ -78,13 +78,15 @@ static bool publish_document(const Destination *layout, GBytes *bytes, GError **
     return file_publish(path, bytes, error);
 }
 
+/* With no `entry`, it only makes the folder a layout. */
 static bool publish_tag(const Destination *layout, const char *tag, const Descriptor *entry,
                         GError **error)
 {
     json_auto_t *index = read_index_or_start_one(layout, error);
     if (!index)
         return false;
-    layout_index_add(index, entry, tag);
+    if (entry)
+        layout_index_add(index, entry, tag);
     g_autoptr(GBytes) marker = g_bytes_new_static(LAYOUT_MARKER_TEXT, strlen(LAYOUT_MARKER_TEXT));
     g_autoptr(GBytes) index_bytes = json_to_bytes(index);
     return publish_in(layout, LAYOUT_MARKER, marker, error) &&
@@ -107,6 +109,13 @@ static bool tag_in_layout(Destination *layout, const Graph *graph, G_GNUC_UNUSED
     auto_fd int lock = lock_layout(layout, error);
     return lock >= 0 && publish_manifests(layout, graph, error) &&
            publish_tag(layout, layout->address->tag, graph_get_root(graph)->descriptor, error);
+}
+
+static bool stage_in_layout(Destination *layout, const Graph *graph, GError **error)
+{
+    auto_fd int lock = lock_layout(layout, error);
+    return lock >= 0 && publish_manifests(layout, graph, error) &&
+           publish_tag(layout, NULL, NULL, error);
 }
 
 static bool attach_in_layout(Destination *layout, const Digest *subject, const Graph *graph,
@@ -153,6 +162,7 @@ Destination *layout_destination_new(const Address *address, GError **error)
                            .put_blob = copy_blob_to_layout,
                            .commit = tag_in_layout,
                            .address = address,
+                           .stage = stage_in_layout,
                            .attach = attach_in_layout,
                            .read_tag = read_tag_in_layout };
     json_auto_t *index =

@@ -208,7 +208,9 @@ Address *address_parse(const char *text, const char *directory, GError **error)
     }
 
     /* As in skopeo, the first colon ends the path, since a tag here may be a whole reference. */
-    const char *tag = address->kind == ADDRESS_ROOTFS ? NULL : cut_at(strchr(rest, ':'));
+    char *pin = address->kind == ADDRESS_OCI_LAYOUT ? strstr(rest, "@sha256:") : NULL;
+    char *end = pin && pin < strchr(rest, ':') ? pin : strchr(rest, ':');
+    const char *tag = address->kind == ADDRESS_ROOTFS ? NULL : cut_at(end);
     if (!*rest) {
         error_set(error, ERROR_USAGE, "'%s' names no path", text);
         return NULL;
@@ -222,6 +224,14 @@ Address *address_parse(const char *text, const char *directory, GError **error)
     address->path = g_canonicalize_filename(rest, base);
     address->tag = g_strdup(tag);
     return g_steal_pointer(&address);
+}
+
+Address *address_of_path(AddressKind kind, const char *path, const char *tag)
+{
+    Address address = { kind,
+                        g_strconcat(address_prefixes[kind], path, tag ? ":" : NULL, tag, NULL),
+                        .path = g_canonicalize_filename(path, NULL), .tag = g_strdup(tag) };
+    return g_memdup2(&address, sizeof address);
 }
 
 void address_free(Address *address)

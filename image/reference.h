@@ -46,10 +46,13 @@ typedef struct {
     char *text;           /* as the user wrote it */
     Reference *reference; /* of the first two kinds */
     char *path;           /* of the others */
-    char *tag;            /* within a layout or archive; may be NULL */
+    char *tag;            /* within a layout or archive, or a digest there; may be NULL */
+    bool is_untagged;     /* as a destination: the image is known there by its digest alone */
 } Address;
 
 /* A relative path is taken from `directory`, or from the working directory if that is NULL. */
 Address *address_parse(const char *text, const char *directory, GError **error);
+/* For a path that may hold a colon. `tag` may be NULL. */
+Address *address_of_path(AddressKind kind, const char *path, const char *tag);
 void address_free(Address *address);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Address, address_free)

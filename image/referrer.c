@@ -4,7 +4,8 @@
 
 #define MEDIA_EMPTY "application/vnd.oci.empty.v1+json"
 
-Referrer *referrer_new(const Descriptor *subject, const char *type, GBytes *content)
+Referrer *referrer_new(const Descriptor *subject, const char *type, GBytes *content,
+                       json_t *annotations)
 {
     Referrer *referrer = g_new0(Referrer, 1);
     referrer->subject = subject->digest;
@@ -16,6 +17,8 @@ Referrer *referrer_new(const Descriptor *subject, const char *type, GBytes *cont
         "{s:i, s:s, s:s, s:o, s:[o], s:o}", "schemaVersion", 2, "mediaType", MEDIA_OCI_MANIFEST,
         "artifactType", type, "config", descriptor_to_json(referrer->config_blob), "layers",
         descriptor_to_json(referrer->content_blob), "subject", descriptor_to_json(subject));
+    if (annotations)
+        json_object_set(manifest, "annotations", annotations);
     referrer->manifest_bytes = json_to_bytes(manifest);
     referrer->manifest = descriptor_of_bytes(MEDIA_OCI_MANIFEST, referrer->manifest_bytes);
     return referrer;

@@ -20,8 +20,9 @@ typedef struct {
     GBytes *content_bytes;
 } Referrer;
 
-/* Equal arguments give an equal manifest. */
-Referrer *referrer_new(const Descriptor *subject, const char *type, GBytes *content);
+/* Equal arguments give an equal manifest. `annotations` may be NULL. */
+Referrer *referrer_new(const Descriptor *subject, const char *type, GBytes *content,
+                       json_t *annotations);
 void referrer_free(Referrer *referrer);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Referrer, referrer_free)
 

@@ -4,7 +4,7 @@ PREFIX ?= /usr/local
 ZSH_COMPLETIONS ?= share/zsh/site-functions
 DIST ?= $(BUILD)
 
-VERSION := $(shell sed -n 's/^.define VERSION "\(.*\)"/\1/p' cmd/main.c)
+VERSION := $(shell sed -n 's/^.define VERSION "\(.*\)"/\1/p' support/self.h)
 TARBALL := cukiln-$(VERSION)-linux-$(shell uname -m)
 DOCUMENTS := README.md CHANGELOG.md LICENSE $(wildcard docs/*.md docs/*/*.md recipes/*.* recipes/*/*)
 # Not every shell expands the ~ of PREFIX=~/.local.

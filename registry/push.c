@@ -126,12 +126,19 @@ static bool put_graph(Destination *destination, const Graph *graph, const char *
     return true;
 }
 
+static bool put_by_digest(Destination *destination, const Graph *graph, GError **error)
+{
+    return put_graph(destination, graph, graph_get_root(graph)->descriptor->digest.text, error);
+}
+
 static bool put_image(Destination *destination, const Graph *graph,
                       G_GNUC_UNUSED const Image *image, G_GNUC_UNUSED BlobSource *blobs,
                       G_GNUC_UNUSED const Reference *name, GError **error)
 {
     const Reference *reference = destination->address->reference;
     const Digest *digest = &graph_get_root(graph)->descriptor->digest;
+    if (destination->address->is_untagged)
+        return put_by_digest(destination, graph, error);
     if (*reference->digest.text && !digest_equal(&reference->digest, digest)) {
         error_set(error, ERROR_USAGE, "the image's digest is %s", digest->text);
         return error_hint(error, "name the destination by a tag");
@@ -142,7 +149,7 @@ static bool put_image(Destination *destination, const Graph *graph,
 static bool put_referrer(Destination *destination, G_GNUC_UNUSED const Digest *subject,
                          const Graph *graph, GError **error)
 {
-    return put_graph(destination, graph, graph_get_root(graph)->descriptor->digest.text, error);
+    return put_by_digest(destination, graph, error);
 }
 
 static json_t *read_remote_tag(Destination *destination, GError **error)
@@ -188,8 +195,9 @@ Destination *registry_destination_new(const Address *address, const Network *net
                                        .clear = close_registry,
                                        .address = address,
                                        .check_blob = check_blob_size,
+                                       .stage = put_by_digest,
                                        .attach = put_referrer,
-                                       .read_tag = read_remote_tag };
+                                       .read_tag = address->is_untagged ? NULL : read_remote_tag };
     self->endpoint = endpoint;
     self->limits = upload_limits_find(network, reference->host);
     self->uploader = uploader_new(endpoint, self->limits.chunk_size);

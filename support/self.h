@@ -7,6 +7,8 @@
  */
 #pragma once
 
+#define VERSION "0.2.0"
+
 #define SELF_LAUNCHER "/bin/cukiln"
 #define SELF_LIBRARY_DIR "/lib/cukiln"
 #define SELF_LOADER SELF_LIBRARY_DIR "/ld.so"

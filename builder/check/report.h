@@ -58,8 +58,8 @@ char *report_to_text(const json_t *report, bool colour);
 char *report_to_markdown(const json_t *report);
 /* Workflow commands, which GitHub Actions shows as annotations. */
 char *report_to_github(const json_t *report);
-/* Warnings count as failures if `fail_on_warning`. */
-char *report_to_junit(const json_t *report, bool fail_on_warning);
+/* Takes an array, with one for each platform. Warnings count as failures if `fail_on_warning`. */
+char *reports_to_junit(const json_t *reports, bool fail_on_warning);
 
 /* The table of a report's "software", if there is any. */
 void report_lay_out_software(Page *page, const json_t *software);

@@ -95,7 +95,7 @@ static void append_case(JunitSuite *suite, const char *rule, const json_t *findi
     g_string_append(suite->cases, "</testcase>\n");
 }
 
-char *report_to_junit(const json_t *report, bool fail_on_warning)
+static void append_suite(GString *out, const json_t *report, bool fail_on_warning)
 {
     g_autoptr(GString) cases = g_string_new(NULL);
     JunitSuite suite = { .cases = cases, .fail_on_warning = fail_on_warning };
@@ -105,8 +105,18 @@ char *report_to_junit(const json_t *report, bool fail_on_warning)
     if (ran)
         append_case(&suite, rule_get_name(RULE_BROKEN_IMPORT), json_object_get(report, "findings"));
     g_autofree char *name = escape_xml(json_get_text(report, "image") ?: "image");
-    return g_strdup_printf("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n"
+    g_string_append_printf(out,
                            "<testsuite name=\"%s\" tests=\"%d\" failures=\"%u\" errors=\"0\" "
                            "skipped=\"%u\">\n%s</testsuite>\n",
                            name, RULE_COUNT + ran, suite.failures, suite.skipped, cases->str);
+}
+
+char *reports_to_junit(const json_t *reports, bool fail_on_warning)
+{
+    GString *out = g_string_new("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
+    bool has_several = json_array_size(reports) > 1;
+    g_string_append(out, has_several ? "<testsuites>\n" : "");
+    for (size_t i = 0; i < json_array_size(reports); i++)
+        append_suite(out, json_array_get(reports, i), fail_on_warning);
+    return g_string_free(g_string_append(out, has_several ? "</testsuites>\n" : ""), FALSE);
 }

@@ -6,6 +6,7 @@
 #include "builder/check/workload.h"
 #include "builder/cuda/compat.h"
 #include "image/config.h"
+#include "image/cpu.h"
 #include "support/text.h"
 
 typedef enum {
@@ -32,8 +33,7 @@ G_DEFINE_AUTO_CLEANUP_CLEAR_FUNC(DriverCopy, driver_copy_clear)
 
 static const char *get_triplet(const Check *check)
 {
-    bool arm = g_str_equal(platform_from_json(check->config).architecture, "arm64");
-    return arm ? "aarch64-linux-gnu" : "x86_64-linux-gnu";
+    return cpu_of_config(check->config)->triplet;
 }
 
 /* Whether the host's driver is mounted in this folder, which may be NULL. */

@@ -36,18 +36,27 @@ static void node_add_gpus_of(Node *node, const Node *other)
         node_add_parsed_gpu(node, &g_array_index(other->gpus, Gpu, i));
 }
 
-Target *target_dup(const Target *target)
+void target_merge(Target *target, const Target *other)
 {
-    Target *copy = target_new();
-    copy->compat = target->compat;
-    copy->platform = target->platform;
-    for (guint i = 0; i < target->nodes->len; i++) {
-        const Node *original = target->nodes->pdata[i];
-        Node *node = target_add_node(copy);
+    for (const Platform *platform = other->platforms; *platform->os; platform++) {
+        g_autofree char *text = platform_to_text(platform);
+        target_add_platforms(target, text, NULL);
+    }
+    target->has_x86_hosts |= other->has_x86_hosts;
+    for (guint i = 0; i < other->nodes->len; i++) {
+        const Node *original = other->nodes->pdata[i];
+        Node *node = target_add_node(target);
         node->driver = original->driver;
         node->reported_cuda = original->reported_cuda;
         node_add_gpus_of(node, original);
     }
+}
+
+Target *target_dup(const Target *target)
+{
+    Target *copy = target_new();
+    copy->compat = target->compat;
+    target_merge(copy, target);
     return copy;
 }
 
@@ -147,11 +156,6 @@ bool target_set_compat(Target *target, const char *text, GError **error)
     return nearest && error_hint(error, "did you mean '%s'?", nearest);
 }
 
-bool target_set_platform(Target *target, const char *text, GError **error)
-{
-    return platform_parse(text, &target->platform, error);
-}
-
 static int compare_nodes(const void *a, const void *b)
 {
     return version_compare((*(Node *const *)a)->driver, (*(Node *const *)b)->driver);
@@ -208,50 +212,17 @@ static void warn_of_node(const Node *node)
         warn_of_gpu(&g_array_index(node->gpus, Gpu, i), node);
 }
 
-/* The first GPU that does, or does not, imply an arm64 host. Bare capabilities imply nothing. */
-static const Gpu *find_gpu_by_host(const Target *target, bool arm_host)
-{
-    for (guint i = 0; i < target->nodes->len; i++) {
-        const GArray *gpus = ((Node *)target->nodes->pdata[i])->gpus;
-        for (guint j = 0; j < gpus->len; j++) {
-            const Gpu *gpu = &g_array_index(gpus, Gpu, j);
-            if (gpu->arm_host == arm_host && (arm_host || *gpu->brand))
-                return gpu;
-        }
-    }
-    return NULL;
-}
-
-bool target_finish(Target *target, GError **error)
+void target_finish(Target *target)
 {
     merge_nodes(target->nodes);
-    const Gpu *arm = find_gpu_by_host(target, true), *other = find_gpu_by_host(target, false);
-    if (arm && other && !*target->platform.architecture) {
-        error_set(error, ERROR_USAGE, "the %s has an arm64 host, and the %s usually an amd64 one",
-                  arm->name, other->name);
-        return error_hint(error, "build an image for each, or if both hosts are arm64 say "
-                                 "--platform linux/arm64");
-    }
-    if (arm && !g_strv_contains(STRINGS("", "arm64"), target->platform.architecture))
-        warn_once("the %s has an arm64 host, but the platform is %s", arm->name,
-                  target->platform.architecture);
     for (guint i = 0; i < target->nodes->len; i++)
         warn_of_node(target->nodes->pdata[i]);
-    return true;
 }
 
 bool target_is_empty(const Target *target)
 {
     g_autoptr(GArray) gpus = target_dup_gpus(target);
     return !gpus->len && !target_oldest_driver(target).count;
-}
-
-const Platform *target_get_platform(const Target *target)
-{
-    static const Platform arm64 = { "linux", "arm64", "" };
-    if (*target->platform.architecture)
-        return &target->platform;
-    return find_gpu_by_host(target, true) ? &arm64 : NULL;
 }
 
 Version target_oldest_driver(const Target *target)

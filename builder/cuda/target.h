@@ -7,10 +7,12 @@
 #pragma once
 
 #include "builder/cuda/gpu.h"
-#include "image/platform.h"
+#include "image/cpu.h"
 
 /* The label in which an image records its target. */
 #define TARGET_LABEL "io.cukiln.target"
+
+#define TARGET_MOST_PLATFORMS 8
 
 /* How a CUDA version runs on a driver, from the strictest to the loosest. */
 typedef enum {
@@ -33,9 +35,11 @@ typedef struct {
 
 typedef struct Target Target;
 struct Target {
-    GPtrArray *nodes;  /* of Node */
-    Compat compat;     /* the loosest allowed; COMPAT_MINOR by default */
-    Platform platform; /* as given, else all zeros; read it with target_get_platform() */
+    GPtrArray *nodes; /* of Node */
+    Compat compat;    /* the loosest allowed; COMPAT_MINOR by default */
+    /* As given, without repeats; the rest are all zeros. Read them with target_get_platform(). */
+    Platform platforms[TARGET_MOST_PLATFORMS + 1];
+    bool has_x86_hosts; /* its platforms have named amd64, perhaps before a flag narrowed them */
 };
 
 Target *target_new(void);
@@ -50,19 +54,19 @@ bool node_set_driver(Node *node, const char *text, GError **error);
 bool node_add_gpu(Node *node, const char *text, GError **error);
 void node_add_parsed_gpu(Node *node, const Gpu *gpu);
 bool target_set_compat(Target *target, const char *text, GError **error);
-bool target_set_platform(Target *target, const char *text, GError **error);
+/* Takes a list with commas too. */
+bool target_add_platforms(Target *target, const char *text, GError **error);
 
 /*
- * Call once the target is whole. Merges nodes that share a driver, fails if the nodes cannot share
- * a platform, and warns of what is newer than the tables or cannot exist. target_flags_apply()
- * calls it.
+ * Call once the target is whole. Merges nodes that share a driver, and warns of what is newer than
+ * the tables or cannot exist. target_flags_apply() calls it.
  */
-bool target_finish(Target *target, GError **error);
+void target_finish(Target *target);
+/* Adds the other's nodes and platforms. */
+void target_merge(Target *target, const Target *other);
 
 /* Whether it names no driver and no GPU. */
 bool target_is_empty(const Target *target);
-/* As given, else as the GPUs imply (GH200: arm64), else NULL. Borrowed. */
-const Platform *target_get_platform(const Target *target);
 /* Unknown if no node names a driver. */
 Version target_oldest_driver(const Target *target);
 /* Every GPU of every node, as an array of Gpu, by rising capability. */
@@ -72,6 +76,21 @@ GArray *target_dup_gpus(const Target *target);
 char *node_describe(const Node *node);
 /* The nodes joined by "; ", or "any driver and GPU". */
 char *target_describe(const Target *target);
+
+/* From here to target_is_part_of(), the code is in target_platforms.c. */
+/* The one that is given, or that the GPUs imply (GH200: arm64). NULL for none or several. */
+const Platform *target_get_platform(const Target *target);
+/* Those that are given, with commas between, or NULL. */
+char *target_describe_platforms(const Target *target);
+/* Of that one, else of the host. `target` may be NULL. */
+const Cpu *target_get_cpu(const Target *target);
+/* A Target for each platform, in the order of their names, with the nodes of that CPU. Never empty.
+ */
+GPtrArray *target_split(const Target *target);
+/* For what can serve one platform only. Narrows the target to it, or fails with ERROR_USAGE. */
+bool target_require_one_platform(Target *target, GError **error);
+/* Whether whatever suits `whole` suits `part`, because `whole` names each of its nodes. */
+bool target_is_part_of(const Target *part, const Target *whole);
 
 /* Equal targets give equal values, so it serves in cache keys and lock files too. */
 json_t *target_to_json(const Target *target);

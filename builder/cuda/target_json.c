@@ -35,8 +35,7 @@ json_t *target_to_json(const Target *target)
     json_t *nodes = json_array();
     for (guint i = 0; i < target->nodes->len; i++)
         json_array_append_new(nodes, node_to_json(target->nodes->pdata[i]));
-    g_autofree char *platform =
-        *target->platform.architecture ? platform_to_text(&target->platform) : NULL;
+    g_autofree char *platform = target_describe_platforms(target);
     return json_pack("{s:i, s:o, s:s, s:s*}", "format", FORMAT, "nodes", nodes, "compat",
                      compat_get_name(target->compat), "platform", platform);
 }
@@ -87,7 +86,7 @@ Target *target_from_json(const json_t *value, GError **error)
     const char *compat = json_get_text(value, "compat");
     const char *platform = json_get_text(value, "platform");
     if ((compat && !target_set_compat(target, compat, error)) ||
-        (platform && !target_set_platform(target, platform, error)))
+        (platform && !target_add_platforms(target, platform, error)))
         return NULL;
 
     size_t i;

@@ -71,8 +71,7 @@ bool emit_build_job(Emitter *emitter, GError **error)
         error_set(error, ERROR_USAGE, "a digest cannot name an image that is yet to be built");
         return error_hint(error, "give the tag that the Job is to push");
     }
-    if (!target_is_empty(emitter->request->target) ||
-        target_get_platform(emitter->request->target)) {
+    if (!target_is_empty(emitter->request->target) || *emitter->request->target->platforms[0].os) {
         error_set(error, ERROR_USAGE, "the target is for the build, not for its Job");
         return error_hint(error, "put the flags of 'cukiln build' last, after --");
     }

@@ -34,6 +34,8 @@ typedef struct {
     const char *const *arguments; /* a command, or the flags of a build; never NULL */
     const Image *image;           /* NULL unless emit_kind_runs_image() */
     const Target *target;         /* may be empty, never NULL */
+    const GPtrArray
+        *platforms; /* of Target: its part for each image, if there are several; else NULL */
 } EmitRequest;
 
 /* These two fail with ERROR_USAGE. The second needs no `image` or `target` yet. */

@@ -10,25 +10,34 @@ static void add_kind(GArray *kinds, NodeKind kind)
 {
     for (guint i = 0; i < kinds->len; i++) {
         const NodeKind *known = &g_array_index(kinds, NodeKind, i);
-        if (known->branch == kind.branch && known->capability == kind.capability)
+        if (known->branch == kind.branch && known->capability == kind.capability &&
+            known->cpu == kind.cpu)
             return;
     }
     g_array_append_val(kinds, kind);
 }
 
-GArray *placement_list_node_kinds(const Emitter *emitter)
+static void add_kinds(GArray *kinds, const Target *target, const Cpu *cpu)
 {
-    GArray *kinds = g_array_new(FALSE, FALSE, sizeof(NodeKind));
-    const GPtrArray *nodes = emitter->request->target->nodes;
-    for (guint i = 0; !emitter->options->node_labels && i < nodes->len; i++) {
-        const Node *node = nodes->pdata[i];
+    for (guint i = 0; i < target->nodes->len; i++) {
+        const Node *node = target->nodes->pdata[i];
         unsigned branch = node->driver.field[0];
         for (guint j = 0; j < node->gpus->len; j++) {
             const Gpu *gpu = &g_array_index(node->gpus, Gpu, j);
-            add_kind(kinds, (NodeKind){ branch, gpu->capability });
+            add_kind(kinds, (NodeKind){ branch, gpu->capability, cpu });
         }
         if (!node->gpus->len)
-            add_kind(kinds, (NodeKind){ branch });
+            add_kind(kinds, (NodeKind){ branch, .cpu = cpu });
+    }
+}
+
+GArray *placement_list_node_kinds(const Emitter *emitter)
+{
+    GArray *kinds = g_array_new(FALSE, FALSE, sizeof(NodeKind));
+    const GPtrArray *platforms = emitter->request->platforms;
+    for (guint i = 0; !emitter->options->node_labels && i < (platforms ? platforms->len : 1); i++) {
+        const Target *target = platforms ? platforms->pdata[i] : emitter->request->target;
+        add_kinds(kinds, target, platforms ? target_get_cpu(target) : NULL);
     }
     if (!kinds->len)
         add_kind(kinds, (NodeKind){ 0 });
@@ -40,7 +49,10 @@ static json_t *selector_new(const Emitter *emitter, const NodeKind *kind)
     json_t *selector = json_object();
     const Image *image = emitter->request->image;
     Platform platform = platform_from_json(image ? image->config : NULL);
-    if (g_regex_match_simple("\\A[a-z0-9]+\\z", platform.architecture, G_REGEX_RAW, 0))
+    if (kind && kind->cpu)
+        json_object_set_new(selector, CPU_LABEL, json_text(kind->cpu->architecture));
+    else if (!emitter->request->platforms &&
+             g_regex_match_simple("\\A[a-z0-9]+\\z", platform.architecture, G_REGEX_RAW, 0))
         json_object_set_new(selector, CPU_LABEL, json_text(platform.architecture));
     if (kind && kind->capability) {
         json_object_set_new(selector, MAJOR_LABEL, json_sprintf("%d", kind->capability / 10));
@@ -78,6 +90,10 @@ static json_t *terms_new(const GArray *kinds, bool with_gpus)
     for (guint i = 0; i < kinds->len; i++) {
         const NodeKind *kind = &g_array_index(kinds, NodeKind, i);
         json_auto_t *conditions = json_array();
+        if (kind->cpu)
+            json_array_append_new(conditions,
+                                  json_pack("{s:s, s:s, s:[s]}", "key", CPU_LABEL, "operator", "In",
+                                            "values", kind->cpu->architecture));
         if (with_gpus && kind->capability) {
             add_condition(conditions, MAJOR_LABEL, "In", kind->capability / 10);
             add_condition(conditions, MINOR_LABEL, "In", kind->capability % 10);

@@ -14,6 +14,7 @@
 typedef struct {
     unsigned branch; /* of the driver; 0 for any */
     int capability;  /* 0 for any */
+    const Cpu *cpu;  /* NULL unless the index has images for several */
 } NodeKind;
 
 /* Of NodeKind, without repeats. At least one, which may say nothing. */

@@ -39,6 +39,8 @@ static bool choose_arguments(Emitter *emitter, GError **error)
 static char *name_job(const Emitter *emitter, const NodeKind *kind)
 {
     g_autoptr(GString) suffix = g_string_new("-smoke");
+    if (kind->cpu)
+        g_string_append_printf(suffix, "-%s", kind->cpu->architecture);
     if (kind->capability)
         g_string_append_printf(suffix, "-sm%d", kind->capability);
     if (kind->branch)

@@ -137,16 +137,14 @@ static void write_nodes(GString *text, const char *origin, const Target *target)
         progress_warn("the target has no driver; add the one that nvidia-smi shows on a node");
 }
 
-static bool write_target(GString *text, const Target *given, Target *found, const Target *hosts,
-                         GError **error)
+static void write_target(GString *text, const Target *given, Target *found, const Target *hosts)
 {
     const char *origin = !target_is_empty(given)   ? "the command line"
                          : !target_is_empty(found) ? "the chart's node selectors"
                          : !target_is_empty(hosts) ? "this host's nvidia-smi"
                                                    : NULL;
     const Target *target = !target_is_empty(given) ? given : target_is_empty(found) ? hosts : found;
-    if (target == found && !target_finish(found, error))
-        return false;
+    target_finish(found);
     if (origin && !target_is_empty(target)) {
         write_nodes(text, origin, target);
     } else {
@@ -158,10 +156,9 @@ static bool write_target(GString *text, const Target *given, Target *found, cons
     }
     if (given->compat != COMPAT_MINOR)
         write_entry(text, NULL, "compat:", json_string(compat_get_name(given->compat)));
-    g_autofree char *platform = platform_to_text(&given->platform);
-    if (*given->platform.architecture)
+    g_autofree char *platform = target_describe_platforms(given);
+    if (platform)
         write_entry(text, NULL, "platform:", json_text(platform));
-    return true;
 }
 
 /* What pyenv and uv keep in .python-version, else the most usual one that the project allows. */
@@ -238,8 +235,8 @@ char *init_compose(const InitRequest *request, GError **error)
     g_auto(GStrv) at_hand = request->sources ? NULL : init_find_sources(request->folder, error);
     const char *const *sources = request->sources ?: (const char *const *)at_hand;
     g_autoptr(Target) hosts = target_new();
-    if (target_is_empty(request->target) && ask_host(hosts) && !target_finish(hosts, error))
-        return NULL;
+    if (target_is_empty(request->target) && ask_host(hosts))
+        target_finish(hosts);
     recipe.chosen = target_is_empty(request->target) ? hosts : request->target;
     bool read = sources != NULL;
     for (size_t i = 0; read && sources[i]; i++) {
@@ -257,8 +254,7 @@ char *init_compose(const InitRequest *request, GError **error)
 
     g_autoptr(GString) text = g_string_new(
         "# `cukiln lock` pins this recipe, and `cukiln build` makes and checks the image.\n");
-    if (!write_target(text, request->target, recipe.target, hosts, error))
-        return NULL;
+    write_target(text, request->target, recipe.target, hosts);
     write_base(text, request->base, &recipe);
     write_steps(text, &recipe);
     if (request->tags)

@@ -74,7 +74,7 @@ bool new_recipe_read_environment(NewRecipe *recipe, const char *path, GError **e
         .packages = nothing, .file = file, .channels = nothing, .args = nothing
     };
     g_autoptr(Inputs) inputs = inputs_new((InputSources){ .context_dir = recipe->folder });
-    g_autoptr(CondaInput) input = conda_input_read(&conda, inputs, error);
+    g_autoptr(CondaInput) input = conda_input_read(&conda, recipe->chosen, inputs, error);
     if (!input)
         return false;
     g_autofree char *beside = g_path_get_dirname(file);

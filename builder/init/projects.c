@@ -83,7 +83,8 @@ static bool read_conda(NewRecipe *recipe, InstallRequest *request, Inputs *input
         json_object_set_new(step, "environment", json_text(name));
         text_assign(&request->environment, name);
     }
-    g_autoptr(CondaInput) input = root ? conda_input_read(request, inputs, error) : NULL;
+    g_autoptr(CondaInput) input =
+        root ? conda_input_read(request, recipe->chosen, inputs, error) : NULL;
     if (!input)
         return false;
     recipe->has_python = true;

@@ -2,8 +2,8 @@
 
 #include <string.h>
 
-#include "builder/install/conda/micromamba.h"
 #include "builder/install/project.h"
+#include "image/cpu.h"
 #include "support/file.h"
 #include "support/progress.h"
 #include "support/root.h"
@@ -44,7 +44,7 @@ bool init_is_conda_list(const char *path)
 static bool is_for_this_platform(const char *path)
 {
     g_autofree char *other = g_strdup_printf("(/|platform: )(?!%s)(linux|osx|win)-\\w+[/\\s]",
-                                             micromamba_get_platform());
+                                             cpu_of_host()->conda_subdir);
     return init_is_conda_list(path) && !file_matches(path, other);
 }
 

@@ -1,21 +1,10 @@
 /* The search for one library. */
-#include <elf.h>
 #include <string.h>
 
 #include "builder/inventory/loader_parts.h"
 #include "image/config.h"
+#include "image/cpu.h"
 #include "support/text.h"
-
-static const struct {
-    const char *architecture;
-    unsigned machine;
-    const char *triplet;
-} machines[] = {
-    { "amd64", EM_X86_64, "x86_64-linux-gnu" },
-    { "arm64", EM_AARCH64, "aarch64-linux-gnu" },
-    { "ppc64le", EM_PPC64, "powerpc64le-linux-gnu" },
-    { "riscv64", EM_RISCV, "riscv64-linux-gnu" },
-};
 
 /* They are compiled into the loader, so the distribution's layout has to tell. */
 static void choose_default_folders(Loader *loader, const char *triplet)
@@ -37,15 +26,9 @@ Loader *loader_new(const Inventory *inventory, const json_t *config)
 {
     Loader *loader = g_new0(Loader, 1);
     loader->inventory = inventory;
-    Platform platform = platform_from_json(config);
-    const char *triplet = "unknown";
-    for (size_t i = 0; i < G_N_ELEMENTS(machines); i++) {
-        if (g_str_equal(platform.architecture, machines[i].architecture)) {
-            loader->machine = machines[i].machine;
-            triplet = machines[i].triplet;
-        }
-    }
-    choose_default_folders(loader, triplet);
+    const Cpu *cpu = cpu_find(platform_from_json(config).architecture);
+    loader->machine = cpu ? cpu->machine : 0;
+    choose_default_folders(loader, cpu ? cpu->triplet : "unknown");
 
     const char *working_dir = config_get_text(config, "WorkingDir");
     loader->working_dir = g_strdup(working_dir ? working_dir : "/");

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "builder/cuda/target.h"
 #include "builder/install/pins.h"
 #include "builder/models/request.h"
 #include "support/file.h"
@@ -28,6 +29,7 @@ Lock *lock_new(void)
     lock->steps = g_ptr_array_new_with_free_func(locked_step_free);
     lock->models = json_array();
     lock->stages = g_ptr_array_new_with_free_func((GDestroyNotify)lock_free);
+    lock->platforms = g_ptr_array_new_with_free_func((GDestroyNotify)lock_free);
     return lock;
 }
 
@@ -37,6 +39,7 @@ void lock_free(Lock *lock)
         return;
     g_free(lock->stage);
     g_ptr_array_unref(lock->stages);
+    g_ptr_array_unref(lock->platforms);
     json_decref(lock->target);
     g_free(lock->base);
     g_free(lock->base_tag);
@@ -75,6 +78,13 @@ void lock_add_step(Lock *lock, const LockedStep *step)
         .pins = json_deep_copy(step->pins),
     };
     g_ptr_array_add(lock->steps, copy);
+}
+
+char *lock_dup_platform(const Lock *lock)
+{
+    g_autoptr(Target) target = target_from_json(lock->target, NULL);
+    Platform host = platform_of_host();
+    return platform_to_text((target ? target_get_platform(target) : NULL) ?: &host);
 }
 
 char *lock_path_for(const char *recipe_file)
@@ -129,6 +139,18 @@ static bool read_pins(Lock *lock, const json_t *stage, GError **error)
     return true;
 }
 
+static bool read_platform(Lock *lock, const json_t *root, GError **error)
+{
+    lock->target = json_incref(json_object_get(root, "target"));
+    const char *name;
+    json_t *stage;
+    json_object_foreach (json_object_get(root, "stages"), name, stage) {
+        if (!read_pins(lock_add_stage(lock, name), stage, error))
+            return error_wrap(error, "its stage '%s'", name);
+    }
+    return read_pins(lock, root, error);
+}
+
 static bool read_lock(Lock *lock, const char *text, GError **error)
 {
     text = text_skip_byte_order_mark(text);
@@ -147,14 +169,14 @@ static bool read_lock(Lock *lock, const char *text, GError **error)
     }
     if (format < 1)
         return error_set(error, ERROR_USAGE, "it lacks 'format', 'base' or 'steps'");
-    lock->target = json_incref(json_object_get(root, "target"));
     const char *name;
-    json_t *stage;
-    json_object_foreach (json_object_get(root, "stages"), name, stage) {
-        if (!read_pins(lock_add_stage(lock, name), stage, error))
-            return error_wrap(error, "its stage '%s'", name);
+    json_t *other;
+    json_object_foreach (json_object_get(root, "platforms"), name, other) {
+        g_ptr_array_add(lock->platforms, lock_new());
+        if (!read_platform(lock->platforms->pdata[lock->platforms->len - 1], other, error))
+            return error_wrap(error, "its platform '%s'", name);
     }
-    return read_pins(lock, root, error);
+    return read_platform(lock, root, error);
 }
 
 Lock *lock_load(const char *path, GError **error)
@@ -237,21 +259,40 @@ static void append_pins(GString *text, const Lock *lock)
     g_string_append(text, "\n  ]");
 }
 
-char *lock_to_text(const Lock *lock)
+/* The first member opens `object`, and the last closes it. */
+static void append_member(GString *text, const char *object, guint index, guint count,
+                          const char *name, GString *content)
 {
-    GString *text = g_string_new("{\n  \"format\": " G_STRINGIFY(LOCK_FORMAT) ",\n");
+    if (!index)
+        g_string_append_printf(text, ",\n  \"%s\": {", object);
+    g_string_replace(g_string_prepend_c(content, '\n'), "\n", "\n    ", 0);
+    append_text(text, index ? ",\n    " : "\n    ", name, ": {");
+    g_string_append_printf(text, "%s\n    }%s", content->str, index + 1 == count ? "\n  }" : "");
+}
+
+static void append_platform(GString *text, const Lock *lock)
+{
     append_value(text, "  \"target\": ", lock->target, ",\n");
     append_pins(text, lock);
     for (guint i = 0; i < lock->stages->len; i++) {
         const Lock *stage = lock->stages->pdata[i];
-        g_autoptr(GString) nested = g_string_new("\n");
-        append_pins(nested, stage);
-        g_string_replace(nested, "\n", "\n    ", 0);
-        append_text(text, i ? ",\n    " : ",\n  \"stages\": {\n    ", stage->stage, ": {");
-        g_string_append_printf(text, "%s\n    }", nested->str);
+        g_autoptr(GString) content = g_string_new(NULL);
+        append_pins(content, stage);
+        append_member(text, "stages", i, lock->stages->len, stage->stage, content);
     }
-    g_string_append(text, lock->stages->len ? "\n  }\n}\n" : "\n}\n");
-    return g_string_free(text, FALSE);
+}
+
+char *lock_to_text(const Lock *lock)
+{
+    GString *text = g_string_new("{\n  \"format\": " G_STRINGIFY(LOCK_FORMAT) ",\n");
+    append_platform(text, lock);
+    for (guint i = 0; i < lock->platforms->len; i++) {
+        g_autofree char *name = lock_dup_platform(lock->platforms->pdata[i]);
+        g_autoptr(GString) content = g_string_new(NULL);
+        append_platform(content, lock->platforms->pdata[i]);
+        append_member(text, "platforms", i, lock->platforms->len, name, content);
+    }
+    return g_string_free(g_string_append(text, "\n}\n"), FALSE);
 }
 
 /* Installer -> the packages that the whole recipe ends with. */

@@ -12,14 +12,15 @@ typedef struct {
 } LockedStep;
 
 typedef struct {
-    char *stage;        /* NULL for the file's last stage, whose lock holds the others */
-    GPtrArray *stages;  /* of Lock */
-    json_t *target;     /* as target_to_json() gives it */
-    char *base;         /* what the recipe asks for */
-    char *base_tag;     /* may be NULL */
-    Digest base_digest; /* empty for a base that is made here */
-    GPtrArray *steps;   /* of LockedStep: those that install, in order */
-    json_t *models;     /* their pins, as models/request.h describes them */
+    char *stage;          /* NULL for the file's last stage, whose lock holds the others */
+    GPtrArray *stages;    /* of Lock */
+    GPtrArray *platforms; /* of Lock: the first platform's holds those of the others */
+    json_t *target;       /* as target_to_json() gives it */
+    char *base;           /* what the recipe asks for */
+    char *base_tag;       /* may be NULL */
+    Digest base_digest;   /* empty for a base that is made here */
+    GPtrArray *steps;     /* of LockedStep: those that install, in order */
+    json_t *models;       /* their pins, as models/request.h describes them */
 } Lock;
 
 Lock *lock_new(void);
@@ -31,6 +32,9 @@ Lock *lock_add_stage(Lock *lock, const char *name);
 Lock *lock_find_stage(const Lock *lock, const char *name);
 /* Adds a copy. Its `reads` may be NULL. */
 void lock_add_step(Lock *lock, const LockedStep *step);
+
+/* That of its target, else the host's. */
+char *lock_dup_platform(const Lock *lock);
 
 /* cukiln.lock for cukiln.yaml, and Dockerfile.lock for Dockerfile. */
 char *lock_path_for(const char *recipe_file);

@@ -22,12 +22,14 @@ static void list_pinned_names(const Lock *lock, GStrv *names)
     }
     for (guint i = 0; i < lock->stages->len; i++)
         list_pinned_names(lock->stages->pdata[i], names);
+    for (guint i = 0; i < lock->platforms->len; i++)
+        list_pinned_names(lock->platforms->pdata[i], names);
 }
 
 static bool check_updates(const Pinning *pinning, GError **error)
 {
     g_auto(GStrv) known = g_strdupv((GStrv)STRINGS("base"));
-    list_pinned_names(pinning->saved, &known);
+    list_pinned_names(pinning->file, &known);
     for (char **name = pinning->policy.update; *name; name++) {
         if (g_strv_contains((const char *const *)known, *name))
             continue;
@@ -38,6 +40,63 @@ static bool check_updates(const Pinning *pinning, GError **error)
                        : error_hint(error, "a folder goes before --update, and packages after it");
     }
     return true;
+}
+
+static GPtrArray *list_platforms(const Lock *file)
+{
+    GPtrArray *locks = g_ptr_array_new();
+    if (file) {
+        g_ptr_array_add(locks, (Lock *)file);
+        g_ptr_array_extend(locks, file->platforms, NULL, NULL);
+    }
+    return locks;
+}
+
+static int compare_platforms(const void *left, const void *right)
+{
+    g_autofree char *a = lock_dup_platform(*(Lock *const *)left);
+    g_autofree char *b = lock_dup_platform(*(Lock *const *)right);
+    return strcmp(a, b);
+}
+
+static void copy_sources(Lock *lock, const Lock *saved)
+{
+    text_assign(&lock->base, saved->base);
+    text_assign(&lock->base_tag, saved->base_tag);
+    lock->base_digest = saved->base_digest;
+    json_array_extend(lock->models, saved->models);
+}
+
+/* An index and a model serve any CPU, but packages do not. */
+static Lock *borrow_sources(const Lock *other)
+{
+    Lock *lock = lock_new();
+    lock->target = json_incref(other->target);
+    copy_sources(lock, other);
+    for (guint i = 0; i < other->stages->len; i++) {
+        const Lock *stage = other->stages->pdata[i];
+        copy_sources(lock_add_stage(lock, stage->stage), stage);
+    }
+    return lock;
+}
+
+static void choose_saved(Pinning *pinning)
+{
+    g_autoptr(GPtrArray) locks = list_platforms(pinning->file);
+    for (guint i = 0; i < locks->len; i++) {
+        if (compare_platforms(&locks->pdata[i], &pinning->current) == 0)
+            pinning->saved = locks->pdata[i];
+    }
+    if (!pinning->saved)
+        pinning->saved = pinning->borrowed = borrow_sources(pinning->file);
+
+    PinningPolicy *policy = &pinning->policy;
+    g_autoptr(Target) whole = target_from_json(pinning->saved->target, NULL);
+    if (policy->mode == PINNING_RENEW || !whole || !target_is_part_of(policy->target, whole))
+        return;
+    policy->target = pinning->whole = g_steal_pointer(&whole);
+    json_decref(pinning->current->target);
+    pinning->current->target = json_incref(pinning->saved->target);
 }
 
 static bool load(Pinning *pinning, GError **error)
@@ -51,10 +110,12 @@ static bool load(Pinning *pinning, GError **error)
     if (!host_path_check_found(pinning->policy.plan->context_dir, pinning->policy.path, error))
         return false;
     g_autoptr(GError) problem = NULL;
-    pinning->saved = lock_load(pinning->policy.path, &problem);
-    pinning->policy.has_file = pinning->saved;
-    if (pinning->saved)
+    pinning->file = lock_load(pinning->policy.path, &problem);
+    pinning->policy.has_file = pinning->file;
+    if (pinning->file) {
+        choose_saved(pinning);
         return !pinning->policy.update || check_updates(pinning, error);
+    }
     if (!error_is(problem, ERROR_NOT_FOUND)) {
         g_propagate_error(error, g_steal_pointer(&problem));
         return false;
@@ -96,7 +157,9 @@ void pinning_free(Pinning *pinning)
     g_hash_table_unref(pinning->stages);
     g_strfreev(pinning->policy.update);
     g_free(pinning->policy.path);
-    lock_free(pinning->saved);
+    lock_free(pinning->file);
+    lock_free(pinning->borrowed);
+    target_free(pinning->whole);
     lock_free(pinning->current);
     g_free(pinning);
 }
@@ -116,12 +179,9 @@ StagePins *pinning_get_stage(Pinning *pinning, const Stage *stage, GError **erro
 
 static void copy_pins(Lock *lock, const Lock *saved)
 {
-    text_assign(&lock->base, saved->base);
-    text_assign(&lock->base_tag, saved->base_tag);
-    lock->base_digest = saved->base_digest;
+    copy_sources(lock, saved);
     for (guint i = 0; i < saved->steps->len; i++)
         lock_add_step(lock, saved->steps->pdata[i]);
-    json_array_extend(lock->models, saved->models);
 }
 
 /* Locking one --target of a recipe must not lose what is pinned for another. */
@@ -137,16 +197,46 @@ static void keep_skipped_stages(const Pinning *pinning)
     }
 }
 
-json_t *pinning_save(const Pinning *pinning, GError **error)
+const Lock *pinning_get_used(const Pinning *pinning)
 {
-    const Lock *lock = pinning->current;
     g_autoptr(GList) stages = g_hash_table_get_values(pinning->stages);
     for (const GList *stage = stages; stage; stage = stage->next)
         stage_pins_record(stage->data);
+    return pinning->current;
+}
+
+static bool is_among(const Lock *lock, const GPtrArray *targets)
+{
+    for (guint i = 0; i < targets->len; i++) {
+        g_autoptr(Lock) wanted = lock_new();
+        wanted->target = target_to_json(targets->pdata[i]);
+        if (compare_platforms(&lock, &wanted) == 0)
+            return true;
+    }
+    return false;
+}
+
+static char *compose_file(const Pinning *pinning, const GPtrArray *targets)
+{
+    g_autoptr(GPtrArray) locks = list_platforms(pinning->file);
+    for (guint i = locks->len; i-- > 0;) {
+        if (locks->pdata[i] == pinning->saved || (targets && !is_among(locks->pdata[i], targets)))
+            g_ptr_array_remove_index(locks, i);
+    }
+    g_ptr_array_add(locks, pinning->current);
+    g_ptr_array_sort(locks, compare_platforms);
+    Lock first = *(Lock *)g_ptr_array_remove_index(locks, 0);
+    first.platforms = locks;
+    return lock_to_text(&first);
+}
+
+json_t *pinning_save(const Pinning *pinning, const GPtrArray *targets, GError **error)
+{
+    const Lock *lock = pinning_get_used(pinning);
     if (pinning->saved && !pinning->policy.plan->dockerfile)
         keep_skipped_stages(pinning);
-    g_autofree char *text = lock_to_text(lock);
-    g_autofree char *saved = pinning->saved ? lock_to_text(pinning->saved) : NULL;
+    g_autofree char *text = compose_file(pinning, targets);
+    g_autofree char *saved = pinning->file ? lock_to_text(pinning->file) : NULL;
     g_autoptr(GBytes) content = g_bytes_new_static(text, strlen(text));
     if (g_strcmp0(text, saved) != 0 && !file_publish(pinning->policy.path, content, error))
         return NULL;

@@ -8,7 +8,10 @@ typedef struct {
 
     /* The rest is private. */
     const Stage *last; /* whose pins stand at the top of the file */
-    Lock *saved;       /* NULL if there is no file */
+    Lock *file;        /* NULL if there is none */
+    const Lock *saved; /* its part for this platform, else `borrowed` */
+    Lock *borrowed;    /* another platform's bases and models */
+    Target *whole;     /* what it was solved for, if the target is a part of that */
     Lock *current;
     GHashTable *stages; /* Stage -> StagePins */
 } Pinning;
@@ -25,5 +28,11 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Pinning, pinning_free)
 /* Borrowed. Fails with PINNING_REQUIRE if the file lacks the stage, or has it on another base. */
 StagePins *pinning_get_stage(Pinning *pinning, const Stage *stage, GError **error);
 
-/* Writes the lock file unless it is the same already. Gives lock_list_changes(). */
-json_t *pinning_save(const Pinning *pinning, GError **error);
+/* After a build: its bases, and the pins that it followed. Borrowed. */
+const Lock *pinning_get_used(const Pinning *pinning);
+
+/*
+ * Writes the lock file unless it is the same already. Gives lock_list_changes(). Of its other
+ * platforms, those of `targets` stay, or all if that is NULL.
+ */
+json_t *pinning_save(const Pinning *pinning, const GPtrArray *targets, GError **error);

@@ -442,7 +442,7 @@ void stage_pins_record(const StagePins *pins)
     json_array_clear(pins->current->models);
     for (const StepPins *step = pins->steps; step->operation; step++) {
         json_array_append(pins->current->models, step->model);
-        if (step->installer)
+        if (step->installer && (step->holds || pins->policy->mode == PINNING_RENEW))
             lock_add_step(pins->current, &(LockedStep){ .title = step->title,
                                                         .installer = (char *)step->installer->name,
                                                         .inputs = step->inputs,

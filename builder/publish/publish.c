@@ -14,6 +14,7 @@ enum {
 struct Publisher {
     const Host *host;
     GPtrArray *destinations; /* of Destination */
+    GPtrArray *referrers;
     const Reference *name;
     json_t *replaced_layers;
     JobQueue *queue;
@@ -177,6 +178,7 @@ Publisher *publisher_new(const Host *host, const GPtrArray *destinations, GError
     g_autoptr(Publisher) publisher = g_new0(Publisher, 1);
     publisher->host = host;
     publisher->destinations = g_ptr_array_new_with_free_func(destination_free);
+    publisher->referrers = g_ptr_array_new_with_free_func((GDestroyNotify)referrer_free);
     publisher->queue = job_queue_new(PARALLEL_UPLOADS, run_transfer, transfer_free, publisher);
     g_mutex_init(&publisher->lock);
     publisher->added = g_hash_table_new_full(g_str_hash, g_str_equal, g_free, NULL);
@@ -199,11 +201,22 @@ void publisher_free(Publisher *publisher)
     cancel_transfers(publisher);
     job_queue_free(publisher->queue);
     g_ptr_array_unref(publisher->destinations);
+    g_ptr_array_unref(publisher->referrers);
     g_mutex_clear(&publisher->lock);
     g_hash_table_unref(publisher->added);
     meter_free(publisher->meter);
     json_decref(publisher->replaced_layers);
     g_free(publisher);
+}
+
+/* A line that named it in --cache-to means to replace it. As an index, it lists its config last. */
+static bool is_buildkit_cache(const json_t *manifest)
+{
+    const json_t *entries = json_object_get(manifest, "manifests");
+    const json_t *config = json_object_get(manifest, "config")
+                               ?: json_array_get(entries, json_array_size(entries) - 1);
+    return g_strcmp0(json_get_text(config, "mediaType"),
+                     "application/vnd.buildkit.cacheconfig.v0") == 0;
 }
 
 static bool check_tag(Publisher *publisher, Destination *destination, bool for_cache,
@@ -221,7 +234,7 @@ static bool check_tag(Publisher *publisher, Destination *destination, bool for_c
     bool holds_cache = json_get_text(json_object_get(held, "annotations"), CACHE_FORMAT_ANNOTATION);
     if (!publisher->replaced_layers)
         publisher->replaced_layers = json_incref(json_object_get(held, "layers"));
-    if (holds_cache == for_cache)
+    if (holds_cache == for_cache || (for_cache && is_buildkit_cache(held)))
         return true;
     if (for_cache) {
         error_set(error, ERROR_USAGE,
@@ -292,13 +305,34 @@ static bool send_blobs(Publisher *publisher, const Graph *graph, const Image *im
     return job_queue_finish(publisher->queue, queued ? error : NULL) && queued;
 }
 
-static void note_push(const Store *store, const Reference *reference, const Image *image,
+static void note_push(const Store *store, const Address *address, const Image *image,
                       const Digest *root)
 {
     /* So that a later image with some of these layers can mount them into another repository. */
-    g_autofree char *repository = reference_dup_repository(reference);
+    g_autofree char *repository = reference_dup_repository(address->reference);
     remote_add_origin(store, image, repository);
-    name_note_push(store, reference, root);
+    if (!address->is_untagged)
+        name_note_push(store, address->reference, root);
+}
+
+void publisher_add_referrer(Publisher *publisher, Referrer *referrer)
+{
+    g_ptr_array_add(publisher->referrers, referrer);
+}
+
+/* Some registries refuse a referrer whose subject they lack. */
+static bool send_referrers(Publisher *publisher, const Graph *graph, GError **error)
+{
+    for (guint i = 0; publisher->referrers->len && i < publisher->destinations->len; i++) {
+        Destination *to = publisher->destinations->pdata[i];
+        if (to->stage && !to->stage(to, graph, error))
+            return blame_destination(to->address, error);
+    }
+    for (guint i = 0; i < publisher->referrers->len; i++) {
+        if (!publisher_attach(publisher, publisher->referrers->pdata[i], error))
+            return false;
+    }
+    return true;
 }
 
 bool publisher_finish_graph(Publisher *publisher, const Graph *graph, const Image *image,
@@ -308,6 +342,8 @@ bool publisher_finish_graph(Publisher *publisher, const Graph *graph, const Imag
         return false;
     g_clear_pointer(&publisher->meter, meter_free);
     *pushed_bytes = publisher->pushed_bytes;
+    if (!send_referrers(publisher, graph, error))
+        return false;
 
     const Store *store = publisher->host->store;
     g_autoptr(BlobSource) blobs = store_blob_source_new(store);
@@ -316,8 +352,7 @@ bool publisher_finish_graph(Publisher *publisher, const Graph *graph, const Imag
         if (!to->commit(to, graph, image, blobs, publisher->name, error))
             return blame_destination(to->address, error);
         if (is_registry(to->address))
-            note_push(store, to->address->reference, image,
-                      &graph_get_root(graph)->descriptor->digest);
+            note_push(store, to->address, image, &graph_get_root(graph)->descriptor->digest);
     }
     return true;
 }

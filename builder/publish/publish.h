@@ -42,6 +42,9 @@ void publisher_set_name(Publisher *publisher, const Reference *name);
 bool publisher_add_blob(Publisher *publisher, const Descriptor *blob, BlobSource *origin,
                         GError **error);
 
+/* Consumes a referrer of the root, which is then attached before any tag appears. */
+void publisher_add_referrer(Publisher *publisher, Referrer *referrer);
+
 /*
  * Sends what the destinations still lack, and then the manifest. `pushed_bytes` receives the size
  * of the layers and configs that were uploaded to registries.

@@ -11,6 +11,7 @@
 #include "builder/steps/working_image.h"
 
 #define REGISTRY_CACHE_FORMAT "1"
+#define MEDIA_INLINE_CACHE "application/vnd.cukiln.cache.v1"
 #define REGISTRY_CACHE_RECORDS_ANNOTATION "io.cukiln.cache.records" /* of a layer of records */
 
 /* A registry's reference, which is never looked up in the store, or a layout. */
@@ -22,9 +23,17 @@ Address *registry_cache_address_parse(const char *text, GError **error);
  */
 void registry_cache_read(const Host *host, const Address *address);
 
+/* A stage, and the image that its steps were exported as. Both are borrowed. */
+typedef struct {
+    const WorkingImage *working;
+    const Image *image;
+} CachedStage;
+
 /*
- * Sends what the build of `image` used to the publisher's destination. `holder` is a repository
- * ("host/path") that has the image's layers, for mounting them from; it may be NULL.
+ * Packs what these stages (of CachedStage, a goal first) used. `holder` is a repository
+ * ("host/path") that has the goals' layers, for mounting them from; it may be NULL.
  */
-bool registry_cache_write(const WorkingImage *working, const Image *image, const char *holder,
-                          Publisher *publisher, GError **error);
+Image *registry_cache_assemble(const GArray *stages, const char *holder, GError **error);
+/* Sends it as a referrer of a published image or index, which can then be named as the cache. */
+bool registry_cache_attach(const Image *cache, const Descriptor *subject, Publisher *publisher,
+                           GError **error);

@@ -4,6 +4,8 @@
 #include "builder/layers/weights.h"
 #include "builder/pull/locate.h"
 #include "builder/store/remote.h"
+#include "image/manifest.h"
+#include "registry/referrers.h"
 #include "support/file.h"
 #include "support/text.h"
 
@@ -105,7 +107,8 @@ static bool check_cache_format(const Image *cache, GError **error)
     const char *format = json_get_text(cache->annotations, CACHE_FORMAT_ANNOTATION);
     if (!format) {
         error_set(error, ERROR_FAILED, "it is an image, and not a cache");
-        return error_hint(error, "name what --cache-to wrote");
+        return error_hint(
+            error, "name what --cache-to wrote, or build the image with --cache-to type=inline");
     }
     g_autofree char *shown = text_make_printable(format);
     return g_str_equal(format, REGISTRY_CACHE_FORMAT) ||
@@ -149,11 +152,29 @@ static bool is_image_with_weights(const Image *image)
     return false;
 }
 
+/* The one that was last attached to an image in a registry, or NULL. */
+static Image *find_inline_cache(const Host *host, const Image *image)
+{
+    Repository *repository = locate_get_repository(image);
+    if (!repository || json_get_text(image->annotations, CACHE_FORMAT_ANNOTATION))
+        return NULL;
+    json_auto_t *entries = referrers_list(repository, &image->pin, MEDIA_INLINE_CACHE, NULL);
+    for (size_t i = json_array_size(entries); i-- > 0;) {
+        const json_t *entry = json_array_get(entries, i);
+        Digest digest;
+        if (g_strcmp0(json_get_text(entry, "artifactType"), MEDIA_INLINE_CACHE) == 0 &&
+            digest_parse(json_get_text(entry, "digest"), &digest, NULL))
+            return locate_in_repository(host, repository, digest.text, NULL, NULL);
+    }
+    return NULL;
+}
+
 void registry_cache_read(const Host *host, const Address *address)
 {
     progress_step("cache %s", address->text);
     g_autoptr(GError) error = NULL;
-    g_autoptr(Image) cache = locate_image(host, address, NULL, &error);
+    g_autoptr(Image) named = locate_image(host, address, PLATFORM_ANY, &error);
+    g_autoptr(Image) cache = named ? find_inline_cache(host, named) ?: image_share(named) : NULL;
     if (cache && is_image_with_weights(cache)) {
         progress_note("it is an image, so only its weights can be reused");
     } else if (!cache || !open_cache(host, address, cache, &error)) {
@@ -165,11 +186,6 @@ void registry_cache_read(const Host *host, const Address *address)
 
 Address *registry_cache_address_parse(const char *text, GError **error)
 {
-    if (g_str_has_prefix(text, "type=")) {
-        error_set(error, ERROR_USAGE, "'%s' is BuildKit's way to name a cache", text);
-        error_hint(error, "give the reference alone, or oci:DIR[:TAG] for a folder");
-        return NULL;
-    }
     g_autoptr(Address) address = address_parse(text, NULL, error);
     if (address && !address->reference && address->kind != ADDRESS_OCI_LAYOUT) {
         error_set(error, ERROR_USAGE, "'%s' cannot hold a cache", text);

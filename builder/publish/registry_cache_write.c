@@ -174,7 +174,8 @@ static bool gather_excerpts(CacheContent *content, const Host *host, Snapshot *s
     return true;
 }
 
-static bool gather_records(CacheContent *content, const WorkingImage *working, GError **error)
+static bool gather_records(CacheContent *content, const WorkingImage *working,
+                           const json_t *public_config, GError **error)
 {
     g_autoptr(GArray) trees = working_image_list_tree_ids(working);
     scan_trees_at_hand(working->host, trees);
@@ -188,7 +189,7 @@ static bool gather_records(CacheContent *content, const WorkingImage *working, G
             continue;
         const GArray *keys = travels == TRAVELS_WITH_TREE ? trees : working->used_records[kind];
         if (travels == TRAVELS_WITH_BLOB ? !add_by_blob(content, kind, error)
-                                         : !add_by_key(content, kind, keys, working->config, error))
+                                         : !add_by_key(content, kind, keys, public_config, error))
             return false;
     }
     return true;
@@ -234,26 +235,42 @@ static Image *assemble_cache(const CacheContent *content, const char *holder, GE
     json_auto_t *annotations = json_pack("{s:s}", CACHE_FORMAT_ANNOTATION, REGISTRY_CACHE_FORMAT);
     BlobSource *blobs = store_blob_source_new(content->store);
     blobs->repository = g_strdup(holder);
-    return image_assemble(config, content->blobs, annotations, blobs, error);
+    g_autoptr(Image) cache = image_assemble(config, content->blobs, annotations, blobs, error);
+    return cache && store_add_bytes(content->store, cache->config_bytes, error)
+               ? g_steal_pointer(&cache)
+               : NULL;
 }
 
-bool registry_cache_write(const WorkingImage *working, const Image *image, const char *holder,
-                          Publisher *publisher, GError **error)
+Image *registry_cache_assemble(const GArray *stages, const char *holder, GError **error)
 {
-    const Host *host = working->host;
+    const WorkingImage *goal = g_array_index(stages, CachedStage, 0).working;
     g_auto(CacheContent) content = {
-        .store = host->store,
-        .folder = tree_draft_new(host->store, error),
+        .store = goal->host->store,
+        .folder = tree_draft_new(goal->host->store, error),
         .entries = g_ptr_array_new_with_free_func((GDestroyNotify)entry_free),
         .blobs = descriptor_array_new(),
         .diff_ids = json_array(),
     };
-    for (guint i = working->base->layers->len; i < image->layers->len; i++)
-        add_blob(&content, image->layers->pdata[i], &g_array_index(image->diff_ids, Digest, i));
-    if (!content.folder || !gather_records(&content, working, error) ||
-        !pack_all_records(&content, host->jobs, error))
-        return false;
-    g_autoptr(Image) cache = assemble_cache(&content, holder, error);
-    uint64_t pushed_bytes;
-    return cache && publisher_finish(publisher, cache, &pushed_bytes, error);
+    for (guint i = 0; content.folder && i < stages->len; i++) {
+        CachedStage stage = g_array_index(stages, CachedStage, i);
+        for (guint j = stage.working->base->layers->len; j < stage.image->layers->len; j++)
+            add_blob(&content, stage.image->layers->pdata[j],
+                     &g_array_index(stage.image->diff_ids, Digest, j));
+        if (!gather_records(&content, stage.working, goal->config, error))
+            return NULL;
+    }
+    return content.folder && pack_all_records(&content, goal->host->jobs, error)
+               ? assemble_cache(&content, holder, error)
+               : NULL;
+}
+
+bool registry_cache_attach(const Image *cache, const Descriptor *subject, Publisher *publisher,
+                           GError **error)
+{
+    json_auto_t *manifest = json_parse_bytes(cache->manifest_bytes, NULL);
+    json_object_update_new(manifest, json_pack("{s:s, s:o}", "artifactType", MEDIA_INLINE_CACHE,
+                                               "subject", descriptor_to_json(subject)));
+    g_autoptr(GBytes) bytes = json_to_bytes(manifest);
+    g_autoptr(Graph) graph = graph_load(bytes, NULL, false, error);
+    return graph && publisher_attach_graph(publisher, &subject->digest, graph, cache->blobs, error);
 }

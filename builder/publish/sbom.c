@@ -101,7 +101,7 @@ GBytes *sbom_find_or_make(const Host *host, const Address *source, const Image *
 
 bool sbom_publish(Publisher *publisher, const Image *image, GBytes *sbom, GError **error)
 {
-    g_autoptr(Referrer) referrer = referrer_new(image->manifest, MEDIA_SPDX, sbom);
+    g_autoptr(Referrer) referrer = referrer_new(image->manifest, MEDIA_SPDX, sbom, NULL);
     return publisher_attach(publisher, referrer, error) ||
            error_wrap(error, "the image is published, but its SBOM is not");
 }

@@ -113,9 +113,9 @@ static Image *locate_in_registry(const Host *host, const Reference *reference,
 }
 
 /* A cached manifest alone does not make an image the store's. */
-static Image *load_if_whole(const Store *store, const Digest *manifest)
+static Image *load_if_whole(const Store *store, const Digest *manifest, const Platform *platform)
 {
-    g_autoptr(Image) image = store_load_image(store, manifest, NULL);
+    g_autoptr(Image) image = store_load_image(store, manifest, platform, NULL);
     for (guint i = 0; image && i < image->layers->len; i++) {
         g_auto(GStrv) origins = remote_list_repositories(store, image->layers->pdata[i]);
         if (!*origins && !store_has_blob(store, image->layers->pdata[i]))
@@ -141,13 +141,14 @@ static bool restore_documents(const Host *host, const Digest *manifest)
     return false;
 }
 
-static Image *load_tagged(const Host *host, const Digest *manifest, GError **error)
+static Image *load_tagged(const Host *host, const Digest *manifest, const Platform *platform,
+                          GError **error)
 {
-    Image *image = store_load_image(host->store, manifest, error);
+    Image *image = store_load_image(host->store, manifest, platform, error);
     if (image || !restore_documents(host, manifest))
         return image;
     g_clear_error(error);
-    return store_load_image(host->store, manifest, error);
+    return store_load_image(host->store, manifest, platform, error);
 }
 
 /* Consumes `stored`, which may be NULL. `pin` may be empty. */
@@ -176,8 +177,8 @@ static bool index_may_serve_better(const Host *host, const Image *stored, const 
 static Image *locate_pinned(const Host *host, const Address *address, const Digest *pin,
                             const Tag *tag, const Platform *platform, GError **error)
 {
-    g_autoptr(Image) stored =
-        tag ? load_tagged(host, &tag->manifest, error) : load_if_whole(host->store, pin);
+    g_autoptr(Image) stored = tag ? load_tagged(host, &tag->manifest, platform, error)
+                                  : load_if_whole(host->store, pin, platform);
     if (tag && !stored)
         return NULL;
     Reference pinned = *address->reference;
@@ -187,9 +188,10 @@ static Image *locate_pinned(const Host *host, const Address *address, const Dige
         return locate_in_registry(host, &pinned, platform, error);
 
     /* If the registry has nothing better, the caller can say what is wrong with the platform. */
-    Image *better = index_may_serve_better(host, stored, pin, platform)
-                        ? locate_in_registry(host, &pinned, platform, NULL)
-                        : NULL;
+    Image *better =
+        !(tag && stored->index_bytes) && index_may_serve_better(host, stored, pin, platform)
+            ? locate_in_registry(host, &pinned, platform, NULL)
+            : NULL;
     return better ?: take_stored(address, g_steal_pointer(&stored), pin);
 }
 
@@ -249,7 +251,7 @@ static Image *locate_reference(const Host *host, const Address *address, const P
     const Digest no_pin = { "" };
     Digest manifest;
     if (digest_parse(address->text, &manifest, NULL)) {
-        Image *stored = load_if_whole(host->store, &manifest);
+        Image *stored = load_if_whole(host->store, &manifest, platform);
         if (!stored)
             error_set(error, ERROR_NOT_FOUND, "the store has no image of that digest");
         return take_stored(address, stored, &no_pin);
@@ -264,7 +266,7 @@ static Image *locate_reference(const Host *host, const Address *address, const P
     if (*reference->digest.text)
         return locate_pinned(host, address, &reference->digest, tag, platform, error);
     if (tag && name_is_local(host->store, reference, tag))
-        return take_stored(address, load_tagged(host, &tag->manifest, error), &no_pin);
+        return take_stored(address, load_tagged(host, &tag->manifest, platform, error), &no_pin);
     return locate_registry_tag(host, address, tag, platform, error);
 }
 

@@ -35,6 +35,7 @@ void plan_free(Plan *plan)
         return;
     g_free(plan->file);
     g_free(plan->context_dir);
+    g_free(plan->piped);
     dockerfile_free(plan->dockerfile);
     g_strfreev(plan->arguments);
     g_strfreev(plan->proxies);
@@ -92,12 +93,15 @@ static bool check_context(const char *folder, GError **error)
 
 static bool read_dockerfile(Plan *plan, GError **error)
 {
+    if (plan->piped)
+        return dockerfile_read(plan->piped, plan, error);
     bool is_piped = g_str_equal(plan->file, "-");
     if (is_piped)
         text_assign(&plan->file, PLAN_STDIN);
     auto_fd int fd =
         is_piped ? dup(STDIN_FILENO) : file_open(AT_FDCWD, plan->file, O_RDONLY, error);
     g_autofree char *text = fd < 0 ? NULL : fd_read_text(fd, LARGEST_DOCKERFILE, plan->file, error);
+    plan->piped = is_piped ? g_strdup(text) : NULL;
     return text && dockerfile_read(text, plan, error);
 }
 
@@ -109,21 +113,30 @@ static bool read_plan(Plan *plan, GError **error)
     return root && recipe_read(root, plan, error);
 }
 
-Plan *plan_load(const char *context_dir, const char *file, GError **error)
+static Plan *load(const char *context_dir, const char *path, const char *piped, GError **error)
 {
-    context_dir = context_dir ?: ".";
-    if (!check_context(context_dir, error))
-        return NULL;
-    g_autofree char *path = file ? g_strdup(file) : find_recipe(context_dir, error);
-    if (!path)
-        return NULL;
     g_autoptr(Plan) plan = plan_new(context_dir, path);
+    plan->piped = g_strdup(piped);
     if (!read_plan(plan, error)) {
         error_recode(error, ERROR_USAGE);
         return NULL;
     }
     plan->goal = plan->stages->pdata[plan->stages->len - 1];
     return g_steal_pointer(&plan);
+}
+
+Plan *plan_load(const char *context_dir, const char *file, GError **error)
+{
+    context_dir = context_dir ?: ".";
+    if (!check_context(context_dir, error))
+        return NULL;
+    g_autofree char *path = file ? g_strdup(file) : find_recipe(context_dir, error);
+    return path ? load(context_dir, path, NULL, error) : NULL;
+}
+
+Plan *plan_reload(const Plan *first, GError **error)
+{
+    return load(first->context_dir, first->file, first->piped, error);
 }
 
 bool plan_bind(Plan *plan, const PlanOptions *options, const Platform *platform, GError **error)

@@ -166,9 +166,10 @@ typedef struct {
     GPtrArray *stages;      /* of Stage, as written, followed by those implied */
     Stage *goal;            /* the image: the last that is written, unless --target names another */
     Dockerfile *dockerfile; /* NULL for a recipe */
+    char *piped;            /* its text, if that came from standard input */
     GStrv arguments;        /* NAME=VALUE: each --build-arg; may be NULL */
     GStrv proxies; /* NAME=VALUE: build arguments that are no part of any cache key; may be NULL */
-    Target *written_target; /* the recipe's, until a command takes it and applies its flags */
+    Target *written_target; /* the recipe's, to which a command applies its flags */
     CheckPolicy *check;
     SlimOptions *slim;
     GStrv test;  /* shell commands */
@@ -206,6 +207,9 @@ G_DEFINE_AUTOPTR_CLEANUP_FUNC(Plan, plan_free)
  * Mistakes are ERROR_USAGE.
  */
 Plan *plan_load(const char *context_dir, const char *file, GError **error);
+
+/* The same file once more, unbound, as for another platform. */
+Plan *plan_reload(const Plan *first, GError **error);
 
 /* The path of the folder's Dockerfile, under any of its usual names, or NULL. */
 char *plan_find_dockerfile(const char *folder);

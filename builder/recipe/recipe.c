@@ -32,9 +32,9 @@ static bool set_compat(const char *text, void *target, GError **error)
     return target_set_compat(target, text, error);
 }
 
-static bool set_platform(const char *text, void *target, GError **error)
+static bool add_platforms(const char *text, void *target, GError **error)
 {
-    return target_set_platform(target, text, error);
+    return target_add_platforms(target, text, error);
 }
 
 static bool read_node_kind(const YamlNode *map, Target *target, GError **error)
@@ -61,7 +61,7 @@ static bool read_target(const YamlNode *root, Target *target, GError **error)
         return false;
     }
     return recipe_read_one(yaml_node_get(root, "compat"), set_compat, target, error) &&
-           recipe_read_one(yaml_node_get(root, "platform"), set_platform, target, error);
+           recipe_read_each(yaml_node_get(root, "platform"), add_platforms, target, error);
 }
 
 /* A rule's name, or a map that narrows it. */

@@ -13,6 +13,7 @@
 #include "support/text.h"
 
 EMBED_FILE(stand_in_library, BUILD_DIR "/" STAND_IN_LIBRARY);
+EMBED_FILE(cross_library, BUILD_DIR "/cross-" STAND_IN_LIBRARY); /* may be empty */
 EMBED_FILE(nvidia_smi_script, "builder/rehearsal/data/nvidia-smi");
 
 #define LENT "lent" /* the folder that is mounted as STAND_IN_DIR */
@@ -30,6 +31,20 @@ static const DriverLibrary driver_libraries[] = {
     { "libcuda.so.1", "libcuda.so", "^cu[A-Z]" },
     { "libnvidia-ml.so.1", "libnvidia-ml.so", "^nvml[A-Z]" },
 };
+
+static GBytes *library_for(const Cpu *cpu)
+{
+    return cpu == cpu_of_host()
+               ? g_bytes_new_static(stand_in_library,
+                                    (size_t)(stand_in_library_end - stand_in_library))
+               : g_bytes_new_static(cross_library, (size_t)(cross_library_end - cross_library));
+}
+
+bool loan_serves(const Cpu *cpu)
+{
+    g_autoptr(GBytes) library = library_for(cpu);
+    return g_bytes_get_size(library) > 0;
+}
 
 void loan_free(Loan *loan)
 {
@@ -49,9 +64,9 @@ static const char *get_path(const Loan *loan, const char *name)
     return g_string_chunk_insert_const(loan->paths, path);
 }
 
-static bool write_shim(const char *path, const Shim *shim, GError **error)
+static bool write_shim(const Loan *loan, const char *path, const Shim *shim, GError **error)
 {
-    g_autoptr(GBytes) file = shim_encode(shim);
+    g_autoptr(GBytes) file = shim_encode(shim, loan->cpu->machine);
     return file_write(AT_FDCWD, path, g_bytes_get_data(file, NULL), g_bytes_get_size(file), 0755,
                       error);
 }
@@ -116,7 +131,7 @@ static bool lend_copy(Loan *loan, HostGpu *driver, DriverFileKind kind, const ch
 {
     g_autofree char *name = g_strdup_printf("driver-%u", driver->files->len);
     host_gpu_add_file(driver, kind, get_path(loan, name), target);
-    return write_shim(get_path(loan, name), shim, error);
+    return write_shim(loan, get_path(loan, name), shim, error);
 }
 
 static bool lend_driver_library(Loan *loan, HostGpu *driver, const DriverLibrary *library,
@@ -167,17 +182,20 @@ static const char *get_shim_path(const Loan *loan, guint index)
 
 static bool lend_stand_ins(Loan *loan, GError **error)
 {
+    g_autoptr(GBytes) library = library_for(loan->cpu);
     const char *folder = get_path(loan, LENT);
     g_array_append_vals(loan->mounts, &(Mount){ folder, STAND_IN_DIR, .writable = true }, 1);
     return directory_make(folder, error) &&
            (chmod(folder, 0755) == 0 || error_errno(error, "cannot open '%s' to all", folder)) &&
-           file_write(AT_FDCWD, get_path(loan, LENT "/" STAND_IN_LIBRARY), stand_in_library,
-                      (size_t)(stand_in_library_end - stand_in_library), 0755, error);
+           file_write(AT_FDCWD, get_path(loan, LENT "/" STAND_IN_LIBRARY),
+                      g_bytes_get_data(library, NULL), g_bytes_get_size(library), 0755, error);
 }
 
-Loan *loan_new(const Host *host, const Rootfs *rootfs, const Inventory *inventory, GError **error)
+Loan *loan_new(const Host *host, const Cpu *cpu, const Rootfs *rootfs, const Inventory *inventory,
+               GError **error)
 {
     g_autoptr(Loan) loan = g_new0(Loan, 1);
+    loan->cpu = cpu;
     loan->mounts = g_array_new(TRUE, TRUE, sizeof(Mount));
     loan->replaced = g_ptr_array_new();
     loan->paths = g_string_chunk_new(1024);
@@ -187,7 +205,7 @@ Loan *loan_new(const Host *host, const Rootfs *rootfs, const Inventory *inventor
     for (guint i = 0; i < inventory->libraries->len; i++) {
         const CudaLibrary *library = inventory->libraries->pdata[i];
         const Binary *binary = library->file->binary;
-        if (!g_strv_contains(replaced_names, library->name) || binary->machine != GLIBC_MACHINE ||
+        if (!g_strv_contains(replaced_names, library->name) || binary->machine != cpu->machine ||
             binary->defect || !binary->defined_symbols->len)
             continue;
         Mount mount = { get_shim_path(loan, loan->replaced->len), library->file->path };
@@ -211,8 +229,8 @@ static void refuse_driver(GArray *functions)
     }
 }
 
-static bool replace_library(const CudaLibrary *library, const NodeModel *node, const char *path,
-                            GError **error)
+static bool replace_library(const Loan *loan, const CudaLibrary *library, const NodeModel *node,
+                            const char *path, GError **error)
 {
     const Binary *binary = library->file->binary;
     Version version = library->version;
@@ -235,7 +253,7 @@ static bool replace_library(const CudaLibrary *library, const NodeModel *node, c
                   .needed = (const char *const *)needed,
                   .version = version,
                   .functions = functions };
-    return write_shim(path, &shim, error);
+    return write_shim(loan, path, &shim, error);
 }
 
 /* The last command could write to the folder, and may have left a link under this name. */
@@ -250,7 +268,7 @@ static bool lend_file(const Loan *loan, const char *name, const void *data, size
 bool loan_set_node(Loan *loan, const NodeModel *node, GError **error)
 {
     for (guint i = 0; i < loan->replaced->len; i++)
-        if (!replace_library(loan->replaced->pdata[i], node, get_shim_path(loan, i), error))
+        if (!replace_library(loan, loan->replaced->pdata[i], node, get_shim_path(loan, i), error))
             return false;
     uintmax_t mebibytes = node->memory / MIB;
     g_autofree char *facts = g_strdup_printf(
@@ -273,12 +291,13 @@ bool loan_read_events(const Loan *loan, json_t *output, GError **error)
     return text != NULL;
 }
 
-Digest loan_digest(void)
+Digest loan_digest(const Cpu *cpu)
 {
     g_autoptr(Hasher) hasher = hasher_new();
     Digest table = functions_digest();
     hasher_add(hasher, table.text, strlen(table.text));
     hasher_add(hasher, nvidia_smi_script, strlen(nvidia_smi_script));
-    hasher_add(hasher, stand_in_library, (size_t)(stand_in_library_end - stand_in_library));
+    g_autoptr(GBytes) library = library_for(cpu);
+    hasher_add(hasher, g_bytes_get_data(library, NULL), g_bytes_get_size(library));
     return hasher_finish(hasher);
 }

@@ -4,6 +4,7 @@
 #include "builder/inventory/inventory.h"
 #include "builder/rehearsal/stand_in/node.h"
 #include "builder/smoke/host_gpu.h"
+#include "image/cpu.h"
 #include "support/file.h"
 
 typedef struct {
@@ -11,12 +12,16 @@ typedef struct {
     GArray *mounts;          /* of Mount, ending with zeros; the driver's are among them */
 
     /* The rest is private. */
+    const Cpu *cpu;
     TempDir *folder;
     GPtrArray *replaced; /* of CudaLibrary */
     GStringChunk *paths;
 } Loan;
 
-Loan *loan_new(const Host *host, const Rootfs *rootfs, const Inventory *inventory, GError **error);
+/* Whether this program has the stand-ins for that CPU. */
+bool loan_serves(const Cpu *cpu);
+Loan *loan_new(const Host *host, const Cpu *cpu, const Rootfs *rootfs, const Inventory *inventory,
+               GError **error);
 void loan_free(Loan *loan);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Loan, loan_free)
 
@@ -26,4 +31,4 @@ bool loan_set_node(Loan *loan, const NodeModel *node, GError **error);
 bool loan_read_events(const Loan *loan, json_t *output, GError **error);
 
 /* Changes with the stand-ins. */
-Digest loan_digest(void);
+Digest loan_digest(const Cpu *cpu);

@@ -37,7 +37,8 @@ static bool ensure_loan(Rehearsal *rehearsal, GError **error)
         !(sandbox->rootfs = (has_commands ? working_image_get_rootfs
                                           : working_image_get_software)(smoke->working, error)))
         return false;
-    rehearsal->loan = loan_new(smoke->host, sandbox->rootfs, smoke->inventory, error);
+    rehearsal->loan = loan_new(smoke->host, cpu_of_config(smoke->config), sandbox->rootfs,
+                               smoke->inventory, error);
     return rehearsal->loan || error_wrap(error, "cannot lend the stand-ins to the image");
 }
 
@@ -104,7 +105,8 @@ static bool rehearse(Rehearsal *rehearsal, const RehearsedNode *node, const char
 {
     const Smoke *smoke = &rehearsal->smoke;
     g_autoptr(GBytes) model = g_bytes_new(&node->model, sizeof node->model);
-    g_autofree char *setting = g_strconcat(loan_digest().text, digest_of_bytes(model).text, NULL);
+    g_autofree char *setting = g_strconcat(loan_digest(cpu_of_config(smoke->config)).text,
+                                           digest_of_bytes(model).text, NULL);
     g_auto(ImportRun) run = { .argv = argv, .folder = result->path ?: "/", .setting = setting };
     if (!import_run_recall(smoke, rehearsal->runner, &run) &&
         !(run.output = run_as_node(rehearsal, node, argv, result->path != NULL, error)))
@@ -204,10 +206,17 @@ static char *find_obstacle(const Smoke *smoke, const RehearsalOptions *options, 
         return g_strdup("the target names no GPU");
     if (!has_work)
         return g_strdup("the image has no framework to rehearse, and no 'smoke' command");
-    char *foreign = smoke_describe_foreign_platform(smoke->config);
-    if (!foreign && !inventory_find(smoke->inventory, GLIBC_LOADER))
-        return g_strdup("the image has no " GLIBC_LOADER ", and the driver needs glibc");
-    return foreign;
+    char *obstacle = smoke_prepare_to_run(smoke);
+    const Cpu *cpu = cpu_of_config(smoke->config);
+    if (obstacle)
+        return obstacle;
+    if (!loan_serves(cpu))
+        return g_strdup_printf(
+            "this cukiln was built without %s-gcc, so it has no stand-ins for %s", cpu->triplet,
+            cpu->architecture);
+    if (!inventory_find(smoke->inventory, cpu->loader))
+        return g_strdup_printf("the image has no %s, and the driver needs glibc", cpu->loader);
+    return NULL;
 }
 
 static bool conclude(SmokeReport *report, GError **error)

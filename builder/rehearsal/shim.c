@@ -29,6 +29,7 @@ enum {
 };
 
 typedef struct {
+    bool is_arm;
     GByteArray *parts[SECTION_COUNT];
     Elf64_Shdr headers[SECTION_COUNT];
 } Draft;
@@ -56,11 +57,7 @@ static void *reserve(Draft *draft, int section, size_t size)
 }
 
 /* A thunk jumps to the address in a slot. Given a CallInfo, it passes that before two arguments. */
-#if defined(__x86_64__)
-#define MACHINE EM_X86_64
-#define SLOT_RELOCATION R_X86_64_GLOB_DAT
-
-static void write_thunk(guint8 *code, int64_t to_slot, int64_t to_call)
+static void write_x86_thunk(guint8 *code, int64_t to_slot, int64_t to_call)
 {
     /* mov %rsi, %rdx; mov %rdi, %rsi; lea CALL(%rip), %rdi; jmp *SLOT(%rip) */
     guint8 thunk[] = "\x48\x89\xf2\x48\x89\xfe\x48\x8d\x3d....\xff\x25....";
@@ -69,12 +66,9 @@ static void write_thunk(guint8 *code, int64_t to_slot, int64_t to_call)
     memcpy(thunk + 15, &(int32_t){ (int32_t)to_slot - 19 + skipped }, 4);
     memcpy(code, thunk + skipped, sizeof thunk - (size_t)skipped);
 }
-#else
-#define MACHINE EM_AARCH64
-#define SLOT_RELOCATION R_AARCH64_GLOB_DAT
 
 /* These reach a mebibyte, which is room for 10,000 functions. */
-static void write_thunk(guint8 *code, int64_t to_slot, int64_t to_call)
+static void write_arm_thunk(guint8 *code, int64_t to_slot, int64_t to_call)
 {
     const uint32_t nothing = 0xd503201f;
     uint32_t call = (uint32_t)(to_call - 8), slot = (uint32_t)(to_slot - 12);
@@ -87,7 +81,6 @@ static void write_thunk(guint8 *code, int64_t to_slot, int64_t to_call)
     };
     memcpy(code, thunk, sizeof thunk);
 }
-#endif
 
 /* Where one function's thunk leads, as offsets in their sections. */
 typedef struct {
@@ -110,7 +103,9 @@ static GHashTable *import_stand_ins(Draft *draft, const Shim *shim)
         g_hash_table_insert(numbers, (char *)stand_in, GUINT_TO_POINTER(number));
         g_autofree char *name = g_strconcat(STAND_IN_PREFIX, stand_in, NULL);
         Elf64_Sym symbol = { add_string(draft, name), ELF64_ST_INFO(STB_GLOBAL, STT_FUNC) };
-        Elf64_Rela relocation = { draft->parts[SLOTS]->len, ELF64_R_INFO(number, SLOT_RELOCATION) };
+        Elf64_Rela relocation = { draft->parts[SLOTS]->len,
+                                  ELF64_R_INFO(number, draft->is_arm ? R_AARCH64_GLOB_DAT
+                                                                     : R_X86_64_GLOB_DAT) };
         APPEND(draft, SYMBOLS, symbol);
         APPEND(draft, VERSIONS, (Elf64_Versym){ VER_NDX_GLOBAL });
         APPEND(draft, RELOCATIONS, relocation);
@@ -245,9 +240,10 @@ static void fill_in_addresses(Draft *draft, const GArray *thunks)
     for (guint i = 0; i < thunks->len; i++) {
         const Thunk *thunk = &g_array_index(thunks, Thunk, i);
         uint64_t start = at[CODE].sh_addr + (uint64_t)i * THUNK_SIZE;
-        write_thunk(draft->parts[CODE]->data + (size_t)i * THUNK_SIZE,
-                    (int64_t)(at[SLOTS].sh_addr + thunk->slot - start),
-                    thunk->has_call ? (int64_t)(at[CALLS].sh_addr + thunk->call - start) : 0);
+        (draft->is_arm ? write_arm_thunk : write_x86_thunk)(
+            draft->parts[CODE]->data + (size_t)i * THUNK_SIZE,
+            (int64_t)(at[SLOTS].sh_addr + thunk->slot - start),
+            thunk->has_call ? (int64_t)(at[CALLS].sh_addr + thunk->call - start) : 0);
     }
 
     const uint64_t tags[][2] = {
@@ -282,7 +278,7 @@ static GBytes *join(const Draft *draft)
     const Elf64_Ehdr header = {
         .e_ident = { ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT },
         .e_type = ET_DYN,
-        .e_machine = MACHINE,
+        .e_machine = draft->is_arm ? EM_AARCH64 : EM_X86_64,
         .e_version = EV_CURRENT,
         .e_phoff = sizeof header,
         .e_shoff = sizeof header + sizeof segments,
@@ -304,9 +300,9 @@ static GBytes *join(const Draft *draft)
     return g_bytes_new_take(file, size);
 }
 
-GBytes *shim_encode(const Shim *shim)
+GBytes *shim_encode(const Shim *shim, unsigned machine)
 {
-    Draft draft = { 0 };
+    Draft draft = { .is_arm = machine == EM_AARCH64 };
     for (int i = 1; i < SECTION_COUNT; i++)
         draft.parts[i] = g_byte_array_new();
     add_string(&draft, "");

@@ -24,5 +24,5 @@ typedef struct {
     GArray *functions;           /* of ShimFunction */
 } Shim;
 
-/* For this host's CPU. */
-GBytes *shim_encode(const Shim *shim);
+/* `machine` is EM_X86_64 or EM_AARCH64. */
+GBytes *shim_encode(const Shim *shim, unsigned machine);

@@ -15,10 +15,12 @@
 #include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "builder/sandbox/binfmt.h"
 #include "builder/sandbox/filter.h"
 #include "builder/sandbox/mounts.h"
 #include "builder/sandbox/reaper.h"
@@ -90,6 +92,16 @@ static bool reopen_input(GError **error)
            (dup2(null, STDIN_FILENO) >= 0 || error_errno(error, "cannot open '/dev/null'"));
 }
 
+static bool set_limits(const GArray *limits, GError **error)
+{
+    for (guint i = 0; i < limits->len; i++) {
+        ResourceLimit limit = g_array_index(limits, ResourceLimit, i);
+        if (setrlimit((int)limit.resource, &(struct rlimit){ limit.soft, limit.hard }) < 0)
+            return error_errno(error, "cannot apply --ulimit");
+    }
+    return true;
+}
+
 static bool confine(const Launch *launch, Reaper *reaper, GError **error)
 {
     bool in_chroot = !launch->has_namespaces;
@@ -98,7 +110,7 @@ static bool confine(const Launch *launch, Reaper *reaper, GError **error)
     return (in_chroot || launch->keep_terminal || reopen_input(error)) &&
            filter_confine(in_chroot && launch->offline, error) && reaper_submit(reaper, error) &&
            enter_workdir(launch->workdir, error) && drop_capabilities(!in_chroot, error) &&
-           become_user(launch, error);
+           become_user(launch, error) && set_limits(launch->limits, error);
 }
 
 static _Noreturn void run_command(const Launch *launch, Reaper *reaper)
@@ -171,9 +183,11 @@ static bool raise_loopback(GError **error)
 
 static bool create_namespaces(const Launch *launch, GError **error)
 {
+    if (*launch->emulator && !binfmt_enter(launch->emulator, error))
+        return false;
     if (unshare(LAUNCH_NAMESPACES | (launch->offline ? CLONE_NEWNET : 0)) < 0)
         return error_errno(error, "cannot create namespaces");
-    if (sethostname(LAUNCH_HOSTNAME, strlen(LAUNCH_HOSTNAME)) < 0)
+    if (sethostname(launch->hostname, strlen(launch->hostname)) < 0)
         return error_errno(error, "cannot set the host name");
     return !launch->offline || raise_loopback(error);
 }

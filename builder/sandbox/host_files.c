@@ -13,14 +13,15 @@ static bool mount_text(Launch *launch, const char *target, const char *text, GEr
     return file_write(AT_FDCWD, copy, text, strlen(text), 0644, error);
 }
 
-static bool mount_resolver(Launch *launch, GError **error)
+static bool mount_resolver(const SandboxSettings *settings, Launch *launch, GError **error)
 {
-    for (const char *const *path = STRINGS("/etc/resolv.conf", "/etc/hosts"); *path; path++) {
-        g_autofree char *text = file_read_text(AT_FDCWD, *path, 64 * MIB, NULL);
-        if (text && !mount_text(launch, *path, text, error))
-            return false;
-    }
-    return true;
+    g_autofree char *servers = file_read_text(AT_FDCWD, "/etc/resolv.conf", 64 * MIB, NULL);
+    g_autofree char *own = file_read_text(AT_FDCWD, "/etc/hosts", 64 * MIB, NULL);
+    /* The added names go first, where they win. */
+    g_autofree char *added = settings && settings->hosts ? g_strjoinv("\n", settings->hosts) : NULL;
+    g_autofree char *hosts = added ? g_strconcat(added, "\n", own, NULL) : g_strdup(own);
+    return (!servers || mount_text(launch, "/etc/resolv.conf", servers, error)) &&
+           (!hosts || mount_text(launch, "/etc/hosts", hosts, error));
 }
 
 static void pass_proxies(Launch *launch)
@@ -82,7 +83,7 @@ static bool mount_secrets(const GPtrArray *secrets, Launch *launch, GError **err
 bool host_files_mount(const Sandbox *sandbox, Launch *launch, GError **error)
 {
     launch_add_mount(launch, NULL, SANDBOX_MOUNT_DIR, true);
-    if (!mount_resolver(launch, error))
+    if (!mount_resolver(sandbox->settings, launch, error))
         return false;
     if (sandbox->network) {
         pass_proxies(launch);

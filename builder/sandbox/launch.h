@@ -45,6 +45,9 @@ typedef struct {
     bool offline;
     bool keep_terminal;
     pid_t parent;
+    char *emulator; /* as for binfmt_enter(); may be empty */
+    char *hostname;
+    GArray *limits; /* of ResourceLimit */
 } Launch;
 
 Launch *launch_new(void);

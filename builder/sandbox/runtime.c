@@ -10,6 +10,7 @@ static const char *const snapshotters[] = { "auto", "overlay", "copy", NULL };
 struct SandboxRuntime {
     GMutex lock;
     SandboxMode requested, settled;
+    const char *emulator; /* interned */
     GMutex workspace_lock;
     Workspace *workspace;
 };
@@ -161,6 +162,16 @@ Workspace *sandbox_runtime_acquire_workspace(SandboxRuntime *runtime, const Stor
 void sandbox_runtime_release_workspace(SandboxRuntime *runtime)
 {
     g_mutex_unlock(&runtime->workspace_lock);
+}
+
+void sandbox_runtime_set_emulator(SandboxRuntime *runtime, const char *path)
+{
+    g_atomic_pointer_set(&runtime->emulator, g_intern_string(path));
+}
+
+const char *sandbox_runtime_get_emulator(SandboxRuntime *runtime)
+{
+    return g_atomic_pointer_get(&runtime->emulator);
 }
 
 json_t *sandbox_runtime_describe(SandboxRuntime *runtime)

@@ -50,6 +50,11 @@ Workspace *sandbox_runtime_acquire_workspace(SandboxRuntime *runtime, const Stor
                                              GError **error);
 void sandbox_runtime_release_workspace(SandboxRuntime *runtime);
 
+/* For emulation.h: the QEMU that each sandbox registers, "" for the host's own, or NULL for none.
+ */
+void sandbox_runtime_set_emulator(SandboxRuntime *runtime, const char *path);
+const char *sandbox_runtime_get_emulator(SandboxRuntime *runtime);
+
 /* {isolation, snapshotter}, or JSON null if no command has run in an image. */
 json_t *sandbox_runtime_describe(SandboxRuntime *runtime);
 /* The same as the flags that ask for it, or NULL. */

@@ -24,12 +24,14 @@ void outcome_clear(Outcome *outcome)
     g_clear_pointer(&outcome->tail, g_free);
 }
 
-static Launch *launch_for(const SandboxMode *mode, const Command *command, const char *const *env)
+static Launch *launch_for(SandboxRuntime *runtime, const SandboxMode *mode, const Command *command,
+                          const char *const *env)
 {
     Launch *launch = launch_new();
     launch->has_namespaces = mode->isolation == ISOLATION_USERNS;
     if (mode->can_intercept && idmap_is_single())
         launch->interception = INTERCEPT_OWNERS;
+    launch->emulator = g_strdup(sandbox_runtime_get_emulator(runtime));
     launch->offline = command->offline;
     launch->keep_terminal = command->output == OUTPUT_DIRECT;
     strv_extend(&launch->argv, command->argv);
@@ -138,6 +140,15 @@ static bool add_mounts(const SandboxMode *mode, const Command *command, Launch *
     return true;
 }
 
+static void apply_settings(const SandboxSettings *settings, Launch *launch)
+{
+    launch->hostname = g_strdup(settings->hostname);
+    if (settings->limits)
+        g_array_append_vals(launch->limits, settings->limits->data, settings->limits->len);
+    if (settings->shm_size && launch->has_namespaces)
+        launch_add_mount(launch, NULL, "/dev/shm", true)->size = settings->shm_size;
+}
+
 bool sandbox_try(const Sandbox *sandbox, const Command *command, Outcome *outcome, GError **error)
 {
     SandboxMode mode;
@@ -151,12 +162,14 @@ bool sandbox_try(const Sandbox *sandbox, const Command *command, Outcome *outcom
     if (!draft)
         return false;
 
-    g_autoptr(Launch) launch = launch_for(&mode, command, sandbox->env);
+    g_autoptr(Launch) launch = launch_for(sandbox->runtime, &mode, command, sandbox->env);
     if (mode.can_intercept && !launch->has_namespaces)
         launch->interception |= INTERCEPT_RELAY;
     launch->folder = g_strdup(folder);
     launch->workdir = g_canonicalize_filename(sandbox->workdir ?: "/", "/");
     launch->env = g_environ_setenv(launch->env, "PATH", DEFAULT_PATH, FALSE);
+    if (sandbox->settings)
+        apply_settings(sandbox->settings, launch);
     if (!choose_user(sandbox, draft, launch, error) || !host_files_mount(sandbox, launch, error) ||
         !add_mounts(&mode, command, launch, error))
         return false;
@@ -208,7 +221,7 @@ bool sandbox_run_host_program(SandboxRuntime *runtime, const Command *command,
     if (!sandbox_runtime_settle(runtime, NULL, &mode, error))
         return false;
     g_auto(GStrv) env = g_get_environ();
-    g_autoptr(Launch) launch = launch_for(&mode, command, (const char *const *)env);
+    g_autoptr(Launch) launch = launch_for(runtime, &mode, command, (const char *const *)env);
     g_auto(Outcome) outcome = { 0 };
     return supervise(launch, command, secrets, &outcome, error) &&
            require_success(command, &outcome, error);

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "builder/sandbox/runtime.h"
+#include "builder/sandbox/settings.h"
 #include "support/network.h"
 
 /* Inside the sandbox, the folder for what cukiln mounts. Any user may enter it. */
@@ -42,7 +43,8 @@ typedef struct {
     const Network *network;
     /* Of Secret; may be NULL. Each is a file in SANDBOX_SECRETS_DIR, and is masked in output. */
     const GPtrArray *secrets;
-    bool only_masks_secrets; /* since the command has mounts of its own for them */
+    bool only_masks_secrets;         /* since the command has mounts of its own for them */
+    const SandboxSettings *settings; /* may be NULL */
 } Sandbox;
 
 typedef enum {

@@ -15,8 +15,9 @@
 static const char *const *const ldconfig_paths =
     STRINGS("/sbin/ldconfig.real", "/sbin/ldconfig", "/usr/sbin/ldconfig");
 
-const char *const *const system_library_dirs = STRINGS(
-    "/usr/lib/" GLIBC_TRIPLET, "/lib/" GLIBC_TRIPLET, "/usr/lib64", "/lib64", "/usr/lib", "/lib");
+const char *const *const system_library_dirs =
+    STRINGS("/usr/lib/" GLIBC_TRIPLET, "/lib/" GLIBC_TRIPLET, "/usr/lib/" OTHER_TRIPLET,
+            "/lib/" OTHER_TRIPLET, "/usr/lib64", "/lib64", "/usr/lib", "/lib");
 
 static const char *image_get_library_dir(const Rootfs *rootfs)
 {
@@ -110,7 +111,7 @@ static bool is_system_dir_of_image(const Rootfs *rootfs, const char *folder)
 {
     bool is_debian = rootfs_exists(rootfs, "/etc/debian_version");
     return g_strv_contains(system_library_dirs, folder) &&
-           !g_str_has_suffix(folder, is_debian ? "lib64" : GLIBC_TRIPLET);
+           !g_str_has_suffix(folder, is_debian ? "lib64" : "-linux-gnu");
 }
 
 /* Folders that only the driver uses come before the image's own, and the system's after them. */

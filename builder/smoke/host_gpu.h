@@ -69,10 +69,12 @@ void driver_search_files(HostGpu *gpu, const char *libcuda_link, const char *nvm
 #define GLIBC_LOADER "/lib/ld-linux-aarch64.so.1"
 #define GLIBC_MACHINE EM_AARCH64
 #define GLIBC_TRIPLET "aarch64-linux-gnu"
+#define OTHER_TRIPLET "x86_64-linux-gnu"
 #else
 #define GLIBC_LOADER "/lib64/ld-linux-x86-64.so.2"
 #define GLIBC_MACHINE EM_X86_64
 #define GLIBC_TRIPLET "x86_64-linux-gnu"
+#define OTHER_TRIPLET "aarch64-linux-gnu" /* of an image that is emulated */
 #endif
 
 /* The folders that the loader of one distribution or another searches unasked. */

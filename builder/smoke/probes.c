@@ -1,6 +1,7 @@
 #include "builder/smoke/probes.h"
 
 #include "builder/cuda/target.h"
+#include "builder/sandbox/emulation.h"
 #include "support/text.h"
 
 bool smoke_skip(SmokeReport *report, const char *reason)
@@ -17,6 +18,14 @@ char *smoke_describe_foreign_platform(const json_t *config)
         return NULL;
     return g_strdup_printf("the image is for %s, and this host is %s", image.architecture,
                            host.architecture);
+}
+
+char *smoke_prepare_to_run(const Smoke *smoke)
+{
+    g_autoptr(GError) obstacle = NULL;
+    if (emulation_prepare(smoke->host->sandboxes, smoke->host->store, smoke->config, &obstacle))
+        return NULL;
+    return g_strjoin("; ", obstacle->message, error_get_hint(obstacle), NULL);
 }
 
 bool smoke_has_target(const json_t *config)

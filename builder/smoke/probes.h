@@ -52,6 +52,8 @@ bool smoke_skip(SmokeReport *report, const char *reason);
 
 /* Why the image's programs cannot run on this host, or NULL. */
 char *smoke_describe_foreign_platform(const json_t *config);
+/* Why the image's programs cannot run here even under QEMU, or NULL. */
+char *smoke_prepare_to_run(const Smoke *smoke);
 
 bool smoke_has_target(const json_t *config);
 

@@ -50,7 +50,7 @@ static bool run_tests(Smoke smoke, const Image *image, const TestOptions *option
         !json_array_size(compilers) && !has_commands)
         return smoke_skip(report, "the image has no framework, and the recipe no 'test'");
     progress_step("test");
-    g_autofree char *foreign = smoke_describe_foreign_platform(smoke.config);
+    g_autofree char *foreign = smoke_prepare_to_run(&smoke);
     if (foreign && has_commands) {
         error_set(error, ERROR_USAGE, "the recipe's 'test' cannot run: %s", foreign);
         error_hint(error, "build on a host of the image's architecture, or remove 'test'");

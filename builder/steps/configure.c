@@ -4,6 +4,7 @@
 #include "builder/store/account.h"
 #include "builder/store/tree_write.h"
 #include "image/config.h"
+#include "support/text.h"
 
 char *configure_resolve_path(const json_t *config, const char *path, GStrv env, GError **error)
 {
@@ -86,6 +87,8 @@ bool configure_apply(WorkingImage *working, const Operation *operation, GError *
     const Settings *settings = &operation->settings;
     if (settings->exact) {
         json_object_update_new(config, json_deep_copy(settings->exact));
+        if (!settings->makes_workdir)
+            strv_append(&working->settings, operation->title);
         return !settings->makes_workdir || make_workdir(working, operation->title, error);
     }
     g_auto(GStrv) env = config_dup_env(config);

@@ -1,14 +1,11 @@
 /* ADD's remote sources: URLs and Git repositories. */
 #include "builder/steps/copy_parts.h"
 
-#include "builder/install/index_auth.h"
+#include "builder/steps/git.h"
 #include "builder/store/fingerprint.h"
 #include "registry/download.h"
-#include "support/embed.h"
 #include "support/file_draft.h"
 #include "support/text.h"
-
-EMBED_FILE(checkout_script, "builder/steps/data/checkout.sh");
 
 char *copy_name_url(const char *url)
 {
@@ -60,27 +57,11 @@ char *copy_fetch_url(const Copy *copy, const char *url, const char *folder, GErr
 char *copy_fetch_git(const Copy *copy, const char *remote, const char *ref, const char *folder,
                      GError **error)
 {
-    const char *ca_file = copy->host->network->ca_file;
-    g_autofree char *trust = ca_file ? g_strconcat("GIT_SSL_CAINFO=", ca_file, NULL) : NULL;
-    g_auto(GStrv) env = g_get_environ();
-    env_overlay(&env, STRINGS("GIT_TERMINAL_PROMPT=0", trust));
-    g_autofree char *bare = git_logins_move(remote, "", &env);
-    g_autofree char *public =
-        copy->request->keep_git_dir ? url_without_credentials(remote) : g_strdup("");
-    g_autoptr(GString) commit = g_string_new(NULL);
-    Command command = {
-        .argv = STRINGS("sh", "-c", checkout_script, "checkout", folder, bare,
-                        ref && *ref ? ref : "HEAD", public),
-        .env = (const char *const *)env,
-        .capture = commit,
-    };
-    if (!sandbox_run_host_program(copy->host->sandboxes, &command, NULL, error)) {
-        error_wrap(error, "cannot fetch the repository with this host's git");
-        return NULL;
-    }
+    g_autofree char *commit =
+        git_check_out(copy->host, remote, ref, copy->request->keep_git_dir, folder, error);
     const char *checksum = copy->request->checksum;
-    if (g_str_has_prefix(g_strchomp(commit->str), checksum ?: ""))
-        return g_strdup(commit->str);
-    error_set(error, ERROR_FAILED, "the commit is %s, but --checksum is %s", commit->str, checksum);
+    if (!commit || g_str_has_prefix(commit, checksum ?: ""))
+        return g_steal_pointer(&commit);
+    error_set(error, ERROR_FAILED, "the commit is %s, but --checksum is %s", commit, checksum);
     return NULL;
 }

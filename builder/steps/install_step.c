@@ -74,7 +74,7 @@ static InstallContext context_of(const Job *job, json_t *config, const Rootfs *b
         .target = uses_target ? step->options->target : NULL,
         .python = uses_target ? plan->python : NULL,
         .jobs = step->options->host->jobs,
-        .no_cache = step->options->no_cache,
+        .no_cache = step->working->no_cache,
         .refuses_misfit = refuses_misfit(step->options),
     };
     context.sandbox.rootfs = below;

@@ -33,7 +33,7 @@ Snapshot *snapshot_of_weights(GPtrArray *layers, const char *title)
     json_auto_t *name = json_pack("[s]", "weights");
     for (guint i = 0; i < layers->len; i++)
         json_array_append_new(name, json_string(((Layer *)layers->pdata[i])->diff_id.text));
-    Snapshot snapshot = { digest_of_json(name), g_strdup(title),
+    Snapshot snapshot = { digest_of_json(name), .title = g_strdup(title),
                           .weights = g_ptr_array_ref(layers) };
     return g_memdup2(&snapshot, sizeof snapshot);
 }
@@ -46,6 +46,7 @@ void snapshot_free(Snapshot *snapshot)
     tree_unref(snapshot->stand_in);
     g_clear_pointer(&snapshot->weights, g_ptr_array_unref);
     g_free(snapshot->title);
+    g_strfreev(snapshot->settings);
     json_decref(snapshot->packages);
     g_free(snapshot);
 }

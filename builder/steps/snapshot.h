@@ -9,6 +9,7 @@
 typedef struct {
     Digest id;        /* of the tree; empty if the step changed no file */
     char *title;      /* for the image's history */
+    GStrv settings;   /* the titles of those since the step before; may be NULL */
     Tree *tree;       /* NULL until it is needed, if the layers are at hand */
     json_t *packages; /* as install/packed_packages.h describes them; may be NULL */
     /* Of Layer, if it is made of weights, and so was never a tree. Otherwise NULL. */

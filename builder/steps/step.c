@@ -126,6 +126,7 @@ static Sandbox sandbox_of(const Step *step, const Rootfs *below, Tree *draft)
         .workdir = step->workdir,
         .network = step->options->host->network,
         .secrets = step->secrets,
+        .settings = step->options->settings,
     };
 }
 
@@ -161,6 +162,9 @@ static bool apply_exec(Step *step, GError **error)
         inputs,
         json_pack("{s:o, s:b, s:[]}", "exec", json_from_strv((const char *const *)operation->argv),
                   "offline", operation->offline || step->options->offline, "mounts"));
+    const SandboxSettings *settings = step->options->settings;
+    if (settings && settings->hostname)
+        json_object_set_new(inputs, "hostname", json_text(settings->hostname));
     step->mounts =
         run_mounts_gather(operation->mounts, &step->state->supply, secrets_of(step->options),
                           json_object_get(inputs, "mounts"), error);
@@ -260,7 +264,7 @@ bool steps_look_ahead(const BuildOptions *options, const Stage *stage, const Wor
         const Operation *operation = stage->operations->pdata[i];
         bool runs = operation->kind == OPERATION_EXEC || operation->kind == OPERATION_INSTALL;
         g_autoptr(GPtrArray) secrets = secrets_select(options->secrets, operation->secrets, error);
-        if (!secrets || (runs && !working_image_require_native(base, error)) ||
+        if (!secrets || (runs && !working_image_prepare_to_run(base, error)) ||
             (operation->kind == OPERATION_EXEC &&
              !run_mounts_check(operation->mounts, secrets_of(options), error)))
             return plan_blame(options->plan, operation->position, operation->title, error);

@@ -13,6 +13,8 @@ typedef struct BuildOptions {
     const GPtrArray *secrets; /* of Secret: all that the user gave. A step sees those it names. */
     const char *micromamba;   /* may be NULL */
     bool no_cache;
+    GStrv uncached_stages;           /* their names; may be NULL */
+    const SandboxSettings *settings; /* may be NULL */
     Pinning *pinning;
     Packer *packer; /* may be NULL */
     /* Of Address, or NULL: where earlier builds may have left layers of weights. */

@@ -3,6 +3,7 @@
 #include "builder/install/install.h"
 #include "builder/inventory/scan.h"
 #include "builder/pull/unpack.h"
+#include "builder/sandbox/emulation.h"
 #include "builder/sandbox/opens.h"
 #include "builder/slim/draft.h"
 #include "builder/slim/summary.h"
@@ -40,6 +41,8 @@ WorkingImage *working_image_fork(const WorkingImage *parent, GError **error)
         working_image_new(parent->host, image_share(parent->base), parent->no_cache);
     fork->base_tree_count = parent->base_tree_count;
     fork->top = parent->top;
+    fork->settings = g_strdupv(parent->settings);
+    fork->has_leaks = parent->has_leaks;
     fork->suspects = suspects_ref(parent->suspects);
     json_object_update_new(fork->config, json_deep_copy(parent->config));
     json_object_update(fork->annotations, parent->annotations);
@@ -53,6 +56,7 @@ WorkingImage *working_image_fork(const WorkingImage *parent, GError **error)
             error_set(error, ERROR_FAILED, "the files of '%s' have vanished", step->title);
             return NULL;
         }
+        same->settings = g_strdupv(step->settings);
         same->packages = json_incref(step->packages);
         g_ptr_array_add(fork->snapshots, same);
     }
@@ -80,6 +84,7 @@ void working_image_free(WorkingImage *working)
     suspects_unref(working->suspects);
     tree_unref(working->failed_draft);
     g_free(working->failed_title);
+    g_strfreev(working->settings);
     inventory_free(working->inventory);
     rootfs_free(working->outline);
     rootfs_free(working->rootfs);
@@ -247,13 +252,14 @@ typedef struct {
     void *context;
 } Change;
 
-static bool admit_leaks(const WorkingImage *working, const json_t *leaks, GError **error)
+static bool admit_leaks(WorkingImage *working, const json_t *leaks, GError **error)
 {
+    working->has_leaks |= !working->leak_policy && json_array_size(leaks);
     return !working->leak_policy || leaks_refuse(leaks, working->leak_policy, error);
 }
 
 /* The leaks that may stay: waived ones, and those of a stage that is only copied from. */
-static json_t *screen_draft(const WorkingImage *working, const Tree *draft, GError **error)
+static json_t *screen_draft(WorkingImage *working, const Tree *draft, GError **error)
 {
     json_auto_t *leaks =
         working->suspects ? leaks_in_tree(working->suspects, draft, error) : json_array();
@@ -388,6 +394,7 @@ static void extend_outline(WorkingImage *working, Tree *top)
 
 static void add_snapshot(WorkingImage *working, Snapshot *snapshot)
 {
+    snapshot->settings = g_steal_pointer(&working->settings);
     g_ptr_array_add(working->snapshots, snapshot);
     if (!snapshot_is_empty(snapshot)) {
         working->top = snapshot->id;
@@ -523,8 +530,8 @@ bool working_image_keep_failed_step(WorkingImage *working, GError **error)
     return snapshot != NULL;
 }
 
-bool working_image_require_native(const WorkingImage *working, GError **error)
+bool working_image_prepare_to_run(const WorkingImage *working, GError **error)
 {
-    return config_require_native(working->config, error) ||
-           error_hint(error, "build on a host of that kind; copy steps and settings work anywhere");
+    return emulation_prepare(working->host->sandboxes, working->host->store, working->config,
+                             error);
 }

@@ -21,6 +21,8 @@ typedef struct {
     json_t *config;
     json_t *annotations;     /* for the manifest */
     GPtrArray *snapshots;    /* of Snapshot */
+    GStrv settings;          /* for the history: a Dockerfile's, since the last snapshot */
+    bool has_leaks;          /* a step wrote a credential, and no policy stopped it */
     const SlimOptions *slim; /* for the steps to come; NULL leaves their files alone */
     json_t *slimmed;         /* the summary (slim/summary.h) so far */
     json_t *local_packages;  /* that the last step has left for the next, as in InstallContext */
@@ -105,5 +107,5 @@ void working_image_forgo_cache(WorkingImage *working, const GError *reason);
 /* After an action has failed, makes what it had written the last snapshot. No key leads to that. */
 bool working_image_keep_failed_step(WorkingImage *working, GError **error);
 
-/* Fails, with ERROR_USAGE, if this host cannot run the image's programs. */
-bool working_image_require_native(const WorkingImage *working, GError **error);
+/* Fails, with ERROR_USAGE, if this host cannot run the image's programs, even under QEMU. */
+bool working_image_prepare_to_run(const WorkingImage *working, GError **error);

@@ -57,7 +57,7 @@ static void add_memberships(Account *account, const GPtrArray *groups)
         char **row = groups->pdata[i];
         g_auto(GStrv) members = g_strsplit(row[MEMBERS], ",", -1);
         gid_t gid = id_in(row[ID]);
-        if (g_strv_contains((const char *const *)members, account->name))
+        if (gid != account->gid && g_strv_contains((const char *const *)members, account->name))
             g_array_append_val(account->groups, gid);
     }
 }
@@ -81,6 +81,8 @@ Account *account_lookup(const Rootfs *rootfs, const char *user, GError **error)
         add_memberships(account, groups);
     else if (!look_up(groups, "group", parts[1], &account->gid, &row, error))
         return NULL;
+    /* As runtimes do, so that a setgid program cannot shed the group (CVE-2023-25173). */
+    g_array_prepend_val(account->groups, account->gid);
     return g_steal_pointer(&account);
 }
 

@@ -280,7 +280,8 @@ bool store_add_image(const Store *store, const Image *image, GError **error)
     return true;
 }
 
-Image *store_load_image(const Store *store, const Digest *manifest, GError **error)
+Image *store_load_image(const Store *store, const Digest *manifest, const Platform *platform,
+                        GError **error)
 {
     g_autofree char *path = store_dup_blob_path(store, manifest);
     g_autoptr(GBytes) bytes = file_read(AT_FDCWD, path, 4 * MIB, error);
@@ -292,7 +293,7 @@ Image *store_load_image(const Store *store, const Digest *manifest, GError **err
         error_hint(error, "pull or build the image again");
         return NULL;
     }
-    return image_load(bytes, store_blob_source_new(store), NULL, error);
+    return image_load(bytes, store_blob_source_new(store), platform, error);
 }
 
 bool store_read_layer(const Store *store, const Digest *blob, const Digest *diff_id, Meter *meter,

@@ -4,6 +4,7 @@
 
 #include "builder/store/tags.h"
 #include "builder/store/tree.h"
+#include "image/graph.h"
 #include "support/file.h"
 #include "support/file_draft.h"
 
@@ -217,15 +218,18 @@ static bool protect_tagged_images(const Collection *gc, GError **error)
         const char *name = names->pdata[i];
         g_autoptr(GError) damage = NULL;
         g_autoptr(Image) image = tag_load_image(gc->store, name, &damage);
-        if (!image) {
+        g_autoptr(Graph) graph = image ? graph_load(image->index_bytes ?: image->manifest_bytes,
+                                                    image->blobs, false, &damage)
+                                       : NULL;
+        if (!graph) {
             error_set(error, ERROR_FAILED, "cannot tell which blobs '%s' needs: %s", name,
                       damage->message);
             return error_hint(error, "pull or build it again, or give it up: cukiln rm %s", name);
         }
-        protect_blob(gc, image->manifest);
-        protect_blob(gc, image->config_blob);
-        for (guint j = 0; j < image->layers->len; j++)
-            protect_blob(gc, image->layers->pdata[j]);
+        for (guint j = 0; j < graph->manifests->len; j++)
+            protect_blob(gc, ((GraphManifest *)graph->manifests->pdata[j])->descriptor);
+        for (guint j = 0; j < graph->blobs->len; j++)
+            protect_blob(gc, graph->blobs->pdata[j]);
     }
     return names != NULL;
 }

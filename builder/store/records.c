@@ -75,6 +75,7 @@ const RecordRules record_rules[RECORD_KIND_COUNT] = {
     [RECORDS_VERDICTS] = { "verdicts", NEEDS_NOTHING, .is_large = true },
     [RECORDS_ORIGINS] = { "origins", NEEDS_TAG },
     [RECORDS_SBOMS] = { "sboms", NEEDS_TAG },
+    [RECORDS_ATTESTATIONS] = { "attestations", NEEDS_TAG },
 };
 
 const RecordRules *record_rules_find(const char *name)

@@ -107,6 +107,7 @@ typedef enum {
     RECORDS_VERDICTS,
     RECORDS_ORIGINS,
     RECORDS_SBOMS,
+    RECORDS_ATTESTATIONS,
     RECORD_KIND_COUNT,
 } RecordKind;
 
@@ -153,4 +154,5 @@ bool store_add_image(const Store *store, const Image *image, GError **error);
 bool store_keep_layers(const Store *store, const Image *image, const char *const *pushed_to,
                        GError **error);
 /* Fails with ERROR_NOT_FOUND if the manifest is not here. */
-Image *store_load_image(const Store *store, const Digest *manifest, GError **error);
+Image *store_load_image(const Store *store, const Digest *manifest, const Platform *platform,
+                        GError **error);

@@ -1,5 +1,6 @@
 #include "builder/store/tags.h"
 
+#include "image/manifest.h"
 #include "support/file.h"
 #include "support/size.h"
 #include "support/text.h"
@@ -57,8 +58,9 @@ bool tag_load(const Store *store, const char *name, Tag *tag, GError **error)
 Image *tag_load_image(const Store *store, const char *name, GError **error)
 {
     Tag tag;
-    return tag_load(store, name, &tag, error) ? store_load_image(store, &tag.manifest, error)
-                                              : NULL;
+    return tag_load(store, name, &tag, error)
+               ? store_load_image(store, &tag.manifest, PLATFORM_ANY, error)
+               : NULL;
 }
 
 bool tag_remove(const Store *store, const char *name, GError **error)

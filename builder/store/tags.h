@@ -11,7 +11,7 @@ typedef enum {
 } TagAuthority;
 
 typedef struct {
-    Digest manifest;
+    Digest manifest; /* or an index, if the store has all its images */
     TagAuthority authority;
     Digest index;    /* what the registry had under this name, if that was an index; else empty */
     bool is_partial; /* the source had other platforms, and nobody chose this one */
@@ -20,7 +20,7 @@ typedef struct {
 bool tag_write(const Store *store, const char *name, const Tag *tag, GError **error);
 /* These three fail with ERROR_NOT_FOUND for an unknown name. */
 bool tag_load(const Store *store, const char *name, Tag *tag, GError **error);
-/* The same, and then the image that it names. */
+/* The same, and then the image that it names: of an index, the host's or else the first. */
 Image *tag_load_image(const Store *store, const char *name, GError **error);
 bool tag_remove(const Store *store, const char *name, GError **error);
 /* Every name, sorted. */

@@ -36,17 +36,29 @@ static bool check_choice_of_file(const Plan *plan, GError **error)
     return error_hint(error, "delete it, replace the example and its comment, or choose with -f");
 }
 
-Plan *plan_flags_load(PlanFlags *flags, Cli *cli, Target **target, GError **error)
+void plans_clear(Plans *plans)
 {
-    g_autoptr(Plan) plan = plan_load(cli->arguments[0], flags->file, error);
-    if (!plan || (!flags->file && !check_choice_of_file(plan, error)))
-        return NULL;
-    *target = g_steal_pointer(&plan->written_target);
-    if (!target_flags_apply(&flags->target, *target, error) ||
-        !plan_bind(plan, &flags->options, target_get_platform(*target), error))
-        return NULL;
-    network_add_mirrors(cli->host.network, plan->mirrors);
-    return g_steal_pointer(&plan);
+    g_clear_pointer(&plans->plans, g_ptr_array_unref);
+    g_clear_pointer(&plans->targets, g_ptr_array_unref);
+}
+
+bool plan_flags_load(PlanFlags *flags, Cli *cli, const char *folder, Plans *plans, GError **error)
+{
+    g_autoptr(Plan) written = plan_load(folder, flags->file, error);
+    if (!written || (!flags->file && !check_choice_of_file(written, error)) ||
+        !target_flags_apply(&flags->target, written->written_target, error))
+        return false;
+    network_add_mirrors(cli->host.network, written->mirrors);
+    *plans = (Plans){ target_split(written->written_target),
+                      g_ptr_array_new_with_free_func((GDestroyNotify)plan_free) };
+    for (guint i = 0; i < plans->targets->len; i++) {
+        Plan *plan = i ? plan_reload(plans->plans->pdata[0], error) : g_steal_pointer(&written);
+        g_ptr_array_add(plans->plans, plan);
+        if (!plan ||
+            !plan_bind(plan, &flags->options, target_get_platform(plans->targets->pdata[i]), error))
+            return false;
+    }
+    return true;
 }
 
 static json_t *describe_stage(const Plan *plan, const Stage *stage)

@@ -21,7 +21,8 @@ void target_flags_add(TargetFlags *flags, Cli *cli)
                         "A node's nvidia-smi output; - for standard input"),
               FLAG_VALUE("compat", 0, &flags->compat, "MODE",
                          "Loosest driver fit: native, minor (default) or forward"),
-              FLAG_VALUE("platform", 0, &flags->platform, "OS/ARCH", "Such as linux/arm64")));
+              FLAG_LIST("platform", 0, &flags->platforms, "OS/ARCH",
+                        "Such as linux/amd64,linux/arm64")));
 }
 
 static bool add_gpu_list(Node *node, const char *list, GError **error)
@@ -140,10 +141,16 @@ bool target_flags_apply(TargetFlags *flags, Target *target, GError **error)
 {
     if (flags->compat && !target_set_compat(target, flags->compat, error))
         return false;
-    if (flags->platform && !target_set_platform(target, flags->platform, error))
-        return error_wrap(error, "--platform");
+    if (flags->platforms)
+        memset(target->platforms, 0, sizeof target->platforms);
+    for (char **list = flags->platforms; list && *list; list++) {
+        if (!target_add_platforms(target, *list, error))
+            return error_wrap(error, "--platform");
+    }
     if (!flags->has_read_listed && !read_listed_nodes(flags, error))
         return false;
-    return (flags->listed->nodes->len ? replace_nodes : override_parts)(flags, target, error) &&
-           target_finish(target, error);
+    if (!(flags->listed->nodes->len ? replace_nodes : override_parts)(flags, target, error))
+        return false;
+    target_finish(target);
+    return true;
 }

@@ -10,7 +10,7 @@ typedef struct {
     GStrv nodes;
     GStrv nvidia_smi_files;
     char *compat;
-    char *platform;
+    GStrv platforms;
     Target *listed; /* by --node and --nvidia-smi; kept, since input can be read only once */
     bool has_read_listed;
 } TargetFlags;

@@ -16,6 +16,7 @@ FuzzFunction *fuzz_find(const char *name)
         { "binary", fuzz_binary },
         { "credential", fuzz_credential },
         { "dockerfile", fuzz_dockerfile },
+        { "fields", fuzz_fields },
         { "inventory", fuzz_inventory },
         { "layer", fuzz_layer },
         { "lock", fuzz_lock },

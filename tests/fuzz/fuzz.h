@@ -10,9 +10,9 @@
 
 typedef void FuzzFunction(const char *data, size_t size);
 
-FuzzFunction fuzz_binary, fuzz_credential, fuzz_dockerfile, fuzz_inventory, fuzz_layer, fuzz_lock,
-    fuzz_model, fuzz_nvidia_smi, fuzz_project, fuzz_recipe, fuzz_reference, fuzz_rehearsal,
-    fuzz_requirement;
+FuzzFunction fuzz_binary, fuzz_credential, fuzz_dockerfile, fuzz_fields, fuzz_inventory, fuzz_layer,
+    fuzz_lock, fuzz_model, fuzz_nvidia_smi, fuzz_project, fuzz_recipe, fuzz_reference,
+    fuzz_rehearsal, fuzz_requirement;
 
 /* Parts of fuzz_requirement(). */
 FuzzFunction fuzz_nvidia_require, fuzz_range, fuzz_workloads;

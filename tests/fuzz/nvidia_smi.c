@@ -8,9 +8,9 @@ static json_t *read_target(const char *text)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(Target) target = target_new();
-    if (!ACCEPTS(nvidia_smi_read(text, "the paste", target, &error)) ||
-        !ACCEPTS(target_finish(target, &error)))
+    if (!ACCEPTS(nvidia_smi_read(text, "the paste", target, &error)))
         return NULL;
+    target_finish(target);
     return target_to_json(target);
 }
 

@@ -13,7 +13,7 @@ static void try_conda_lock(const char *text, const Target *target)
     g_autoptr(YamlNode) root = conda_lock_parse("pixi.lock", text, &error);
     g_auto(LockedEnvironment) environment = { 0 };
     if (!ACCEPTS(root) || !conda_lock_get_format(root) ||
-        !ACCEPTS(conda_lock_read(root, NULL, NULL, &environment, &error)))
+        !ACCEPTS(conda_lock_read(root, NULL, NULL, NULL, &environment, &error)))
         return;
     PINS_FOR_EACH (pin, environment.conda)
         PROPERTY(conda_pin_check(pin, NULL));
@@ -43,8 +43,8 @@ void fuzz_project(const char *data, G_GNUC_UNUSED size_t size)
     g_autoptr(GError) error = NULL;
     g_autoptr(Target) target = target_new();
     Node *node = target_add_node(target);
-    PROPERTY(node_set_driver(node, "535", NULL) && node_add_gpu(node, "T4", NULL) &&
-             target_finish(target, NULL));
+    PROPERTY(node_set_driver(node, "535", NULL) && node_add_gpu(node, "T4", NULL));
+    target_finish(target);
     try_conda_lock(data, target);
     try_python(data, target);
 

@@ -142,7 +142,7 @@ TEST(a_branch_means_its_oldest_driver)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(Target) target = testing_target_new("B200@R570 T4@535 A100,T4@535.54.03");
-    assert_ok(target_finish(target, &error));
+    target_finish(target);
     g_autofree char *text = target_describe(target);
     assert_string_equal(text, "T4, A100 on driver 535.54.03; B200 on driver 570.26");
 
@@ -154,12 +154,51 @@ TEST(grace_gpus_imply_arm64)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(Target) target = testing_target_new("GH200,sm_90@550");
-    assert_ok(target_finish(target, &error));
+    target_finish(target);
     assert_string_equal(target_get_platform(target)->architecture, "arm64");
 
     assert_ok(node_add_gpu(target->nodes->pdata[0], "H100", &error));
-    assert_false(target_finish(target, &error));
-    assert_error(error, ERROR_USAGE, "the GH200 has an arm64 host", "--platform");
+    assert_false(target_require_one_platform(target, &error));
+    assert_error(error, ERROR_USAGE, "several platforms", "--platform");
+}
+
+static void assert_split(const char *nodes, const char *platforms, const char *expected)
+{
+    g_autoptr(Target) target = testing_target_new(nodes);
+    assert_true(!platforms || target_add_platforms(target, platforms, NULL));
+    g_autoptr(GPtrArray) parts = target_split(target);
+    g_autoptr(GString) text = g_string_new(NULL);
+    for (guint i = 0; i < parts->len; i++) {
+        g_autofree char *own = target_describe(parts->pdata[i]);
+        g_string_append_printf(text, "[%s: %s]", target_get_platform(parts->pdata[i])->architecture,
+                               own);
+    }
+    assert_string_equal(text->str, expected);
+}
+
+TEST(each_platform_gets_the_nodes_of_its_cpu)
+{
+    assert_split("GH200,H100@", NULL, "[amd64: H100][arm64: GH200]");
+    assert_split("GH200@ H100@", "arm64,amd64,aarch64", "[amd64: H100][arm64: GH200]");
+    assert_split("GH200,H100@", "amd64", "[amd64: H100]");
+    /* Here the H100 has no other home, so it must be checked too. */
+    assert_split("GH200,H100@", "arm64", "[arm64: GH200, H100]");
+    assert_split("H100@", "amd64,arm64", "[amd64: H100][arm64: H100]");
+}
+
+TEST(a_part_of_a_target_names_nothing_new)
+{
+    g_autoptr(Target) whole = testing_target_new("T4,A100@535 H100@580");
+    const char *const parts[] = { "T4@535", "H100@580 A100@535", "T4@" };
+    const char *const others[] = { "T4@580", "L4@535", "GH200@580", "@550" };
+    for (size_t i = 0; i < G_N_ELEMENTS(parts); i++) {
+        g_autoptr(Target) part = testing_target_new(parts[i]);
+        assert_true(target_is_part_of(part, whole));
+    }
+    for (size_t i = 0; i < G_N_ELEMENTS(others); i++) {
+        g_autoptr(Target) other = testing_target_new(others[i]);
+        assert_false(target_is_part_of(other, whole));
+    }
 }
 
 TEST(an_image_records_its_target)
@@ -167,7 +206,7 @@ TEST(an_image_records_its_target)
     g_autoptr(GError) error = NULL;
     g_autoptr(Target) target = testing_target_new("g2-standard-4@535.183.01 RTX5090@ @570");
     assert_ok(target_set_compat(target, "native", &error));
-    assert_ok(target_set_platform(target, "aarch64", &error));
+    assert_ok(target_add_platforms(target, "aarch64", &error));
     json_auto_t *config = config_new(&target->platform);
     target_record(target, config);
 

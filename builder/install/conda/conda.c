@@ -46,7 +46,8 @@ static PipSection pip_section_of(const InstallRequest *request, const InstallCon
 static bool describe(const InstallRequest *request, const InstallContext *context, json_t *inputs,
                      GError **error)
 {
-    g_autoptr(CondaInput) input = conda_input_read(request, context->inputs, error);
+    g_autoptr(CondaInput) input =
+        conda_input_read(request, context->target, context->inputs, error);
     if (!input || !inputs_use_conda(context->inputs, &context->sandbox, error))
         return false;
     if (input->format)

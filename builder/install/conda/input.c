@@ -139,7 +139,8 @@ static bool read_list(CondaInput *input, const char *path, const char *text, GEr
 
 static bool read_lock(CondaInput *input, const InstallRequest *request, GError **error)
 {
-    if (!conda_lock_read(input->lock, request->environment, request->groups, &input->locked, error))
+    if (!conda_lock_read(input->lock, input->target, request->environment, request->groups,
+                         &input->locked, error))
         return false;
     json_array_extend(input->urls, input->locked.conda);
     return true;
@@ -216,9 +217,11 @@ CondaInput *conda_input_parse_environment(const char *path, const char *text, GE
     return read_environment(input, path, text, error) ? g_steal_pointer(&input) : NULL;
 }
 
-CondaInput *conda_input_read(const InstallRequest *request, Inputs *inputs, GError **error)
+CondaInput *conda_input_read(const InstallRequest *request, const Target *target, Inputs *inputs,
+                             GError **error)
 {
     g_autoptr(CondaInput) input = conda_input_new();
+    input->target = target;
     return read_input(input, request, inputs, error) ? g_steal_pointer(&input) : NULL;
 }
 

@@ -17,13 +17,15 @@ typedef struct {
     char *lock_path; /* in the context */
     YamlNode *lock;
     LockedEnvironment locked;
+    const Target *target; /* whose platform a lock is read for; borrowed, and may be NULL */
 } CondaInput;
 
 /*
  * The file is an environment.yml, a lock, an explicit list of URLs, or one spec on each line. Uses
  * no network. Mistakes are ERROR_USAGE and name their line.
  */
-CondaInput *conda_input_read(const InstallRequest *request, Inputs *inputs, GError **error);
+CondaInput *conda_input_read(const InstallRequest *request, const Target *target, Inputs *inputs,
+                             GError **error);
 CondaInput *conda_input_parse_environment(const char *path, const char *text, GError **error);
 void conda_input_free(CondaInput *input);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(CondaInput, conda_input_free)

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "builder/install/conda/cuda.h"
-#include "builder/install/conda/micromamba.h"
 #include "builder/install/conda/spec.h"
 #include "builder/install/index_auth.h"
 #include "builder/install/pip/pins.h"
@@ -120,9 +119,9 @@ static GStrv list_keys(const YamlNode *map)
 }
 
 /* From version 7, a platform may have a name of its own. */
-static const YamlNode *find_platform(const YamlNode *root, const YamlNode *lists)
+static const YamlNode *find_platform(const YamlNode *root, const char *subdir,
+                                     const YamlNode *lists)
 {
-    const char *subdir = micromamba_get_platform();
     const YamlNode *found = yaml_node_get(lists, subdir);
     YAML_FOR_EACH (platform, yaml_node_get(root, "platforms")) {
         if (!found && g_strcmp0(yaml_node_get_text(platform, "subdir"), subdir) == 0)
@@ -145,8 +144,8 @@ static GHashTable *index_packages(const YamlNode *root)
     return packages;
 }
 
-static bool read_pixi(const YamlNode *root, const char *name, LockedEnvironment *environment,
-                      GError **error)
+static bool read_pixi(const YamlNode *root, const char *subdir, const char *name,
+                      LockedEnvironment *environment, GError **error)
 {
     unsigned version = version_scan(yaml_node_get_text(root, "version")).field[0];
     if (version < OLDEST_PIXI_VERSION || version > NEWEST_PIXI_VERSION) {
@@ -156,12 +155,12 @@ static bool read_pixi(const YamlNode *root, const char *name, LockedEnvironment 
                           version < OLDEST_PIXI_VERSION ? "run 'pixi lock'" : "update cukiln");
     }
     const YamlNode *all = yaml_node_get(root, "environments"), *own = yaml_node_get(all, name);
-    const YamlNode *list = find_platform(root, yaml_node_get(own, "packages"));
+    const YamlNode *list = find_platform(root, subdir, yaml_node_get(own, "packages"));
     g_auto(GStrv) known = list_keys(own ? yaml_node_get(own, "packages") : all);
     if (!own)
         return refuse_choice(all, "environment", name, known, "name one in 'environment'", error);
     if (!list)
-        return refuse_choice(own, "platform", micromamba_get_platform(), known,
+        return refuse_choice(own, "platform", subdir, known,
                              "add it with 'pixi workspace platform add'", error);
     g_autoptr(GHashTable) packages = index_packages(root);
     YAML_FOR_EACH (item, list) {
@@ -189,10 +188,9 @@ static GStrv list_categories(const YamlNode *package)
     return categories;
 }
 
-static bool read_conda_lock(const YamlNode *root, GStrv groups, LockedEnvironment *environment,
-                            GError **error)
+static bool read_conda_lock(const YamlNode *root, const char *subdir, GStrv groups,
+                            LockedEnvironment *environment, GError **error)
 {
-    const char *subdir = micromamba_get_platform();
     if (g_strcmp0(yaml_node_get_text(root, "version") ?: "1", "1") != 0)
         return yaml_node_fail(root, error, "cukiln reads only version 1 of conda-lock's format");
     g_auto(GStrv) known = g_new0(char *, 1);
@@ -225,13 +223,14 @@ static bool read_conda_lock(const YamlNode *root, GStrv groups, LockedEnvironmen
     return true;
 }
 
-bool conda_lock_read(const YamlNode *root, const char *name, GStrv groups,
+bool conda_lock_read(const YamlNode *root, const Target *target, const char *name, GStrv groups,
                      LockedEnvironment *environment, GError **error)
 {
+    const char *subdir = target_get_cpu(target)->conda_subdir;
     *environment = (LockedEnvironment){ json_array(), json_array() };
     bool ok = conda_lock_get_format(root) == PROJECT_PIXI
-                  ? read_pixi(root, name ?: "default", environment, error)
-                  : read_conda_lock(root, groups, environment, error);
+                  ? read_pixi(root, subdir, name ?: "default", environment, error)
+                  : read_conda_lock(root, subdir, groups, environment, error);
     pins_sort(environment->conda);
     pins_sort(environment->pip);
     return ok;
@@ -269,7 +268,7 @@ const char *conda_lock_choose_environment(const YamlNode *root, const Target *ta
     const YamlNode *all = yaml_node_get(root, "environments");
     YAML_FOR_EACH (each, all && all->kind == YAML_MAP ? all : NULL) {
         g_auto(LockedEnvironment) environment = { 0 };
-        if (!conda_lock_read(root, each->key->text, NULL, &environment, NULL) ||
+        if (!conda_lock_read(root, target, each->key->text, NULL, &environment, NULL) ||
             !has_cuda(&environment) || !conda_lock_judge(&environment, target, &(Pin){ 0 }).suits)
             continue;
         if (g_str_equal(each->key->text, "default"))

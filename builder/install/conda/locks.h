@@ -5,7 +5,7 @@
 #include "builder/install/project.h"
 #include "support/yaml_node.h"
 
-/* One environment of such a file, on this platform. */
+/* One environment of such a file, on one platform. */
 typedef struct {
     json_t *conda; /* pins, as of an explicit list */
     json_t *pip;   /* pins; a local project's has only its `path`, from the file's folder */
@@ -18,8 +18,8 @@ YamlNode *conda_lock_parse(const char *path, const char *text, GError **error);
 /* By its content. PROJECT_NONE for any other YAML. */
 ProjectFormat conda_lock_get_format(const YamlNode *root);
 
-/* `name` is pixi's environment, and `groups` are conda-lock's categories. Both may be NULL. */
-bool conda_lock_read(const YamlNode *root, const char *name, GStrv groups,
+/* `name` is pixi's environment, and `groups` are conda-lock's categories. All three may be NULL. */
+bool conda_lock_read(const YamlNode *root, const Target *target, const char *name, GStrv groups,
                      LockedEnvironment *environment, GError **error);
 
 /* If it does not suit, `*culprit` is the pin at fault. */

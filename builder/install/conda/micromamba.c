@@ -24,14 +24,6 @@ enum {
     COLUMN_COUNT
 };
 
-const char *micromamba_get_platform(void)
-{
-    Platform host = platform_of_host();
-    if (g_str_equal(host.architecture, "amd64"))
-        return "linux-64";
-    return g_str_equal(host.architecture, "arm64") ? "linux-aarch64" : "linux-ppc64le";
-}
-
 char *micromamba_find_on_host(void)
 {
     return g_find_program_in_path("micromamba") ?: g_strdup(g_getenv("MAMBA_EXE"));

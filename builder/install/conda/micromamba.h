@@ -3,9 +3,6 @@
 
 #include "builder/sandbox/sandbox.h"
 
-/* conda's name for this machine's platform, such as "linux-64". */
-const char *micromamba_get_platform(void);
-
 /* The path of the host's own, or NULL. */
 char *micromamba_find_on_host(void);
 

@@ -10,8 +10,11 @@
 #include "builder/store/account.h"
 #include "builder/store/tree_access.h"
 #include "builder/store/tree_write.h"
+#include "image/cpu.h"
+#include "support/spawn.h"
 #include "support/text.h"
 
+#define HOST_LIBRARIES SANDBOX_MOUNT_DIR "/host-libraries"
 #define SETTINGS_FILE "condarc.yml"
 
 enum {
@@ -103,11 +106,22 @@ static bool try_command(const CondaSession *session, const Sandbox *sandbox, Com
     g_auto(GStrv) env = dup_environment(session, command.env);
     g_autofree char *work = g_build_filename(session->lent, "work", NULL);
     g_autofree char *scratch = g_build_filename(session->lent, "scratch", NULL);
+    const char *loader = cpu_of_host()->loader;
+    if (session->host_libraries) {
+        env = g_environ_setenv(env, "CONDA_SUBDIR", session->platform, TRUE);
+        /* The image's own programs pass over libraries of another CPU. */
+        g_autofree char *path = g_strjoin(
+            ":", HOST_LIBRARIES, g_environ_getenv((GStrv)sandbox->env, "LD_LIBRARY_PATH"), NULL);
+        env = g_environ_setenv(env, "LD_LIBRARY_PATH", path, TRUE);
+    }
+    bool lends_libraries = session->host_libraries && *session->host_libraries;
     command.env = (const char *const *)env;
     command.mounts = (const Mount[]){
         { session->lent, CONDA_LENT_DIR, false },
         { work, CONDA_LENT_DIR "/work", true },
         { scratch, CONDA_SCRATCH_PREFIX, true },
+        { session->host_libraries, lends_libraries ? HOST_LIBRARIES : NULL },
+        { loader, loader },
         { NULL },
     };
     return outcome ? sandbox_try(sandbox, &command, outcome, error)
@@ -233,6 +247,15 @@ static json_t *try_solver(CondaSession *session, const char *path, GError **erro
     return settings ? json_parse(settings, strlen(settings), error) : NULL;
 }
 
+/* So that the solver runs natively in an image of another CPU. Empty if it is static. */
+static const char *find_host_libraries(const char *solver)
+{
+    g_auto(SpawnResult) list = { 0 };
+    spawn_try(&(Spawn){ STRINGS(cpu_of_host()->loader, "--list", solver) }, &list, NULL);
+    g_autofree char *folder = text_capture(list.output ?: "", "=> (/.*)/libc\\.so\\.6 ");
+    return g_intern_string(folder ?: "");
+}
+
 /* A copy, because the prefix's owner may have no right to run the original. */
 static json_t *try_host_solver(CondaSession *session, const char *path, GError **error)
 {
@@ -244,6 +267,8 @@ static json_t *try_host_solver(CondaSession *session, const char *path, GError *
     if (copy < 0 || !fd_copy(original, copy, path, error))
         return NULL;
     fd_clear(&copy);
+    if (cpu_of_config(session->context->base_config) != cpu_of_host())
+        session->host_libraries = find_host_libraries(copy_path);
     return try_solver(session, CONDA_LENT_DIR "/micromamba", error);
 }
 
@@ -277,7 +302,8 @@ static json_t *choose_solver(CondaSession *session, GError **error)
         builtin = try_solver(session, own, NULL);
     if (builtin)
         return builtin;
-    g_autofree char *release = micromamba_fetch(&session->sandbox, session->platform, error);
+    g_autofree char *release =
+        micromamba_fetch(&session->sandbox, cpu_of_host()->conda_subdir, error);
     return release ? try_host_solver(session, release, error) : NULL;
 }
 
@@ -361,7 +387,7 @@ CondaSession *conda_session_open(const InstallRequest *request, const InstallCon
     g_autoptr(CondaSession) session = g_new0(CondaSession, 1);
     session->request = request;
     session->context = context;
-    session->input = conda_input_read(request, context->inputs, error);
+    session->input = conda_input_read(request, context->target, context->inputs, error);
     if (!session->input || !inputs_use_conda(context->inputs, &context->sandbox, error))
         return NULL;
     session->rootfs = rootfs_extend(context->sandbox.rootfs, context->sandbox.draft);
@@ -369,7 +395,7 @@ CondaSession *conda_session_open(const InstallRequest *request, const InstallCon
     session->sandbox = context->sandbox;
     session->sandbox.user = context->sandbox.user ?: session->prefix->owner;
     session->sandbox.workdir = NULL;
-    session->platform = micromamba_get_platform();
+    session->platform = cpu_of_config(context->base_config)->conda_subdir;
     return prepare(session, error) ? g_steal_pointer(&session) : NULL;
 }
 

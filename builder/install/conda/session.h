@@ -21,10 +21,11 @@ typedef struct {
     const char *platform; /* as conda names it */
     json_t *settings;     /* see condarc.h */
     CondaChannels *channels;
-    GStrv search;     /* the channels to search, in order, with variables expanded */
-    TempDir *folder;  /* keeps other users of the host out of `lent` */
-    char *lent;       /* CONDA_LENT_DIR on the host */
-    char *micromamba; /* in the sandbox */
+    GStrv search;               /* the channels to search, in order, with variables expanded */
+    TempDir *folder;            /* keeps other users of the host out of `lent` */
+    char *lent;                 /* CONDA_LENT_DIR on the host */
+    char *micromamba;           /* in the sandbox */
+    const char *host_libraries; /* the folder of its C library; NULL unless the image is emulated */
     bool is_fork;
 } CondaSession;
 

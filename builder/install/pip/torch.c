@@ -34,9 +34,9 @@ static const char *get_variant(const char *version)
 }
 
 /* The tables are for x86-64. Elsewhere the default build long had no CUDA. */
-static bool tables_apply(void)
+static bool tables_apply(const Target *target)
 {
-    return g_str_equal(platform_of_host().architecture, "amd64");
+    return g_str_equal(target_get_cpu(target)->architecture, "amd64");
 }
 
 /* From its label, else from the CUDA Runtime that comes with it. */
@@ -51,10 +51,10 @@ static Version cuda_of(const json_t *pins, const char *variant)
                        2);
 }
 
-static const FrameworkBuild *find_build(Version release, const char *variant)
+static const FrameworkBuild *find_build(const Target *target, Version release, const char *variant)
 {
     g_autoptr(GPtrArray) builds = framework_list_builds("pytorch", release);
-    for (guint i = 0; tables_apply() && i < builds->len; i++) {
+    for (guint i = 0; tables_apply(target) && i < builds->len; i++) {
         const FrameworkBuild *build = builds->pdata[i];
         if (variant ? g_str_equal(build->variant, variant) : build->pypi_default)
             return build;
@@ -68,13 +68,13 @@ Fit pip_torch_judge(const json_t *pins, const Target *target)
     Version release = version_scan(version), newest = framework_newest_release("pytorch");
     if (variant && !g_str_has_prefix(variant, "cu"))
         return fit_refusal("it has no CUDA");
-    const FrameworkBuild *build = find_build(release, variant);
+    const FrameworkBuild *build = find_build(target, release, variant);
     Version cuda = cuda_of(pins, variant);
     if (!build && !cuda.count && version_compare(release, newest) > 0)
-        build = find_build(newest, NULL);
+        build = find_build(target, newest, NULL);
     if (build)
         return framework_build_fit(build, target);
-    if (!cuda.count && !tables_apply())
+    if (!cuda.count && !tables_apply(target))
         return fit_refusal("it has no CUDA");
     return cuda_fit_target(cuda, target, MIN(target->compat, COMPAT_MINOR));
 }
@@ -137,9 +137,9 @@ static bool names_version(const PipJob *job)
 }
 
 /* Whether the variant is for another major version of CUDA than that release's default build. */
-static bool leaves_default_major(Version release, const char *variant)
+static bool leaves_default_major(const Target *target, Version release, const char *variant)
 {
-    const FrameworkBuild *usual = find_build(release, NULL);
+    const FrameworkBuild *usual = find_build(target, release, NULL);
     return variant && usual && cuda_of(NULL, variant).field[0] != usual->cuda.field[0];
 }
 
@@ -175,7 +175,7 @@ static bool try_release(Search *search, Version release, const char *variant)
 {
     g_autoptr(GString) constraints = g_string_new(NULL);
     g_string_printf(constraints, "torch==%s.*", version_format(release).text);
-    bool may_mix = leaves_default_major(release, variant);
+    bool may_mix = leaves_default_major(search->target, release, variant);
     for (int i = 0; i < MOST_PATCH_RELEASES && !(may_mix && search->is_tied); i++) {
         json_auto_t *pins = try_variant(search, constraints->str, variant);
         const char *version = pins_find(pins, "torch").version;
@@ -217,7 +217,8 @@ static bool try_builds(Search *search, Version newest_allowed, unsigned cuda_maj
     g_ptr_array_sort_with_data(builds, compare_builds, (void *)search->target);
     for (guint i = 0; i < builds->len; i++) {
         const FrameworkBuild *build = builds->pdata[i];
-        const char *variant = build->pypi_default && tables_apply() ? NULL : build->variant;
+        const char *variant =
+            build->pypi_default && tables_apply(search->target) ? NULL : build->variant;
         if (version_compare(build->first, newest_allowed) <= 0 &&
             (!cuda_major || build->cuda.field[0] == cuda_major) &&
             framework_build_fit(build, search->target).suits &&
