@@ -201,7 +201,7 @@ lint: tidy
 	$(RUFF) check --no-cache .
 	$(RUFF) format --no-cache --check .
 	$(MYPY) --strict --ignore-missing-imports --cache-dir $(BUILD)/mypy \
-		$$(find builder -name '*.py')
+		$$(find builder packaging -name '*.py')
 
 tidy: $(patsubst %.c,$(BUILD)/%.tidy,$(filter %.c,$(C_FILES)))
 

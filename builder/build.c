@@ -315,6 +315,19 @@ static bool make_image(Build *build, Publisher *publisher, GError **error)
     return is_made;
 }
 
+/* What would stop a later platform is better said before the first has taken an hour. */
+static bool look_ahead(const BuildRequest *request, GError **error)
+{
+    for (guint i = 1; i < request->platforms->len; i++) {
+        const BuildOptions *options = &g_array_index(request->platforms, BuildOptions, i);
+        g_autofree char *platform = target_describe_platforms(options->target);
+        progress_step("look ahead to %s", platform);
+        if (!stages_look_ahead(options, error))
+            return error_wrap(error, "%s", platform);
+    }
+    return true;
+}
+
 static bool make_images(const BuildRequest *request, GPtrArray *builds, Publisher *publisher,
                         BuildResult *result, GError **error)
 {
@@ -393,7 +406,7 @@ static bool attempt_build(const BuildRequest *request, Publisher *cache, BuildRe
         return false;
     if (request->platforms->len == 1)
         result->replaced_layers = find_replaced_layers(request, publisher);
-    if (!make_images(request, builds, publisher, result, error) ||
+    if (!look_ahead(request, error) || !make_images(request, builds, publisher, result, error) ||
         !publish(request, publisher, result, error))
         return false;
 

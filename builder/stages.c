@@ -170,6 +170,12 @@ static WorkingImage *steal_working_image(const Stages *stages, const Stage *stag
     return working;
 }
 
+bool stages_look_ahead(const BuildOptions *options, GError **error)
+{
+    g_auto(Stages) stages = { 0 };
+    return stages_prepare(&stages, options, error);
+}
+
 WorkingImage *stages_build(const BuildOptions *options, GPtrArray *others, WorkingImage **failed,
                            GError **error)
 {

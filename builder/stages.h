@@ -10,5 +10,7 @@
  */
 WorkingImage *stages_build(const BuildOptions *options, GPtrArray *others, WorkingImage **failed,
                            GError **error);
+/* Only opens and judges the bases, and fails for what would stop a step. */
+bool stages_look_ahead(const BuildOptions *options, GError **error);
 /* Solves the steps whose pins do not hold, into the pinning. Carries out only what that needs. */
 bool stages_pin(const BuildOptions *options, GError **error);

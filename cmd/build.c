@@ -433,7 +433,7 @@ bool cmd_build(Cli *cli, GError **error)
     return run_build(cli, false, error);
 }
 
-bool cmd_buildx_build(Cli *cli, GError **error)
+bool build_as_docker(Cli *cli, GError **error)
 {
     return run_build(cli, true, error);
 }

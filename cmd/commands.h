@@ -1,4 +1,4 @@
-/* Each is in the file of its name, but logout, diff and `buildx build` are beside their kin. */
+/* Each is in the file of its name, but logout in login.c and diff in inspect.c. See main.c. */
 #pragma once
 
 #include "cmd/cli.h"
@@ -6,7 +6,6 @@
 bool cmd_init(Cli *cli, GError **error);
 bool cmd_emit(Cli *cli, GError **error);
 bool cmd_build(Cli *cli, GError **error);
-bool cmd_buildx_build(Cli *cli, GError **error);
 bool cmd_tag(Cli *cli, GError **error);
 bool cmd_join(Cli *cli, GError **error);
 bool cmd_lock(Cli *cli, GError **error);
@@ -25,3 +24,6 @@ bool cmd_gc(Cli *cli, GError **error);
 bool cmd_rm(Cli *cli, GError **error);
 bool cmd_rehearse(Cli *cli, GError **error);
 bool cmd_smoke(Cli *cli, GError **error);
+
+/* cmd_build() under one of Docker's names for it. */
+bool build_as_docker(Cli *cli, GError **error);

@@ -7,6 +7,7 @@
 #include "builder/sandbox/sandbox.h"
 #include "builder/steps/git.h"
 #include "builder/store/host_path.h"
+#include "support/source.h"
 #include "support/text.h"
 
 #define ADDRESS "^([a-z]+://|[\\w.-]+@[\\w.-]+:)"
@@ -71,15 +72,18 @@ static bool check_out(const Host *host, const ContextRequest *request, BuildCont
            error_set(error, ERROR_USAGE, "the repository has no folder '%s'", fragment[1]);
 }
 
-static void put_below(const char *folder, struct archive_entry *entry)
+static bool extract(struct archive *tar, struct archive_entry *entry, const char *folder)
 {
+    const char *first_name = archive_entry_hardlink(entry);
     g_autofree char *path = g_build_filename(folder, archive_entry_pathname(entry) ?: "", NULL);
-    g_autofree char *link = archive_entry_hardlink(entry)
-                                ? g_build_filename(folder, archive_entry_hardlink(entry), NULL)
-                                : NULL;
+    g_autofree char *link = first_name ? g_build_filename(folder, first_name, NULL) : NULL;
     archive_entry_set_pathname(entry, path);
     if (link)
         archive_entry_set_hardlink(entry, link);
+    int flags =
+        ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_SECURE_NODOTDOT | ARCHIVE_EXTRACT_SECURE_SYMLINKS;
+    return S_ISCHR(archive_entry_mode(entry)) || S_ISBLK(archive_entry_mode(entry)) ||
+           archive_read_extract(tar, entry, flags) == ARCHIVE_OK;
 }
 
 /* Sets `*is_tar` unless the file has no first entry. */
@@ -90,15 +94,13 @@ static bool unpack(int fd, const char *folder, bool *is_tar, GError **error)
     archive_read_support_format_tar(tar);
     struct archive_entry *entry;
     int status = archive_read_open_fd(tar, fd, 1 << 18);
-    while (status >= ARCHIVE_WARN &&
-           (status = archive_read_next_header(tar, &entry)) != ARCHIVE_EOF &&
-           status >= ARCHIVE_WARN) {
-        *is_tar = true;
-        put_below(folder, entry);
-        if (!S_ISCHR(archive_entry_mode(entry)) && !S_ISBLK(archive_entry_mode(entry)))
-            status = archive_read_extract(tar, entry,
-                                          ARCHIVE_EXTRACT_PERM | ARCHIVE_EXTRACT_SECURE_NODOTDOT |
-                                              ARCHIVE_EXTRACT_SECURE_SYMLINKS);
+    while (status == ARCHIVE_OK) {
+        status = archive_read_next_header(tar, &entry);
+        /* A warning is about a name that is not in the locale's encoding. */
+        if (status == ARCHIVE_OK || status == ARCHIVE_WARN) {
+            *is_tar = true;
+            status = extract(tar, entry, folder) ? ARCHIVE_OK : ARCHIVE_FAILED;
+        }
     }
     bool ok = status == ARCHIVE_EOF || !*is_tar ||
               error_set(error, ERROR_USAGE, "cannot unpack the context from standard input: %s",
@@ -116,10 +118,11 @@ static bool read_input(const ContextRequest *request, BuildContext *context, GEr
     g_autofree char *input = g_build_filename(context->scratch, "Dockerfile", NULL);
     context->folder = g_build_filename(real, "image", NULL);
     auto_fd int fd = file_open(AT_FDCWD, input, O_RDWR | O_CREAT, error);
+    g_autoptr(Source) source = source_fd_new(STDIN_FILENO, "standard input");
+    g_autoptr(Sink) sink = sink_fd_new(fd, input);
     bool is_tar = false;
-    if (fd < 0 || !fd_copy(STDIN_FILENO, fd, input, error) ||
-        !directory_make(context->folder, error) || lseek(fd, 0, SEEK_SET) != 0 ||
-        !unpack(fd, context->folder, &is_tar, error))
+    if (fd < 0 || !source_copy(source, sink, error) || !directory_make(context->folder, error) ||
+        lseek(fd, 0, SEEK_SET) != 0 || !unpack(fd, context->folder, &is_tar, error))
         return false;
     if (!is_tar && request->file)
         return error_set(error, ERROR_USAGE, "standard input is not a tar, so it cannot hold '%s'",

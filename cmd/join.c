@@ -1,4 +1,7 @@
+#include "builder/inventory/spdx.h"
 #include "builder/publish/attachments.h"
+#include "builder/publish/attestations.h"
+#include "builder/publish/sbom.h"
 #include "builder/pull/locate.h"
 #include "cmd/commands.h"
 #include "cmd/transfer.h"
@@ -41,9 +44,23 @@ static bool add_destinations(Join *join, GStrv texts, GError **error)
     return true;
 }
 
+static void add_stored_referrers(const Join *join, const Address *address, const Image *image)
+{
+    g_autoptr(GBytes) sbom = sbom_find_nearby(join->host, address, image);
+    if (sbom)
+        publisher_add_referrer(join->publisher,
+                               referrer_new(image->manifest, MEDIA_SPDX, sbom, NULL));
+    json_auto_t *statements = attestations_recall(join->host->store, &image->manifest->digest);
+    attestations_add(join->publisher, image->manifest, statements);
+}
+
 static bool add_source(Join *join, const char *text, GError **error)
 {
     g_autoptr(Address) address = address_parse(text, NULL, error);
+    /* The store may have the same image, but not what was attached to it elsewhere. */
+    if (address && address->reference && *address->reference->digest.text &&
+        !g_str_equal(address->reference->host, "localhost"))
+        address->kind = ADDRESS_REGISTRY;
     Image *found = address ? locate_image(join->host, address, PLATFORM_ANY, error) : NULL;
     g_ptr_array_add(join->sources, found);
     g_autoptr(GPtrArray) images = found ? index_list_images(found, error) : NULL;
@@ -55,6 +72,8 @@ static bool add_source(Join *join, const char *text, GError **error)
         if (!attachments)
             return false;
         g_ptr_array_add(join->attachments, attachments);
+        if (address->kind == ADDRESS_REFERENCE && !locate_get_repository(found))
+            add_stored_referrers(join, address, image);
     }
     return images != NULL;
 }
@@ -71,8 +90,7 @@ static bool start_sending(const Join *join, const Image *image, GError **error)
 
 static bool send_index(Join *join, GBytes *index, GError **error)
 {
-    join->publisher = publisher_new(join->host, join->destinations, error);
-    bool ok = join->publisher && publisher_check_tags(join->publisher, false, error);
+    bool ok = publisher_check_tags(join->publisher, false, error);
     for (guint i = 0; ok && i < join->images->len; i++)
         ok = start_sending(join, join->images->pdata[i], error);
     g_autoptr(BlobSource) stored = store_blob_source_new(join->host->store);
@@ -96,7 +114,8 @@ bool cmd_join(Cli *cli, GError **error)
                           g_ptr_array_new_with_free_func((GDestroyNotify)image_free),
                           g_ptr_array_new_with_free_func((GDestroyNotify)attachments_free) };
     if (!cli_parse(cli, 1, G_MAXUINT, error) || !add_destinations(&join, tags, error) ||
-        !cli_open_host(cli, HOST_BLOBS, error))
+        !cli_open_host(cli, HOST_BLOBS, error) ||
+        !(join.publisher = publisher_new(join.host, join.destinations, error)))
         return false;
     progress_step("join as %s", *tags);
     for (char **text = cli->arguments; *text; text++) {

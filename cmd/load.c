@@ -6,22 +6,27 @@
 #include "support/spawn.h"
 #include "support/text.h"
 
-char *load_find_engine(GError **error)
-{
-    char *engine = g_find_program_in_path("docker") ?: g_find_program_in_path("podman");
-    if (!engine) {
-        error_set(error, ERROR_USAGE, "--load needs docker or podman, and neither is on PATH");
-        error_hint(error, "leave it out and use 'cukiln run', or write -o docker-archive:FILE");
-    }
-    return engine;
-}
-
 static bool ask(const char *const *argv, GError **error)
 {
     g_auto(SpawnResult) answer = { 0 };
     return spawn_try(&(Spawn){ argv }, &answer, error) &&
            (answer.wait_status == 0 || error_set(error, ERROR_FAILED, "'%s %s' failed: %s", argv[0],
                                                  argv[1], g_strchomp(answer.errors)));
+}
+
+char *load_find_engine(GError **error)
+{
+    g_autoptr(GError) failure = NULL;
+    for (const char *const *name = STRINGS("docker", "podman"); *name; name++) {
+        g_autofree char *engine = g_find_program_in_path(*name);
+        /* Docker's client may have no daemon. */
+        if (engine && ask(STRINGS(engine, "version"), failure ? NULL : &failure))
+            return g_steal_pointer(&engine);
+    }
+    error_set(error, ERROR_USAGE, "--load needs docker or podman: %s",
+              failure ? failure->message : "neither is on PATH");
+    error_hint(error, "leave it out and use 'cukiln run', or write -o docker-archive:FILE");
+    return NULL;
 }
 
 static const Image *choose_image(const BuildResult *result)

@@ -166,7 +166,7 @@ static int run_command(char **arguments, bool is_dockers)
     const Subcommand *command = find_command(arguments[0], &error);
     if (command) {
         cli_init(&cli, command, arguments);
-        (is_dockers && command->run == cmd_build ? cmd_buildx_build : command->run)(&cli, &error);
+        (is_dockers && command->run == cmd_build ? build_as_docker : command->run)(&cli, &error);
     }
 
     progress_clear();

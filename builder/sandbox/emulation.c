@@ -109,7 +109,8 @@ bool emulation_prepare(SandboxRuntime *runtime, const Store *store, const json_t
     g_autoptr(GError) obstacle = NULL;
     if (!g_str_equal(image.architecture, emulation_get_cpu()->architecture)) {
         error_set(&obstacle, ERROR_USAGE, "cukiln emulates only amd64 and arm64");
-        error_hint(&obstacle, "use a host of that kind; copy steps and settings work anywhere");
+        error_hint(&obstacle, "leave it out of --platform, or build it on a host of that kind and "
+                              "use 'cukiln join'; copy steps and settings work anywhere");
     } else if (find_handler(runtime, store, &obstacle)) {
         return true;
     }

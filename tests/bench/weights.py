@@ -70,4 +70,6 @@ def open_weights(scratch, base):
 def move_with_curl(bench):
     uploads = f"UPLOADS=http://{bench.registry.host}/v2/image/blobs/uploads/"
     each = 'printf "%s\\n" "$@" | xargs -P 4 -n 1 bash -c "$0"'
-    return bench.time(["env", uploads, "no_proxy=*", "sh", "-c", each, BY_CURL, *bench.workload.urls])
+    return bench.time(
+        ["env", uploads, "no_proxy=*", "sh", "-c", each, BY_CURL, *bench.workload.urls]
+    )

@@ -69,7 +69,9 @@ def test_a_lock_pins_the_revision_and_downloads_nothing(fresh, hub, build, busyb
     assert "no longer has the model" in refusal(build({"run": "true"}, flags=locked, status=2))
 
     build(other)
-    assert shell(fresh, "cd /models/tiny; cat config.json; ls") == "{}config.json\npytorch_model.bin\n"
+    assert (
+        shell(fresh, "cd /models/tiny; cat config.json; ls") == "{}config.json\npytorch_model.bin\n"
+    )
     changed = fresh.json("lock", "--update", NAME)["changed"]
     assert [(c["name"], c["to"]) for c in changed] == [(NAME, newer["sha"])]
 
@@ -204,7 +206,9 @@ def test_the_host_s_token_does_not_go_to_a_recipe_s_mirror(fresh, hub, build):
 
     fresh.write(".config/cukiln/config.yaml", json.dumps(keys))
     hub.sent.clear()
-    build(STEP, flags=["-t", "localhost/m", "--no-cache"], env={"HF_ENDPOINT": "http://127.0.0.1:1"})
+    build(
+        STEP, flags=["-t", "localhost/m", "--no-cache"], env={"HF_ENDPOINT": "http://127.0.0.1:1"}
+    )
     assert hub.sent
 
 
@@ -215,7 +219,9 @@ def test_a_paged_listing_is_read_to_its_end(fresh, hub, build):
     assert shell(fresh, "cat /models/tiny/*/é*") == "x" * 7
 
 
-@pytest.mark.parametrize("path", ["../../etc/passwd", "a/../../b", "/etc/x", ".wh.a", "a//b", "a\nb"])
+@pytest.mark.parametrize(
+    "path", ["../../etc/passwd", "a/../../b", "/etc/x", ".wh.a", "a//b", "a\nb"]
+)
 def test_a_name_cannot_lead_elsewhere(fresh, hub, build, busybox, path):
     fresh.write("cukiln.yaml", json.dumps({"base": busybox, "steps": [STEP]}))
     fresh("lock")
@@ -255,7 +261,9 @@ def test_a_file_at_an_address_is_pinned_by_its_content(fresh, hub, build):
     assert build(*steps)["log"].count("cached") >= 2
     fresh("lock")
     hub.add(NAME, {"model.safetensors": WEIGHTS[::-1]})
-    assert "its hash is" in refusal(build(*steps, flags=["-t", "localhost/m", "--no-cache"], status=3))
+    assert "its hash is" in refusal(
+        build(*steps, flags=["-t", "localhost/m", "--no-cache"], status=3)
+    )
 
 
 def test_a_folder_s_credentials_and_pointers_are_refused(fresh, build):
@@ -307,7 +315,9 @@ def test_an_image_of_models_alone_is_described_and_mounted(fresh, hub, busybox, 
         text = fresh("emit", "k8s", code, "--model", models).stdout
     pod = yaml.safe_load(text)["spec"]["template"]["spec"]
     assert pod["volumes"][1]["image"]["reference"] == f"{registry.host}/models@{built['digest']}"
-    mounts = {each["mountPath"]: each.get("subPath") for each in pod["containers"][0]["volumeMounts"]}
+    mounts = {
+        each["mountPath"]: each.get("subPath") for each in pod["containers"][0]["volumeMounts"]
+    }
     assert mounts["/models/tiny"] == "models/tiny" and "/models/models--lab--tiny" in mounts
     assert {"name": "HF_HUB_CACHE", "value": "/models"} in pod["containers"][0]["env"]
 

@@ -88,7 +88,7 @@ class Channel:
 
     def __init__(self, folder):
         self.folder = folder
-        self.records = {"linux-64": {}, "noarch": {}}
+        self.records = {"linux-64": {}, "linux-aarch64": {}, "noarch": {}}
         self.write_index()
 
     def add(self, name, version="1.0", build="0", files=None, padding=0, **fields):

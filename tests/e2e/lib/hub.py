@@ -73,7 +73,9 @@ class Handler(BaseHTTPRequestHandler):
             self.answer(401, X_Error_Message="Invalid username or password.")
         elif kind == "revision":
             about = {"sha": commit["sha"], "cardData": {"license": commit["license"]}}
-            self.answer(200, json.dumps({**about, "gated": "auto" if hub.token else False}).encode())
+            self.answer(
+                200, json.dumps({**about, "gated": "auto" if hub.token else False}).encode()
+            )
         elif kind == "tree":
             self.send_page(commit["listing"], int(parse_qs(url.query).get("cursor", [0])[0]))
         elif hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":

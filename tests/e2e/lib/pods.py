@@ -20,7 +20,8 @@ def fits(pod, labels):
     def holds(key, operator, values):
         if key not in labels:
             return False
-        return {"In": labels[key] in values, "Gt": int(labels[key]) > int(values[0])}[operator]
+        assert operator in ("In", "Gt")
+        return labels[key] in values if operator == "In" else int(labels[key]) > int(values[0])
 
     affinity = pod.get("affinity", {}).get("nodeAffinity", {})
     terms = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
