@@ -269,6 +269,11 @@ static bool read_annotations(GStrv texts, BuildRequest *request, GError **error)
         char *setting[] = { *texts + (places ? strlen(places) + 1 : 0), NULL };
         if (!check_pairs("--annotation", setting, error))
             return false;
+        if (text_matches(*texts, "^[a-z,-]+\\[[^=]*\\][^=]*:")) {
+            error_set(error, ERROR_USAGE, "an annotation cannot be for one platform only");
+            return error_hint(error, "leave out the part in brackets, or build each platform apart "
+                                     "and use 'cukiln join'");
+        }
         bool is_for_index = places && strstr(places, "index") && request->platforms->len > 1;
         if (is_for_index)
             annotations_set(request->index_annotations, setting);

@@ -198,7 +198,13 @@ static bool describe_image(Emitter *emitter, GError **error)
     emitter_set(emitter, "target", target);
     emitter_set(emitter, "size", size_format(image_get_size(image)).text);
     emitter_take(emitter, "gpu_count", json_sprintf("%d", emitter->gpu_count));
-    if (!(request->kind->traits & READS_FILES) || request->options->quick)
+    const Platform *wanted = target_get_platform(request->target);
+    Platform actual = platform_from_json(image->config);
+    if (wanted && !g_str_equal(wanted->architecture, actual.architecture))
+        emitter_warn(emitter, "the image is for %s, so it cannot run on the target's %s nodes",
+                     actual.architecture, wanted->architecture);
+    if (!(request->kind->traits & READS_FILES || request->options->models) ||
+        request->options->quick)
         return true;
     emitter->inventory =
         inventory_of_image(emitter->host->store, emitter->host->jobs, image, error);

@@ -43,6 +43,20 @@ static char *dup_place_in_cache(Emitter *emitter, const char *path)
     return g_build_filename(cache, root_get_leaf(path), NULL);
 }
 
+/* An image volume can mount only a folder, even for a model that is one file. */
+static void warn_of_hidden_files(Emitter *emitter, const char *place)
+{
+    g_autofree char *pattern = g_strconcat(place, "/*", NULL);
+    g_autoptr(GPtrArray) hidden =
+        emitter->inventory ? inventory_glob(emitter->inventory, pattern) : NULL;
+    if (hidden ? hidden->len > 0
+               : text_matches(place, "^/(bin|etc|home|lib|opt|root|usr(/local)?|var)$"))
+        emitter_warn(emitter,
+                     "the model's mount hides what the image has in %s; build the model with a "
+                     "folder of its own in 'to'",
+                     place);
+}
+
 static bool mount_model(Emitter *emitter, const json_t *model, const char *volume, GError **error)
 {
     const char *path = json_get_text(model, "path");
@@ -60,6 +74,7 @@ static bool mount_model(Emitter *emitter, const json_t *model, const char *volum
         error_set(error, ERROR_USAGE, "two images have a model in '%s'", place);
         return error_hint(error, "build one of them with another 'to'");
     }
+    warn_of_hidden_files(emitter, place);
     json_array_append_new(mounts, json_pack("{s:s, s:o, s:o, s:b}", "name", volume, "mountPath",
                                             json_text(place), "subPath", json_text(path + 1),
                                             "readOnly", true));

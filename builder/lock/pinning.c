@@ -240,5 +240,5 @@ json_t *pinning_save(const Pinning *pinning, const GPtrArray *targets, GError **
     g_autoptr(GBytes) content = g_bytes_new_static(text, strlen(text));
     if (g_strcmp0(text, saved) != 0 && !file_publish(pinning->policy.path, content, error))
         return NULL;
-    return lock_list_changes(pinning->saved, lock);
+    return lock_list_changes(pinning->borrowed ? NULL : pinning->saved, lock);
 }

@@ -302,13 +302,17 @@ static bool match_model(const StagePins *pins, StepPins *step, json_t *unused, G
     if (request->source == MODEL_FROM_CONTEXT)
         return true;
     PINS_FOR_EACH (pin, pins->saved ? pins->saved->models : NULL) {
-        if (step->holds || is_updated(pins->policy, pin.name) ||
-            !model_pin_has_source(pin.json, request))
+        if (is_updated(pins->policy, pin.name) || !model_pin_has_source(pin.json, request))
+            continue;
+        bool holds = model_pin_holds(pin.json, request);
+        /* Two steps may have the same model, and then each has a pin. */
+        if (holds)
+            json_array_set_new(unused, pin.index, json_null());
+        if (step->holds)
             continue;
         json_decref(step->model);
         step->model = json_incref(pin.json);
-        if ((step->holds = model_pin_holds(pin.json, request)))
-            json_array_set_new(unused, pin.index, json_null());
+        step->holds = holds;
     }
     return step->holds ||
            report_stale(pins->policy, error,

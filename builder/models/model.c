@@ -53,14 +53,15 @@ static json_t *describe_by_headers(const Model *model, GError **error)
         error_hint(error, "run 'cukiln lock', which measures it");
         return NULL;
     }
-    g_autofree char *unique = g_uuid_string_random();
     const char *version = http_response_get_header(&response, "etag")
-                              ?: http_response_get_header(&response, "last-modified") ?: unique;
+                              ?: http_response_get_header(&response, "last-modified");
     json_auto_t *identity = json_pack("[o, o]", json_text(model->address), json_text(version));
     const char *sha256 = model->request->sha256;
-    return json_pack("{s:o, s:I, s:s}", "path", json_text(model->request->name), "size",
+    return json_pack("{s:o, s:I, s:s*}", "path", json_text(model->request->name), "size",
                      (json_int_t)size, sha256 ? "sha256" : "version",
-                     sha256 ?: digest_of_json(identity).text);
+                     sha256
+                         ?: version ? digest_of_json(identity).text
+                                    : NULL);
 }
 
 static json_t *describe_by_content(const Model *model, GError **error)
@@ -88,7 +89,7 @@ static bool open_at_address(Model *model, const ModelAccess *access, bool for_lo
     json_auto_t *file = describe_by_headers(model, &failure);
     if (!file && !(for_lock && error_is(failure, ERROR_NOT_FOUND)))
         return error_take(error, &failure);
-    if (for_lock && !json_get_text(file, "sha256")) {
+    if ((for_lock || !json_get_text(file, "version")) && !json_get_text(file, "sha256")) {
         json_decref(file);
         if (!(file = describe_by_content(model, error)))
             return false;

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "builder/install/index_auth.h"
+#include "support/digest.h"
 #include "support/redact.h"
 #include "support/size.h"
 #include "support/text.h"
@@ -72,16 +73,31 @@ bool model_request_set_source(ModelRequest *request, const char *from, GError **
     return error_hint(error, "write hf://ORG/NAME, an https address, or a folder of the context");
 }
 
+/* A query may choose the file. It is kept as a digest, less the fields that only sign it. */
+static json_t *digest_query(const char *address)
+{
+    g_autofree char *query = text_capture(address, "^https?://[^?#]*(\\?[^#]*)");
+    g_autofree char *lasting =
+        text_replace(query ?: "",
+                     "(?i)[?&](x-(amz|goog)-[\\w-]+|s(ig|[eprtv]|pr|k\\w+)|signature|expires|"
+                     "policy|key-pair-id|\\w*access(key)?id|[\\w-]*token|api[_-]?key)=[^&]*",
+                     "");
+    return *lasting && lasting[1]
+               ? json_string(digest_of_data(lasting + 1, strlen(lasting + 1)).text)
+               : NULL;
+}
+
 json_t *model_pin_new(const ModelRequest *request)
 {
     g_autofree char *bare = url_without_credentials(request->from);
     g_autofree char *lasting = url_without_query(bare);
     g_autofree char *from = redact_path_tokens(lasting);
     return json_pack(
-        "{s:o, s:o, s:o*, s:o*, s:s*}", "name", json_text(request->name), "from", json_text(from),
-        "include", request->include ? json_from_strv((const char *const *)request->include) : NULL,
-        "exclude", request->exclude ? json_from_strv((const char *const *)request->exclude) : NULL,
-        "checksum", request->sha256);
+        "{s:o, s:o, s:o*, s:o*, s:o*, s:s*}", "name", json_text(request->name), "from",
+        json_text(from), "query", digest_query(request->from), "include",
+        request->include ? json_from_strv((const char *const *)request->include) : NULL, "exclude",
+        request->exclude ? json_from_strv((const char *const *)request->exclude) : NULL, "checksum",
+        request->sha256);
 }
 
 static bool agree_on(const json_t *pin, const ModelRequest *request, const char *const *keys)
@@ -97,12 +113,12 @@ static bool agree_on(const json_t *pin, const ModelRequest *request, const char 
 
 bool model_pin_has_source(const json_t *pin, const ModelRequest *request)
 {
-    return agree_on(pin, request, STRINGS("from"));
+    return agree_on(pin, request, STRINGS("from", "query"));
 }
 
 bool model_pin_holds(const json_t *pin, const ModelRequest *request)
 {
-    return agree_on(pin, request, STRINGS("from", "include", "exclude", "checksum"));
+    return agree_on(pin, request, STRINGS("from", "query", "include", "exclude", "checksum"));
 }
 
 static bool check_file(const json_t *file, GHashTable *seen, GError **error)

@@ -1,7 +1,10 @@
 #include "builder/pull/import.h"
 
+#include <elf.h>
+
 #include "builder/layers/layer.h"
 #include "builder/store/fingerprint.h"
+#include "builder/store/rootfs.h"
 #include "builder/store/watch.h"
 #include "image/config.h"
 #include "support/idmap.h"
@@ -50,13 +53,25 @@ static Layer *pack_directory(const Host *host, const Tree *tree, GError **error)
                : NULL;
 }
 
-Image *import_directory(const Host *host, const char *dir, GError **error)
+/* A folder says nothing of its platform, but its shell does. */
+static Platform choose_platform(Tree *tree, const Platform *wanted)
+{
+    g_autoptr(Rootfs) rootfs = rootfs_of_tree(tree);
+    unsigned machine = rootfs_read_machine(rootfs);
+    if (machine == EM_X86_64)
+        return (Platform){ "linux", "amd64" };
+    if (machine == EM_AARCH64)
+        return (Platform){ "linux", "arm64" };
+    return wanted && *wanted->os ? *wanted : platform_of_host();
+}
+
+Image *import_directory(const Host *host, const char *dir, const Platform *wanted, GError **error)
 {
     g_autoptr(Tree) tree = tree_wrap(dir, error);
     g_autoptr(Layer) layer = tree ? pack_directory(host, tree, error) : NULL;
     if (!layer)
         return NULL;
-    Platform platform = platform_of_host();
+    Platform platform = choose_platform(tree, wanted);
     json_auto_t *config = config_new(&platform);
     json_array_append_new(json_object_get(json_object_get(config, "rootfs"), "diff_ids"),
                           json_string(layer->diff_id.text));

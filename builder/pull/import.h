@@ -4,4 +4,4 @@
 #include "builder/host/host.h"
 
 /* The layer goes into the store, and is packed again only when the directory has changed. */
-Image *import_directory(const Host *host, const char *dir, GError **error);
+Image *import_directory(const Host *host, const char *dir, const Platform *wanted, GError **error);

@@ -289,7 +289,7 @@ static Image *locate_by_kind(const Host *host, const Address *address, const Pla
         bundle = bundle_open_tar(address->path, error);
         return bundle ? docker_archive_load(bundle, address->tag, error) : NULL;
     case ADDRESS_ROOTFS:
-        return import_directory(host, address->path, error);
+        return import_directory(host, address->path, platform, error);
     }
     g_assert_not_reached();
 }

@@ -115,7 +115,9 @@ static bool rehearse(Rehearsal *rehearsal, const RehearsedNode *node, const char
     result->node = g_strdup(node->title);
     result->cached = run.cached;
     verdict_judge(run.output, &node->model, result);
+    bool is_emulated = cpu_of_config(smoke->config) != cpu_of_host();
     bool may_not_recur = result->status == SMOKE_FAILED ||
+                         (result->status == SMOKE_SKIPPED && is_emulated) ||
                          (result->status == SMOKE_INCONCLUSIVE && !result->path) ||
                          probe_output_get(run.output, "late");
     if (result->status == SMOKE_FAILED && is_waived(rehearsal->options->policy, node, result))

@@ -1,5 +1,8 @@
 #include "builder/sandbox/host_files.h"
 
+#include <elf.h>
+
+#include "builder/sandbox/emulation.h"
 #include "support/file.h"
 #include "support/size.h"
 #include "support/text.h"
@@ -22,6 +25,25 @@ static bool mount_resolver(const SandboxSettings *settings, Launch *launch, GErr
     g_autofree char *hosts = added ? g_strconcat(added, "\n", own, NULL) : g_strdup(own);
     return (!servers || mount_text(launch, "/etc/resolv.conf", servers, error)) &&
            (!hosts || mount_text(launch, "/etc/hosts", hosts, error));
+}
+
+/* QEMU before 8.1 shows the host's, on which PyTorch crashes. This is a Neoverse N1's. */
+static bool mount_arm_cpuinfo(const Sandbox *sandbox, Launch *launch, GError **error)
+{
+    if (!launch->emulator || !launch->has_namespaces ||
+        emulation_get_cpu()->machine != EM_AARCH64 ||
+        rootfs_read_machine(sandbox->rootfs) != EM_AARCH64)
+        return true;
+    g_autoptr(GString) text = g_string_new(NULL);
+    for (long i = 0; i < sysconf(_SC_NPROCESSORS_CONF); i++)
+        g_string_append_printf(text,
+                               "processor\t: %ld\nBogoMIPS\t: 50.00\n"
+                               "Features\t: fp asimd aes pmull sha1 sha2 crc32 atomics fphp "
+                               "asimdhp cpuid asimdrdm asimddp\n"
+                               "CPU implementer\t: 0x41\nCPU architecture: 8\nCPU variant\t: 0x3\n"
+                               "CPU part\t: 0xd0c\nCPU revision\t: 1\n\n",
+                               i);
+    return mount_text(launch, "/proc/cpuinfo", text->str, error);
 }
 
 static void pass_proxies(Launch *launch)
@@ -83,7 +105,8 @@ static bool mount_secrets(const GPtrArray *secrets, Launch *launch, GError **err
 bool host_files_mount(const Sandbox *sandbox, Launch *launch, GError **error)
 {
     launch_add_mount(launch, NULL, SANDBOX_MOUNT_DIR, true);
-    if (!mount_resolver(sandbox->settings, launch, error))
+    if (!mount_resolver(sandbox->settings, launch, error) ||
+        !mount_arm_cpuinfo(sandbox, launch, error))
         return false;
     if (sandbox->network) {
         pass_proxies(launch);

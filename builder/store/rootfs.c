@@ -1,5 +1,6 @@
 #include "builder/store/rootfs.h"
 
+#include <elf.h>
 #include <fnmatch.h>
 
 #include "image/config.h"
@@ -246,4 +247,13 @@ char *rootfs_find_program(const Rootfs *rootfs, const char *search_path, const c
             return g_steal_pointer(&path);
     }
     return NULL;
+}
+
+unsigned rootfs_read_machine(const Rootfs *rootfs)
+{
+    auto_fd int shell = rootfs_open(rootfs, "/bin/sh", NULL);
+    Elf64_Ehdr header;
+    bool is_elf = shell >= 0 && read(shell, &header, sizeof header) == sizeof header &&
+                  memcmp(header.e_ident, ELFMAG, SELFMAG) == 0;
+    return is_elf ? header.e_machine : EM_NONE;
 }

@@ -40,6 +40,8 @@ char *rootfs_read_text(const Rootfs *rootfs, const char *path, GError **error);
 GPtrArray *rootfs_list(const Rootfs *rootfs, const char *path, GError **error);
 /* The absolute paths that match a shell pattern, sorted; never NULL. */
 GPtrArray *rootfs_glob(const Rootfs *rootfs, const char *pattern);
+/* The ELF machine of /bin/sh, or 0. */
+unsigned rootfs_read_machine(const Rootfs *rootfs);
 /* Where a shell would find the program, given a value of PATH (NULL: the default); or NULL. */
 char *rootfs_find_program(const Rootfs *rootfs, const char *search_path, const char *name);
 

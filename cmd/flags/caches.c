@@ -74,7 +74,9 @@ static bool read_fields(const char *text, bool is_written, BuildOutputs *outputs
     outputs->caches_all_stages |= is_written && g_str_equal(mode, "max");
     *address = is_local ? address_of_path(ADDRESS_OCI_LAYOUT, place, json_get_text(fields, "tag"))
                         : registry_cache_address_parse(place, error);
-    return *address != NULL;
+    /* The steps' files must not reach Docker Hub for want of a host. */
+    return *address && (!is_written ||
+                        destination_check(*address, shares_owner(*address, outputs->names), error));
 }
 
 static bool add_cache(const char *text, bool is_written, BuildOutputs *outputs, GError **error)

@@ -65,6 +65,7 @@ def test_dockers_spellings_and_metadata(cukiln, buildx, name):
         (["-o", 'type=image,"name=a'], "quote a whole field"),
         (["--no-cache-filter=nothing"], "no stage"),
         (["--add-host=db:10.0.0.1\n1.1.1.1 evil"], "NAME:ADDRESS"),
+        (["--annotation=manifest[linux/arm64]:a=b"], "cukiln join"),
         (["--ulimit=nofile=9:1"], "NAME=SOFT"),
         (["--format=docker", "--compression=zstd"], "--compression gzip"),
         (["--platform=amd64,arm64", "-o", "type=docker,dest=x.tar"], "oci-archive:"),

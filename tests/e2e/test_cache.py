@@ -270,7 +270,7 @@ def test_a_cache_that_cannot_be_written_fails_early_or_warns_late(site):
     [
         (["-t", "localhost/app", "--cache-to", "localhost/app:latest"], "names an image"),
         (["-o", "oci:out", "--cache-to", "oci:./out:latest"], "names an image"),
-        (["--cache-to", "type=registry,ref=lab/app"], "BuildKit"),
+        (["--cache-to", "type=registry,ref=lab/app"], "may be a path"),
         (["--cache-from", "docker-archive:x.tar"], "cannot hold a cache"),
     ],
 )

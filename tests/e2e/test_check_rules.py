@@ -163,6 +163,7 @@ def foreign_torch():
     return [{**files, TORCH_CUDA: elf[:18] + (183).to_bytes(2, "little") + elf[20:]}]
 
 
+LFS_POINTER = f"version https://git-lfs.github.com/spec/v1\noid sha256:{'a' * 64}\nsize 352824413\n"
 CASES = [
     Case(
         "amd64 for GH200",
@@ -713,6 +714,28 @@ CASES = [
         Setup(flags="--baseline oci:old:image --max-growth 1%"),
         {"flags": "--baseline oci:old:image --max-growth 1MB"},
         ["outgrown its baseline"],
+    ),
+    Case(
+        "a 30 GiB model on a T4",
+        "warn weights-too-large",
+        Setup(
+            settings={
+                "Labels": {
+                    "io.cukiln.models": json.dumps(
+                        [{"name": "m", "path": "/m", "weights": 30 << 30}]
+                    )
+                }
+            }
+        ),
+        {"flags": "--node H100@535"},
+        ["one T4 has 16.0 GiB"],
+    ),
+    Case(
+        "a clone made without Git LFS",
+        "fail lfs-pointer",
+        Setup(lambda: [runtime(12), {"m/model.safetensors": LFS_POINTER}]),
+        {"layers": lambda: [runtime(12), {"m/model.safetensors": bytes(200)}]},
+        ["/m/model.safetensors"],
     ),
 ]
 

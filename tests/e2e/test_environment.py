@@ -314,7 +314,8 @@ def test_conda_s_clashes_end_alike_with_and_without_the_cache(site):
     site.build()
     site.recipe({"conda": ["a", "b"]})
     warm = site.build()
-    assert "1 of 3 packages are cached" in warm["log"]
+    assert "new packages overwrite cached ones" in warm["log"]
+    assert sum("/a-1.0" in path for path in site.downloads()) == 1
     assert site.build("--no-cache")["digest"] == warm["digest"]
 
 

@@ -50,8 +50,7 @@ def test_every_switch_refuses_another_value(project, command):
 @pytest.mark.parametrize(
     "flags",
     [
-        "--platform linux/amd64 --platform=linux/arm64",
-        "--cache-to oci:a --cache-to oci:b",
+        "--format oci --format=docker",
         "-qf Dockerfile --file other",
         "--max-size 1 --max-size 1GB",
         "--digest-file a --digest-file b",
@@ -123,7 +122,7 @@ def test_source_date_epoch_as_a_build_argument(project):
         "-o oci-archive:missing/out.tar",
         "-o oci:file/out",
         "-o oci-archive:out.tar -o docker-archive:out.tar",
-        "--cache-to type=local,dest=cache",
+        "--cache-to type=gha",
         "--cache-to oci:file",
         "--cache-from oci-archive:cache.tar",
         "--digest-file missing/digest",

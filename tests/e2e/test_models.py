@@ -7,6 +7,7 @@ import shutil
 
 import pytest
 import yaml
+from channel import FileServer, Handler
 from harness import Registry
 from hub import Hub
 from images import skopeo_copy, umoci_unpack
@@ -266,6 +267,35 @@ def test_a_file_at_an_address_is_pinned_by_its_content(fresh, hub, build):
     )
 
 
+def test_a_query_chooses_the_file_unless_it_only_signs(fresh, build):
+    def steps(query):
+        url = f"{server.url}/w.bin?{query}"
+        return [{"model": {"from": url, "to": to}} for to in ("/a", "/b")]
+
+    fresh.write("served/w.bin", "weights")
+    with FileServer(fresh.folder / "served") as server:
+        build(*steps("version=1&X-Amz-Signature=0a1b"))
+        fresh("lock")
+        locked = ["-t", "localhost/m", "--locked"]
+        build(*steps("X-Amz-Signature=2c3d&version=1"), flags=locked)
+        assert "is stale" in refusal(build(*steps("version=2"), flags=locked, status=2))
+
+
+def test_a_server_that_tells_no_version_gives_the_same_digest_again(fresh, build, monkeypatch):
+    send_header = Handler.send_header
+    monkeypatch.setattr(
+        Handler, "send_header", lambda *it: it[1] == "Last-Modified" or send_header(*it)
+    )
+    fresh.write("served/w.bin", "weights")
+    with FileServer(fresh.folder / "served") as server:
+        step = {"model": {"from": f"{server.url}/w.bin", "to": "/opt"}}
+        assert build(step)["digest"] == build(step)["digest"]
+        fresh.write("served/w.bin", "changed")
+        build(step)
+    assert shell(fresh, "cat /opt/w.bin") == "changed"
+    assert "hides what" in fresh("emit", "k8s", "localhost/m", "--model", "localhost/m").stderr
+
+
 def test_a_folder_s_credentials_and_pointers_are_refused(fresh, build):
     step = {"model": {"from": "run7", "to": "/m"}}
     fresh.write("run7/tokenizer.json", POINTER)
@@ -281,14 +311,6 @@ def test_a_copied_pointer_fails_the_check_if_it_stands_for_weights(fresh, build,
     built = build({"copy": {"from": "app", "to": "/app"}}, status=int(level == "fail"))
     (found,) = [each for each in built["check"]["findings"] if each["rule"] == "lfs-pointer"]
     assert found["level"] == level
-
-
-def test_weights_beyond_a_gpu_s_memory_are_warned_of(fresh, build):
-    label = json.dumps([{"name": NAME, "path": "/m", "weights": 30 << 30}])
-    build({"run": "true"}, keys={"labels": {"io.cukiln.models": label}})
-    report = fresh.json("check", "localhost/m", "--gpu", "T4", "--gpu", "H100", status=None)
-    (found,) = [each for each in report["findings"] if each["rule"] == "weights-too-large"]
-    assert found["level"] == "warn" and "one T4 has 16.0 GiB" in found["message"]
 
 
 def test_an_image_of_models_alone_is_described_and_mounted(fresh, hub, busybox, tmp_path):

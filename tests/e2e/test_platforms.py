@@ -110,7 +110,8 @@ def test_images_from_separate_machines_join_to_the_same_index(cukiln, recipe, na
     joined = cukiln("buildx", "imagetools", "create", "-t", elsewhere, *parts)
     assert joined.stdout.strip().endswith(together["digest"])
     assert (
-        "has an SBOM attached" in cukiln("inspect", "--sbom", "--platform=arm64", elsewhere).stderr
+        "has an SBOM attached"
+        in cukiln("inspect", "--sbom", "--platform=arm64", elsewhere, "--store=other").stderr
     )
     refused = cukiln("join", "-t", name, parts[0], elsewhere, status=2)
     assert "two of the images are for linux/arm64" in refused.stderr
@@ -162,6 +163,24 @@ def test_one_lock_pins_each_platforms_packages_and_holds_for_a_part(cukiln, debi
         assert '"1.5"' in lab.lock_file.read_text() and lab.pins()["tool"]["version"] == "2.5"
 
 
+SHOW_CPUS = """
+#include <stdio.h>
+int main(void)
+{
+    FILE *file = fopen("/proc/cpuinfo", "r");
+    for (int c; (c = getc(file)) != EOF;)
+        putchar(c);
+}
+"""
+
+
+def test_each_image_sees_its_own_kind_of_cpu_in_proc(cukiln):
+    for cpu in "amd64", "arm64":
+        files = {"bin/sh": compile_for(cpu, SHOW_CPUS, "-static")}
+        image = write_layout(cukiln.folder / cpu, files, architecture=cpu)
+        assert ("CPU implementer" in cukiln.shell(image, "")) == (cpu == "arm64")
+
+
 ASK_DRIVER = r"""
 #include <dlfcn.h>
 #include <stdio.h>
@@ -183,3 +202,27 @@ def test_an_arm_image_is_rehearsed_under_qemu(cukiln):
         "rehearse", image, "--node", "GH200@580", "--node", "GB200@580", "--", "/bin/ask"
     )
     assert "capability 9" in rehearsed.stderr and "capability 10" in rehearsed.stderr
+
+
+def test_join_copies_one_index_whole_and_refuses_a_cache(cukiln, recipe, name):
+    flags = ["--provenance", "--annotation=index:a=b", "--cache-to", f"{name}-cache"]
+    built = cukiln.build(recipe, "-t", name, "--push", *flags)
+    copy = f"{name[:-2]}-copy"
+    assert (
+        cukiln.json("join", "-t", f"{copy}:1", name, "--store=other")["digest"] == built["digest"]
+    )
+    attached = skopeo_inspect(f"docker://{copy}:{built['digest'].replace(':', '-')}", "--raw")
+    assert len(attached["manifests"]) == 2
+    assert "is a cache" in cukiln("join", "-t", f"{copy}:2", f"{name}-cache", status=2).stderr
+
+
+def test_a_folder_is_for_the_cpu_of_its_shell_and_emit_warns_of_another(cukiln):
+    cukiln.write("arm/bin/sh", "").write_bytes(compile_for("arm64", "int main(void) { return 0; }"))
+    cukiln.write("data/file", "")
+    assert cukiln.json("inspect", "rootfs:arm")["platform"] == "linux/arm64"
+    assert len(cukiln.build("base: rootfs:data", *BOTH)["platforms"]) == 2
+    cukiln.build("base: rootfs:data", "-t", "localhost/x86")
+    assert (
+        "cannot run on the target's arm64"
+        in cukiln("emit", "k8s", "localhost/x86", "--gpu=GH200").stderr
+    )
