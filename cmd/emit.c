@@ -64,7 +64,7 @@ bool cmd_emit(Cli *cli, GError **error)
         return false;
     for (guint i = 0; list && i < list->len; i++) {
         const Served *served = list->pdata[i];
-        request.image = request.image ?: served->image;
+        request.image = i ? request.image : served->image;
         target->compat = served->target->compat;
         target_merge(target, served->target);
     }

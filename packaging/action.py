@@ -75,9 +75,8 @@ def list_flags(inputs: dict[str, str]) -> list[str]:
     for key, flag in LINES.items():
         for item in split_lines(inputs.get(key, "")):
             if key.startswith("cache-") and (kind := re.search(UNREACHABLE_CACHE, item)):
-                print(
-                    f"::warning::cukiln has no cache of type={kind[1]}, so {key} is left out; use type=registry,ref=HOST/NAME:cache"
-                )
+                problem = f"cukiln has no cache of type={kind[1]}, so {key} is left out"
+                print(f"::warning::{problem}; use type=registry,ref=HOST/NAME:cache")
             else:
                 flags.append(f"--{flag}={item}")
     return flags + shlex.split(inputs.get("args", ""))

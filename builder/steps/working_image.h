@@ -22,7 +22,6 @@ typedef struct {
     json_t *annotations;     /* for the manifest */
     GPtrArray *snapshots;    /* of Snapshot */
     GStrv settings;          /* for the history: a Dockerfile's, since the last snapshot */
-    bool has_leaks;          /* a step wrote a credential, and no policy stopped it */
     const SlimOptions *slim; /* for the steps to come; NULL leaves their files alone */
     json_t *slimmed;         /* the summary (slim/summary.h) so far */
     json_t *local_packages;  /* that the last step has left for the next, as in InstallContext */
@@ -32,6 +31,7 @@ typedef struct {
     const CheckPolicy *leak_policy;
     /* A later step will need the files below, so an outline of them would save nothing. */
     bool runs_later;
+    bool has_leaks; /* a step wrote a credential, and no policy stopped it */
     GArray *used_records[RECORD_KIND_COUNT]; /* of Digest: their keys, perhaps repeated */
 
     /* The rest is private. */

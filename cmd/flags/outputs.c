@@ -183,7 +183,9 @@ static bool read_typed_output(const char *text, GStrv tags, OutputFlags *flags,
     g_auto(GStrv) names = name && !flags->tags ? g_strsplit(name, ",", -1) : g_strdupv(tags);
     if (name && !flags->tags && !is_untagged)
         strv_extend(&flags->names, (const char *const *)names);
-    if (g_strv_contains(STRINGS("image", "registry"), type ?: "")) {
+    if (!type)
+        return error_set(error, ERROR_USAGE, "it lacks type=");
+    if (g_strv_contains(STRINGS("image", "registry"), type)) {
         pushes |= flags->push;
         flags->push &= !is_untagged;
         if (pushes && !*names)
@@ -193,12 +195,12 @@ static bool read_typed_output(const char *text, GStrv tags, OutputFlags *flags,
     }
     if (g_strcmp0(type, "docker") == 0 && !path)
         return (flags->load = true);
-    if (g_strv_contains(STRINGS("docker", "oci", "local", "tar"), type ?: ""))
+    if (g_strv_contains(STRINGS("docker", "oci", "local", "tar"), type))
         return add_path(type, path, is_tar, outputs, error);
     return g_strcmp0(type, "cacheonly") == 0 ||
            error_set(error, ERROR_USAGE,
                      "type is image, registry, docker, oci, local, tar or cacheonly, not '%s'",
-                     type ?: "");
+                     type);
 }
 
 static bool read_output(const char *text, GStrv tags, OutputFlags *flags, BuildOutputs *outputs,

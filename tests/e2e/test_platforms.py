@@ -186,8 +186,9 @@ ASK_DRIVER = r"""
 #include <stdio.h>
 int main(void)
 {
-    void *driver = dlopen("/usr/lib/aarch64-linux-gnu/libcuda.so.1", RTLD_NOW) ?: dlopen("/lib/aarch64-linux-gnu/libcuda.so.1", RTLD_NOW);
-    int (*start)(int) = dlsym(driver, "cuInit"), (*ask)(int *, int, int) = dlsym(driver, "cuDeviceGetAttribute");
+    void *driver = dlopen("/lib/aarch64-linux-gnu/libcuda.so.1", RTLD_NOW);
+    int (*start)(int) = dlsym(driver, "cuInit");
+    int (*ask)(int *, int, int) = dlsym(driver, "cuDeviceGetAttribute");
     int major = 0;
     return start(0) || ask(&major, 75, 0) || printf("capability %d\n", major) < 0;
 }

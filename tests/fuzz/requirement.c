@@ -39,7 +39,7 @@ static void try_conda_request(const InstallRequest *request)
 {
     g_autoptr(GError) error = NULL;
     g_autoptr(Inputs) inputs = inputs_new((InputSources){ .context_dir = fuzz_get_folder() });
-    g_autoptr(CondaInput) input = conda_input_read(request, inputs, &error);
+    g_autoptr(CondaInput) input = conda_input_read(request, NULL, inputs, &error);
     if (!ACCEPTS(input))
         return;
     for (char **spec = input->specs; *spec; spec++) {

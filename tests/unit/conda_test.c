@@ -42,7 +42,7 @@ static CondaInput *read_text_as(const char *name, const char *text, GError **err
     char *none[] = { NULL };
     InstallRequest request = { NULL, none, (char *)name, none, NULL, none };
     g_autoptr(Inputs) inputs = inputs_new((InputSources){ .context_dir = folder });
-    return conda_input_read(&request, inputs, error);
+    return conda_input_read(&request, NULL, inputs, error);
 }
 
 TEST(command_lines_are_read_as_conda_reads_them)

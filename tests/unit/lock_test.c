@@ -87,7 +87,7 @@ static void lock(Project *project, const char *recipe)
         if (operation->kind == OPERATION_INSTALL)
             solve(stage_pins_reach_step(project->pins, i), operation);
     }
-    json_auto_t *changes = pinning_save(project->pinning, &error);
+    json_auto_t *changes = pinning_save(project->pinning, NULL, &error);
     assert_ok(changes);
 }
 

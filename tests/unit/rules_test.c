@@ -3,6 +3,7 @@
 
 #include "builder/check/check.h"
 #include "builder/cuda/slim_label.h"
+#include "builder/inventory/weights.h"
 #include "image/config.h"
 #include "tests/unit/scans.h"
 #include "tests/unit/targets.h"
@@ -63,6 +64,11 @@
         SITE "vllm-1.dist-info/RECORD: vllm/_C.abi3.so\nvllm/fa.abi3.so"
 #define FAISS(build, facts)                                                                        \
     SITE "faiss/_faiss.so elf " facts, SITE "faiss_" build "-1.dist-info/RECORD: faiss/_faiss.so"
+#define MODEL_OF(bytes) "models=[{\"name\":\"m\",\"path\":\"/m\",\"weights\":" bytes "}]"
+#define POINTER                                                                                    \
+    "version https://git-lfs.github.com/spec/v1\noid sha256:"                                      \
+    "aaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaaa"                             \
+    "\nsize 352824413\n"
 #define GATE "NVIDIA_REQUIRE_CUDA=cuda>=12.8"
 #define SLIMMED_FOR_T4 "slim={\"format\":1,\"capabilities\":[\"7.5\"],\"removed\":[\"sm_80\"]}"
 
@@ -333,6 +339,12 @@ static const Case cases[] = {
     { "warn driver-too-old", T4, "", { TENSORRT("13"), NVINFER, TORCH("sm=75") }, "tensorrt-cu12" },
     { "warn driver-too-old", T4, "", { TENSORRT("13"), NVINFER, RUNTIME_12, "app elf program sm=75" } },
     { "pass missing-library", T4, "", { RUNTIME_12, SYSTEM "libnvinfer_plugin.so.8 elf needs=libcudnn.so.8" } },
+
+    { "warn weights-too-large", T4, MODEL_OF("17179869185"), { RUNTIME_12 }, "one T4 has 16.0 GiB" },
+    { "pass weights-too-large", T4, MODEL_OF("17179869184"), { RUNTIME_12 } },
+    { "fail lfs-pointer", T4, "", { RUNTIME_12, "m/model.safetensors: " POINTER }, "git lfs pull" },
+    { "note lfs-pointer", T4, "", { RUNTIME_12, "m/logo.png: " POINTER } },
+    { "pass lfs-pointer", T4, "", { RUNTIME_12, "m/model.safetensors: weights" } },
 };
 /* clang-format on */
 
@@ -345,6 +357,8 @@ static void apply(const char *setting, json_t *config, CheckPolicy *policy, Grow
         config_set_env(config, pair[0], pair[1]);
     else if (g_str_equal(pair[0], "slim"))
         config_set_label(config, SLIM_LABEL, pair[1]);
+    else if (g_str_equal(pair[0], "models"))
+        config_set_label(config, MODELS_LABEL, pair[1]);
     else if (g_str_equal(pair[0], "cmd"))
         config_take(config, "Cmd", json_from_strv((const char *const *)words));
     else if (g_str_equal(pair[0], "user"))

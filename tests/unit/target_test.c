@@ -207,7 +207,7 @@ TEST(an_image_records_its_target)
     g_autoptr(Target) target = testing_target_new("g2-standard-4@535.183.01 RTX5090@ @570");
     assert_ok(target_set_compat(target, "native", &error));
     assert_ok(target_add_platforms(target, "aarch64", &error));
-    json_auto_t *config = config_new(&target->platform);
+    json_auto_t *config = config_new(target->platforms);
     target_record(target, config);
 
     g_autoptr(Target) again = target_from_config(config);
