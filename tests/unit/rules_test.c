@@ -342,7 +342,7 @@ static const Case cases[] = {
 
     { "warn weights-too-large", T4, MODEL_OF("17179869185"), { RUNTIME_12 }, "one T4 has 16.0 GiB" },
     { "pass weights-too-large", T4, MODEL_OF("17179869184"), { RUNTIME_12 } },
-    { "fail lfs-pointer", T4, "", { RUNTIME_12, "m/model.safetensors: " POINTER }, "git lfs pull" },
+    { "fail lfs-pointer", T4, "", { RUNTIME_12, "---", "m/model.safetensors: " POINTER }, "git lfs pull" },
     { "note lfs-pointer", T4, "", { RUNTIME_12, "m/logo.png: " POINTER } },
     { "pass lfs-pointer", T4, "", { RUNTIME_12, "m/model.safetensors: weights" } },
 };

@@ -76,7 +76,7 @@ static void set_content(ScannedFile *file, const char *text)
     file->entry->size = strlen(text);
     if (package_recognise(file->entry->path))
         file->packages = package_parse(file->entry->path, content);
-    else if (scan_keeps_content(file->entry->path))
+    else if (scan_keeps_content(file->entry->path) || lfs_is_pointer(text))
         file->content = g_steal_pointer(&content);
 }
 
