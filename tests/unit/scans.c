@@ -1,5 +1,7 @@
 #include "tests/unit/scans.h"
 
+#include "builder/inventory/weights.h"
+
 #include <elf.h>
 #include <string.h>
 

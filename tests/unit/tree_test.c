@@ -198,8 +198,8 @@ TEST_WITH_STORE(bytecode_stays_valid_exactly_while_its_source_is_unchanged)
 TEST_WITH_STORE(users_resolve_as_in_docker)
 {
     static const char *const cases[][2] = {
-        { "", "0:0 0 /root" },           { "app", "7:8 1 /home" }, { "7", "7:8 1 /home" },
-        { "app:staff", "7:50 0 /home" }, { "99", "99:0 0 /" },     { "99:98", "99:98 0 /" },
+        { "", "0:0 1 /root" },           { "app", "7:8 2 /home" }, { "7", "7:8 2 /home" },
+        { "app:staff", "7:50 1 /home" }, { "99", "99:0 1 /" },     { "99:98", "99:98 1 /" },
     };
     const Fixture *fixture = *state;
     g_autoptr(GError) error = NULL;
