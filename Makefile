@@ -107,11 +107,12 @@ $(BUILD)/tests/unit/fuzz_test: $(call objects,$(FUZZ_SOURCES))
 # More workers than cores, since the tests often wait for the network.
 e2e-test: $(BUILD)/cukiln
 	@$(AS_ROOT) $(TEST_ENV) \
-		$(PYTHON) -B -m pytest -p no:cacheprovider -n 4 --dist loadfile -ra tests/e2e $(TESTS)
+		$(PYTHON) -B -m pytest -p no:cacheprovider -n 4 --dist loadfile -ra -m 'not long' \
+		tests/e2e $(TESTS)
 
-# What takes too long for every change: the files tests/e2e/long_*.py.
+# What takes too long for every change: the files tests/e2e/long_*.py, and tests marked "long".
 long-test:
-	$(MAKE) e2e-test TESTS="-o 'python_files=long_*.py' $(TESTS)"
+	$(MAKE) e2e-test TESTS="-o 'python_files=long_*.py test_*.py' -m long $(TESTS)"
 
 # Fuzzing. With -j, several targets run at once.
 

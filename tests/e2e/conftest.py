@@ -13,6 +13,19 @@ from registry_parts import client, gateway, imitate, path, published, source, to
 NOBODY = 65534
 
 
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers", "long: too slow for every change, so `make long-test` runs it"
+    )
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.name.startswith("long_"):
+            item.add_marker("long")
+
+
 @pytest.fixture(scope="session")
 def shared_store(tmp_path_factory):
     store = tmp_path_factory.mktemp("store")

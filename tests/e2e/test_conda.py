@@ -29,6 +29,7 @@ def added_layers(lab, built):
     return [blobs / digest.removeprefix("sha256:") for digest in digests if digest not in inherited]
 
 
+@pytest.mark.long
 def test_a_real_environment_file_builds_the_same_with_and_without_a_lock(cukiln, debian):
     cukiln.write("envs/more.txt", "idna==3.7")
     cukiln.write(

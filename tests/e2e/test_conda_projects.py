@@ -28,6 +28,7 @@ def conda_packages(project):
     return set(project.shell("cd /opt/conda/conda-meta; ls *.json").split())
 
 
+@pytest.mark.long
 def test_the_image_has_what_pixi_installs_and_activates(project):
     project.index.add("app", requires=["lib"])
     project.index.add("lib")

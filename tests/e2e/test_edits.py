@@ -107,7 +107,9 @@ class World:
         assert found == [self.state[name] for name in REQUIREMENTS]
 
 
-@pytest.mark.parametrize("locked", [False, True], ids=["free", "locked"])
+@pytest.mark.parametrize(
+    "locked", [False, pytest.param(True, marks=pytest.mark.long)], ids=["free", "locked"]
+)
 def test_a_warm_build_equals_a_cold_one(cukiln, debian_python, registry, locked):
     chance = random.Random(f"{SEED} {locked}")
     with FileServer(cukiln.folder / "www") as server:

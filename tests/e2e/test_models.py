@@ -77,7 +77,7 @@ def test_a_lock_pins_the_revision_and_downloads_nothing(fresh, hub, build, busyb
     assert [(c["name"], c["to"]) for c in changed] == [(NAME, newer["sha"])]
 
 
-@pytest.mark.parametrize("snapshotter", ["overlay", "copy"])
+@pytest.mark.parametrize("snapshotter", ["overlay", pytest.param("copy", marks=pytest.mark.long)])
 def test_a_bumped_package_moves_no_weights(fresh, debian, hub, tmp_path, snapshotter):
     with Lab(fresh, debian) as lab, Registry(tmp_path / "registry") as registry:
 

@@ -226,6 +226,7 @@ def test_the_image_has_what_pip_has_locked(project):
     assert project.shell("ls /app || echo none") == "none\n"
 
 
+@pytest.mark.long
 def test_the_image_has_what_poetry_installs_from_its_lock(project):
     manifest = f"""
 [tool.poetry]

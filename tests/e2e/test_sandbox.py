@@ -57,6 +57,7 @@ def test_user_with_subordinate_ids_builds_the_same_image_as_root(cukiln, ordinar
     assert not list(user.store.glob("trees/tmp/cukiln-*"))
 
 
+@pytest.mark.long
 def test_user_with_subordinate_ids_bootstraps_debian(ordinary):
     user = ordinary("nobody:200000:65536\n")
     user.build("base: bootstrap:debian/bookworm\nsteps: [apt: [hello]]", "-t", "mine")
