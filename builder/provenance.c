@@ -6,12 +6,6 @@
 #include "support/self.h"
 #include "support/text.h"
 
-static char *dup_platform(const PlatformResult *built)
-{
-    Platform platform = platform_from_json(built->image->config);
-    return platform_to_text(&platform);
-}
-
 static json_t *describe_subjects(const BuildRequest *request, const BuildResult *result)
 {
     g_autofree char *name =
@@ -55,7 +49,7 @@ static json_t *describe_build(const BuildRequest *request, const BuildResult *re
                                         "digest", "gitCommit", commit));
     for (guint i = 0; i < result->platforms->len; i++) {
         const PlatformResult *built = result->platforms->pdata[i];
-        g_autofree char *platform = dup_platform(built);
+        g_autofree char *platform = image_dup_platform(built->image);
         attestation_add_dependencies(dependencies, pinning_get_used(built->options->pinning),
                                      platform);
     }
@@ -69,7 +63,7 @@ static json_t *describe_image(const PlatformResult *built)
 {
     const GateResults *gates = &built->gates;
     json_auto_t *check = gates->check ? report_to_json(gates->check) : NULL;
-    g_autofree char *platform = dup_platform(built);
+    g_autofree char *platform = image_dup_platform(built->image);
     return json_pack(
         "{s:s, s:s, s:o, s:s, s:O*, s:s, s:s, s:s}", "platform", platform, "digest",
         built->image->manifest->digest.text, "target", target_to_json(built->options->target),

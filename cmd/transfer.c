@@ -6,12 +6,6 @@
 #include "builder/pull/locate.h"
 #include "support/error.h"
 
-static char *dup_platform_of(const Image *image)
-{
-    Platform platform = platform_from_json(image->config);
-    return platform_to_text(&platform);
-}
-
 bool open_host_for_source(Cli *cli, const Address *source, GError **error)
 {
     return cli_open_host(cli, source->kind == ADDRESS_ROOTFS ? HOST_TREES : HOST_BLOBS, error);
@@ -30,7 +24,7 @@ Image *locate_for_platform(const Host *host, const Address *source, const char *
     Platform actual = platform_from_json(image->config);
     if (platform_equal(&actual, &wanted))
         return g_steal_pointer(&image);
-    g_autofree char *only = dup_platform_of(image);
+    g_autofree char *only = image_dup_platform(image);
     error_set(error, ERROR_NOT_FOUND, "'%s' is for %s only", source->text, only);
     return NULL;
 }
@@ -39,7 +33,7 @@ json_t *images_list_platforms(const GPtrArray *images)
 {
     json_t *platforms = json_array();
     for (guint i = 0; i < images->len; i++) {
-        g_autofree char *platform = dup_platform_of(images->pdata[i]);
+        g_autofree char *platform = image_dup_platform(images->pdata[i]);
         json_array_append_new(platforms, json_text(platform));
     }
     return platforms;
@@ -47,7 +41,7 @@ json_t *images_list_platforms(const GPtrArray *images)
 
 json_t *image_summary_new(const char *name, const Image *image)
 {
-    g_autofree char *platform = dup_platform_of(image);
+    g_autofree char *platform = image_dup_platform(image);
     return json_pack("{s:o, s:s, s:I, s:o}", "name", json_text(name), "digest",
                      image->manifest->digest.text, "size", (json_int_t)image_get_size(image),
                      "platform", json_text(platform));

@@ -188,6 +188,12 @@ void image_free(Image *image)
         g_atomic_rc_box_release_full(image, image_clear);
 }
 
+char *image_dup_platform(const Image *image)
+{
+    Platform platform = platform_from_json(image->config);
+    return platform_to_text(&platform);
+}
+
 uint64_t image_get_size(const Image *image)
 {
     uint64_t size = 0;

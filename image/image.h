@@ -42,6 +42,9 @@ Image *image_share(Image *image);
 void image_free(Image *image);
 G_DEFINE_AUTOPTR_CLEANUP_FUNC(Image, image_free)
 
+/* As in linux/arm64. */
+char *image_dup_platform(const Image *image);
+
 /* The sum of the compressed layers. */
 uint64_t image_get_size(const Image *image);
 

@@ -2,16 +2,10 @@
 
 #include "image/manifest.h"
 
-static char *dup_platform(const Image *image)
-{
-    Platform platform = platform_from_json(image->config);
-    return platform_to_text(&platform);
-}
-
 static int compare_images(const void *left, const void *right)
 {
-    g_autofree char *a = dup_platform(*(Image *const *)left),
-                    *b = dup_platform(*(Image *const *)right);
+    g_autofree char *a = image_dup_platform(*(Image *const *)left),
+                    *b = image_dup_platform(*(Image *const *)right);
     return strcmp(a, b);
 }
 
@@ -36,7 +30,7 @@ GBytes *index_assemble(const GPtrArray *images, const json_t *annotations, GErro
     for (guint i = 0; i < sorted->len; i++) {
         const Image *image = sorted->pdata[i];
         if (i && compare_images(&sorted->pdata[i - 1], &image) == 0) {
-            g_autofree char *platform = dup_platform(image);
+            g_autofree char *platform = image_dup_platform(image);
             error_set(error, ERROR_USAGE, "two of the images are for %s", platform);
             error_hint(error, "an index holds one image for each platform; see that each base has "
                               "the one wanted");

@@ -47,9 +47,8 @@ static bool list_folder(Listing *listing, const Rootfs *rootfs, const char *pref
 static bool list_image(Listing *listing, const Host *host, const Image *image, bool has_folder,
                        GError **error)
 {
-    Platform platform = platform_from_json(image->config);
     g_autofree char *prefix =
-        has_folder ? g_strdelimit(platform_to_text(&platform), "/.", '_') : g_strdup("");
+        has_folder ? g_strdelimit(image_dup_platform(image), "/.", '_') : g_strdup("");
     if (has_folder) {
         Entry *folder = entry_new(ENTRY_DIRECTORY, prefix);
         folder->mode = 0755;
@@ -63,8 +62,7 @@ static bool list_image(Listing *listing, const Host *host, const Image *image, b
 static bool read_content(const Entry *entry, Sink *sink, void *sources, GError **error)
 {
     auto_fd int fd = file_open(AT_FDCWD, g_hash_table_lookup(sources, entry), O_RDONLY, error);
-    g_autoptr(Source) source = fd < 0 ? NULL : source_fd_new(fd, entry->path);
-    return source && source_copy(source, sink, error);
+    return fd >= 0 && sink_write_fd(sink, fd, entry->path, error);
 }
 
 static bool write_tar(const Listing *listing, const char *path, GError **error)
