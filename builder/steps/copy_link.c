@@ -62,7 +62,7 @@ static bool read_source(const WeightsFile *file, Sink *sink, void *contexts, GEr
 }
 
 static WeightsFile *add_file(const Copy *copy, const CopyItem *item, const Entry *entry,
-                             GPtrArray *files, const WorkingImage *working, GError **error)
+                             GPtrArray *files, WorkingImage *working, GError **error)
 {
     const Tree *tree = context_find_tree(item->context, entry->path);
     g_autoptr(GPtrArray) alone = g_ptr_array_new();

@@ -154,7 +154,7 @@ static bool read_file(const WeightsFile *file, Sink *sink, void *model, GError *
     return model_read(model, file->source, sink, error);
 }
 
-static bool screen_local_files(const WorkingImage *working, const Model *model, GError **error)
+static bool screen_local_files(WorkingImage *working, const Model *model, GError **error)
 {
     Digest fingerprint = digest_of_json(model->pin);
     SuspectFiles files = { model->context, model->entries, &fingerprint };

@@ -15,11 +15,11 @@ bool weights_step_apply(const BuildOptions *options, WorkingImage *working, cons
            working_image_add_weights(working, title, layers, error);
 }
 
-bool weights_step_screen(const WorkingImage *working, const Tree *tree, const GPtrArray *entries,
+bool weights_step_screen(WorkingImage *working, const Tree *tree, const GPtrArray *entries,
                          GError **error)
 {
-    if (!working->leak_policy)
+    if (!working->suspects)
         return true;
     json_auto_t *leaks = leaks_in_entries(working->suspects, tree, entries, error);
-    return leaks && leaks_refuse(leaks, working->leak_policy, error);
+    return leaks && working_image_admit_leaks(working, leaks, error);
 }

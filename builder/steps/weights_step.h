@@ -11,5 +11,5 @@ bool weights_step_apply(const BuildOptions *options, WorkingImage *working, cons
                         WeightsOrder order, const Rootfs *below, GError **error);
 
 /* Refuses credentials in entries of a tree, which go into layers with no draft to be searched. */
-bool weights_step_screen(const WorkingImage *working, const Tree *tree, const GPtrArray *entries,
+bool weights_step_screen(WorkingImage *working, const Tree *tree, const GPtrArray *entries,
                          GError **error);

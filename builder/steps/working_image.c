@@ -252,7 +252,7 @@ typedef struct {
     void *context;
 } Change;
 
-static bool admit_leaks(WorkingImage *working, const json_t *leaks, GError **error)
+bool working_image_admit_leaks(WorkingImage *working, const json_t *leaks, GError **error)
 {
     working->has_leaks |= !working->leak_policy && json_array_size(leaks);
     return !working->leak_policy || leaks_refuse(leaks, working->leak_policy, error);
@@ -263,7 +263,7 @@ static json_t *screen_draft(WorkingImage *working, const Tree *draft, GError **e
 {
     json_auto_t *leaks =
         working->suspects ? leaks_in_tree(working->suspects, draft, error) : json_array();
-    return leaks && admit_leaks(working, leaks, error) ? json_incref(leaks) : NULL;
+    return leaks && working_image_admit_leaks(working, leaks, error) ? json_incref(leaks) : NULL;
 }
 
 static Snapshot *recall_step(WorkingImage *working, const json_t *record, const char *title)
@@ -418,7 +418,7 @@ static bool apply_change(WorkingImage *working, const Change *change, const json
 
     json_auto_t *record =
         working->no_cache ? NULL : store_read_record(working->host->store, RECORDS_STEPS, &key);
-    if (!admit_leaks(working, json_object_get(record, "leaks"), error))
+    if (!working_image_admit_leaks(working, json_object_get(record, "leaks"), error))
         return false;
     working->forgoes_cache = false;
     json_array_clear(working->local_packages);

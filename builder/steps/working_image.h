@@ -76,6 +76,9 @@ const Inventory *working_image_get_inventory(WorkingImage *working, GError **err
 /* Frees its memory until it is asked for again. */
 void working_image_drop_inventory(WorkingImage *working);
 
+/* Applies the leak policy. A stage that has none is marked, which keeps it out of caches. */
+bool working_image_admit_leaks(WorkingImage *working, const json_t *leaks, GError **error);
+
 /* Fills `draft`. It may set variables in the working image's config, which are cached with the
  * files.
  */

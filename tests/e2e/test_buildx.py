@@ -142,6 +142,25 @@ def test_mode_max_leaves_out_a_stage_that_holds_a_secret(cukiln, buildx):
             assert "key" not in tar.getnames()
 
 
+def test_mode_max_leaves_out_a_stage_whose_weights_hold_a_secret(cukiln, buildx):
+    value = "s3cr3t-value-of-some-length"
+    cukiln.write("key", value)
+    cukiln.write("weights", "\0" * ((32 << 20) - 2560))
+    with tarfile.open(cukiln.folder / "model.tar", "w", format=tarfile.USTAR_FORMAT) as tar:
+        for member in "key", "weights":
+            tar.add(cukiln.folder / member, member)
+    # The largest archive that is searched is the smallest file that gets a layer of weights.
+    os.truncate(cukiln.folder / "model.tar", 32 << 20)
+    first = "FROM base AS first\nCOPY --link model.tar /\nRUN wc -c </model.tar >/size\n"
+    cukiln.write("Dockerfile", first + "FROM base\nCOPY --from=first /size /")
+    flags = ["--secret=id=key,env=KEY", "--cache-to=type=local,dest=cache,mode=max"]
+    for _ in "run", "cached":
+        assert "left out of the cache" in buildx(*flags, env={"KEY": value}).stderr
+    for blob in filter(tarfile.is_tarfile, (cukiln.folder / "cache/blobs/sha256").iterdir()):
+        with tarfile.open(blob) as tar:
+            assert "model.tar" not in tar.getnames()
+
+
 @pytest.mark.parametrize("flag", ["--cache-to=type=inline", "--build-arg=BUILDKIT_INLINE_CACHE=1"])
 def test_an_inline_cache_is_found_by_the_images_name(cukiln, buildx, name, flag):
     cukiln.write("Dockerfile", "FROM base\nRUN echo compiling-$((1 + 1)) | tee /made")
